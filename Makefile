@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+.PHONY: demo test test-torch lint benchmark wheel install
+
+demo: $(INSTALLED)
+	$(BIN)/python -m narw_tf.run --loss=triplet_pp_pa --scenario=balanced_scratch --steps=75
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest
+
+test-torch: $(VENV)/.torch
+	$(BIN)/python -m pytest -m torch
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(VENV)/.torch
+	$(BIN)/python -m experiments.training_speed
+
+wheel: $(INSTALLED)
+	$(BIN)/python -m build
+
+install: $(INSTALLED)
+
+$(INSTALLED): requirements.txt setup.py
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet -r requirements.txt -e .
+	touch $@
+
+$(VENV)/.torch: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet -c requirements.txt -e '.[torch]'
+	touch $@

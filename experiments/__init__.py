@@ -1,0 +1,1 @@
+"""Benchmarks and result tables, made through the public API alone."""

@@ -1,0 +1,16 @@
+"""Lists the commands."""
+
+import sys
+
+from narw_tf import evaluate, run
+
+
+def main(arguments: list[str]) -> int:
+    print("narw_tf finds North Atlantic right whale upcalls. Each command has --help.\n")
+    for command in (run, evaluate):
+        print(f"  python -m {command.__name__:<18} {str(command.__doc__).splitlines()[0]}")
+    return 0 if set(arguments) <= {"-h", "--help"} else 2
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

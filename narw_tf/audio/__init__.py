@@ -1,0 +1,3 @@
+"""Reading and simulating sound, without TensorFlow."""
+
+SAMPLE_RATE_HZ = 1000

@@ -1,0 +1,93 @@
+"""Simulated upcalls, sounds that resemble them, and ocean noise."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from narw_tf.audio import SAMPLE_RATE_HZ
+
+Signal = NDArray[np.float64]
+Range = tuple[float, float]
+
+_CALL_BAND_HZ = (60, 250)
+
+
+@dataclass(frozen=True)
+class SweepKind:
+    """The ranges from which one kind of tonal sound is drawn."""
+
+    start_hz: Range
+    rise_hz: Range
+    duration_s: Range
+
+
+UPCALL = SweepKind(start_hz=(60, 140), rise_hz=(50, 140), duration_s=(0.6, 1.5))
+CONFUSERS = (
+    SweepKind(start_hz=(160, 280), rise_hz=(-120, -40), duration_s=(0.6, 1.5)),  # Downsweep.
+    SweepKind(start_hz=(70, 260), rise_hz=(-8, 8), duration_s=(0.6, 1.8)),  # Moan.
+    SweepKind(start_hz=(290, 360), rise_hz=(40, 120), duration_s=(0.6, 1.5)),  # Too high.
+    SweepKind(start_hz=(60, 200), rise_hz=(50, 160), duration_s=(0.1, 0.25)),  # Too short.
+)
+
+
+def ocean_noise(rng: np.random.Generator, samples: int) -> Signal:
+    """Coloured noise with swell, and at times a ship's tones or knocks on the hydrophone."""
+    time_s = np.arange(samples) / SAMPLE_RATE_HZ
+    frequency_hz = np.fft.rfftfreq(samples, 1 / SAMPLE_RATE_HZ)
+    slope = np.maximum(frequency_hz, rng.uniform(20, 60)) ** -rng.uniform(0, 1)
+    bumps_db = np.interp(frequency_hz, np.linspace(0, frequency_hz[-1], 9), rng.normal(0, 2, 9))
+    spectrum = np.fft.rfft(rng.standard_normal(samples)) * slope * 10 ** (bumps_db / 20)
+    noise = np.fft.irfft(spectrum, samples)
+    noise /= noise.std()
+    noise *= 1 + rng.uniform(0, 0.3) * _sine(rng, rng.uniform(0.1, 1) * time_s)
+    if rng.random() < 0.3:
+        shaft_hz = rng.uniform(25, 110)
+        for harmonic in range(1, rng.integers(2, 6)):
+            noise += rng.uniform(0.1, 0.6) * _sine(rng, harmonic * shaft_hz * time_s)
+    if rng.random() < 0.2:
+        for onset in rng.integers(0, samples, rng.integers(1, 5)):
+            knock = rng.normal(0, rng.uniform(2, 6), 60) * np.exp(-np.arange(60) / 12)
+            noise[onset : onset + 60] += knock[: samples - onset]
+    return noise
+
+
+def with_sweep(rng: np.random.Generator, noise: Signal, kind: SweepKind, snr_db: float) -> Signal:
+    """Lay one sweep over `noise`, `snr_db` above the noise's level in the band of upcalls."""
+    sweep = _reverberate(rng, _sweep(rng, kind))[: len(noise)]
+    onset = rng.integers(0, len(noise) - len(sweep) + 1)
+    mixed = noise.copy()
+    mixed[onset : onset + len(sweep)] += sweep * _band_level(noise) * 10 ** (snr_db / 20)
+    return mixed
+
+
+def _sweep(rng: np.random.Generator, kind: SweepKind) -> Signal:
+    progress = np.linspace(0, 1, round(rng.uniform(*kind.duration_s) * SAMPLE_RATE_HZ))
+    rise_hz = rng.uniform(*kind.rise_hz) * progress ** rng.uniform(1, 3)
+    frequency_hz = rng.uniform(*kind.start_hz) + rise_hz
+    cycles = np.cumsum(frequency_hz) / SAMPLE_RATE_HZ
+    sweep = _sine(rng, cycles)
+    if rng.random() < 0.4:
+        below_nyquist = np.clip((SAMPLE_RATE_HZ / 2 - 2 * frequency_hz) / 30, 0, 1)
+        sweep += rng.uniform(0.1, 0.5) * below_nyquist * _sine(rng, 2 * cycles)
+    sweep *= np.sqrt(np.abs(np.sin(np.pi * progress)))
+    sweep *= np.interp(progress, np.linspace(0, 1, 5), rng.uniform(0.5, 1, 5))
+    return np.asarray(sweep / sweep.std())
+
+
+def _reverberate(rng: np.random.Generator, sound: Signal) -> Signal:
+    lag_s = np.arange(SAMPLE_RATE_HZ // 4) / SAMPLE_RATE_HZ
+    response = rng.standard_normal(len(lag_s)) * np.exp(-lag_s / rng.uniform(0.02, 0.1))
+    response *= rng.uniform(0, 0.7) / np.linalg.norm(response)
+    response[0] = 1
+    return np.asarray(np.convolve(sound, response / np.linalg.norm(response)), np.float64)
+
+
+def _sine(rng: np.random.Generator, cycles: NDArray[np.floating]) -> Signal:
+    return np.asarray(np.sin(2 * np.pi * (cycles + rng.random())))
+
+
+def _band_level(signal: Signal) -> float:
+    frequency_hz = np.fft.rfftfreq(len(signal), 1 / SAMPLE_RATE_HZ)
+    in_band = (frequency_hz >= _CALL_BAND_HZ[0]) & (frequency_hz <= _CALL_BAND_HZ[1])
+    return float(np.fft.irfft(np.fft.rfft(signal) * in_band, len(signal)).std())

@@ -1,0 +1,85 @@
+"""What the commands share: absl flags made from a config class, and how they end."""
+
+import logging
+import sys
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from absl import flags
+
+from narw_tf.errors import InputError
+from narw_tf.reports.table import result_table
+from narw_tf.settings import Config, settings_of
+from narw_tf.training.result import Result
+
+ConfigT = TypeVar("ConfigT", bound=Config)
+
+_DEFINE: dict[type, Callable[..., Any]] = {
+    str: flags.DEFINE_string,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    bool: flags.DEFINE_boolean,
+    tuple: flags.DEFINE_multi_string,
+}
+
+
+def run_command(
+    usage: str, config_class: type[ConfigT], job: Callable[[ConfigT], Result], argv: Sequence[str]
+) -> int:
+    """Parse the flags, do the job, print its result, and return the exit status."""
+    if {"-h", "-help", "--help", "--helpshort", "--helpfull"} & set(argv[1:]):
+        print(_help(usage, config_class))
+        return 0
+    _log_to_stderr()
+    try:
+        result = job(_parse(config_class, argv))
+    except InputError as error:
+        print(f"Error: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("\nInterrupted; repeat the command to go on.", file=sys.stderr)
+        return 130
+    print(f"\n{result_table(result.metrics)}\n\nReport: {result.output_dir / 'report.html'}")
+    if (board := result.output_dir / "tensorboard").is_dir():
+        print(
+            f"Model:  {result.output_dir / 'model.keras'}\nCurves: tensorboard --logdir '{board}'"
+        )
+    for warning in result.metrics["warnings"]:
+        print(f"Warning: {warning}", file=sys.stderr)
+    return 0
+
+
+def _parse(config_class: type[ConfigT], argv: Sequence[str]) -> ConfigT:
+    values = flags.FlagValues()  # Not absl's global set, which belongs to the importing program.
+    for field, setting in settings_of(config_class):
+        _DEFINE[setting.kind](field.name, None, setting.help, flag_values=values)
+    try:
+        stray = values(list(argv))[1:]
+    except flags.Error as error:
+        raise InputError(f"{str(error).rstrip('.')} (--help lists the flags)") from None
+    if stray:
+        raise InputError(f"unexpected argument {stray[0]}; write flags as --name=value")
+    return config_class(**values.flag_values_dict())
+
+
+def _help(usage: str, config_class: type[Config]) -> str:
+    lines = [usage.strip(), "", "Flags:"]
+    for field, setting in settings_of(config_class):
+        text = setting.help
+        if setting.choices:
+            text += f" One of: {', '.join(setting.choices)}."
+        if field.default is not None and setting.kind not in (bool, tuple):
+            text += f" Default: {field.default}."
+        name = f"  --{field.name}"
+        lines.append(
+            textwrap.fill(text, 100, initial_indent=f"{name:<27}", subsequent_indent=" " * 27)
+        )
+    return "\n".join(lines)
+
+
+def _log_to_stderr() -> None:
+    log = logging.getLogger("narw_tf")
+    log.handlers = [logging.StreamHandler()]
+    log.setLevel(logging.INFO)
+    log.propagate = False

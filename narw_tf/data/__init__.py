@@ -1,0 +1,1 @@
+"""Clip sets, their splits, and batches."""

@@ -1,0 +1,144 @@
+"""tf.data batches with an exact count of every class."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import ArrayLike, NDArray
+
+from narw_tf import arguments
+
+
+def stratified_batches(
+    x: Any,
+    y: ArrayLike | None = None,
+    *,
+    per_class: int | Mapping[int, int],
+    seed: int = 0,
+    shuffle_buffer: int = 10_000,
+) -> tf.data.Dataset:
+    """Endless `(x, y)` batches with an exact count of every class, for `model.fit`.
+
+    Each class is drawn without replacement, and reshuffled when it runs out. The batches never
+    end, so give `fit` its `steps_per_epoch`. They feed any Keras backend.
+
+    Args:
+        x: An array, or a tuple or dict of arrays, with one row per example. Or else a finite,
+            unbatched `tf.data.Dataset` of `(x, y)` or `(x, y, sample_weight)`. A dataset is read
+            once to find its classes and then once per pass of each, so cache a costly one.
+        y: Whole-number labels of shape `(n,)` or `(n, 1)`. Left out for a dataset.
+        per_class: Examples of each class in a batch, or a count by label. Labels that a mapping
+            leaves out are not drawn.
+        seed: The same seed gives the same batches.
+        shuffle_buffer: For a dataset, how many examples of each class are shuffled at a time.
+
+    Example:
+        >>> x, y = np.zeros((100, 8)), np.array([0] * 97 + [1] * 3)
+        >>> features, labels = next(iter(stratified_batches(x, y, per_class=2)))
+        >>> labels.numpy().tolist()
+        [0, 0, 1, 1]
+    """
+    if isinstance(x, tf.data.Dataset):
+        if y is not None:
+            raise ValueError(f"`y` must be None when `x` is a dataset. Received: y={type(y)}")
+        return _dataset_batches(x, per_class, seed, shuffle_buffer)
+    y = np.asarray(y)
+    labels = _whole_labels(y)
+    x = tf.nest.map_structure(np.asarray, x) if isinstance(x, tuple | dict) else np.asarray(x)
+    for array in tf.nest.flatten(x):
+        if array.shape[:1] != labels.shape:
+            raise ValueError(
+                f"`x` must have one row per label ({len(labels)}). Received: x.shape={array.shape}"
+            )
+    return gathered(index_batches(labels, _counts(per_class, labels), seed=seed), (x, y))
+
+
+def index_batches(
+    labels: NDArray[np.integer], counts: Mapping[int, int], *, seed: int, first_batch: int = 0
+) -> tf.data.Dataset:
+    """Endless batches of indices into `labels`, with `counts[label]` of each class.
+
+    Each class is drawn without replacement and reshuffled when it runs out. Batch i depends only
+    on the seed and i, so `first_batch` resumes a run exactly.
+    """
+    per_class = [
+        _passes(np.flatnonzero(labels == label), (seed, stream), first_batch * count)
+        for stream, (label, count) in enumerate(counts.items())
+    ]
+    return _interleaved(per_class, counts)
+
+
+def gathered(indices: tf.data.Dataset, arrays: Any) -> tf.data.Dataset:
+    """Replace batches of indices by those rows of a nest of arrays, prefetched."""
+    tensors = tf.nest.map_structure(tf.convert_to_tensor, arrays)
+    return indices.map(
+        lambda rows: tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), tensors)
+    ).prefetch(2)
+
+
+def _passes(members: NDArray[np.integer], seed: tuple[int, int], start: int) -> tf.data.Dataset:
+    """One shuffled pass over `members` after another, from position `start`."""
+    key = tf.constant(np.random.SeedSequence(seed).generate_state(2), tf.int64)
+
+    def one_pass(number: tf.Tensor) -> tf.data.Dataset:
+        pass_key = tf.random.experimental.stateless_fold_in(key, number)
+        order = tf.random.experimental.stateless_shuffle(members, pass_key)
+        return tf.data.Dataset.from_tensor_slices(order)
+
+    first_pass, offset = divmod(start, len(members))
+    return tf.data.Dataset.counter(first_pass).flat_map(one_pass).skip(offset)
+
+
+def _interleaved(per_class: list[tf.data.Dataset], counts: Mapping[int, int]) -> tf.data.Dataset:
+    pattern = np.repeat(np.arange(len(counts), dtype=np.int64), list(counts.values()))
+    choices = tf.data.Dataset.from_tensor_slices(pattern).repeat()
+    interleaved = tf.data.Dataset.choose_from_datasets(per_class, choices)
+    return interleaved.batch(len(pattern), drop_remainder=True)
+
+
+def _dataset_batches(
+    examples: tf.data.Dataset, per_class: int | Mapping[int, int], seed: int, shuffle_buffer: int
+) -> tf.data.Dataset:
+    spec = examples.element_spec
+    if not (isinstance(spec, tuple) and len(spec) in (2, 3) and spec[1].shape in ((), (1,))):
+        raise ValueError(
+            "`x` must yield single examples as (x, y) or (x, y, sample_weight), with y of shape "
+            f"() or (1,); unbatch it first. Received: x.element_spec={spec}"
+        )
+    if examples.cardinality() == tf.data.INFINITE_CARDINALITY:
+        raise ValueError("`x` must be a finite dataset. Received: one that repeats for ever")
+    label_batches = examples.map(lambda *example: example[1]).batch(4096).as_numpy_iterator()
+    counts = _counts(per_class, _whole_labels(np.concatenate(list(label_batches) or [[]])))
+    buffer = arguments.positive_integer("shuffle_buffer", shuffle_buffer)
+
+    def of_class(label: int) -> tf.data.Dataset:
+        members = examples.filter(lambda *one: tf.reshape(tf.cast(one[1], tf.int64), []) == label)
+        return members.shuffle(buffer, seed).repeat()
+
+    return _interleaved([of_class(label) for label in counts], counts).prefetch(2)
+
+
+def _whole_labels(y: np.ndarray) -> NDArray[np.int64]:
+    is_column = y.size > 0 and y.shape in ((y.size,), (y.size, 1))
+    if not (is_column and y.dtype.kind in "biuf" and np.array_equal(y, np.round(y))):
+        raise ValueError(
+            "`y` must hold whole-number labels, with shape (n,) or (n, 1). "
+            f"Received: y.shape={y.shape}, y.dtype={y.dtype}, starting {y.ravel()[:3].tolist()}"
+        )
+    return y.ravel().astype(np.int64)
+
+
+def _counts(per_class: int | Mapping[int, int], labels: NDArray[np.int64]) -> dict[int, int]:
+    classes = np.unique(labels).tolist()
+    if not isinstance(per_class, Mapping):
+        return dict.fromkeys(classes, arguments.positive_integer("per_class", per_class))
+    if not per_class or not set(per_class) <= set(classes):
+        raise ValueError(
+            f"`per_class` must have keys among the labels {classes}. "
+            f"Received: per_class={per_class}"
+        )
+    return {
+        int(label): arguments.positive_integer(f"per_class[{label}]", count)
+        for label, count in sorted(per_class.items())
+    }

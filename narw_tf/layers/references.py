@@ -1,0 +1,98 @@
+"""The base of decision rules that compare an embedding with stored points."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, Self
+
+import numpy as np
+from keras import ops
+
+from narw_tf import arguments
+from narw_tf.layers.base import Float32Layer, Shape, Tensor
+
+
+class ReferenceLayer(Float32Layer):
+    """Holds points of every class as a non-trainable weight, in the order of their classes."""
+
+    def __init__(self, references_per_class: Sequence[int], k: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if np.ndim(references_per_class) != 1 or len(references_per_class) < 2:
+            raise ValueError(
+                "`references_per_class` must list a count for each of two or more classes. "
+                f"Received: references_per_class={references_per_class!r}"
+            )
+        self.references_per_class = [
+            arguments.positive_integer(f"references_per_class[{label}]", count)
+            for label, count in enumerate(references_per_class)
+        ]
+        self.k = arguments.positive_integer("k", k)
+
+    @classmethod
+    def from_references(cls, references: Tensor, labels: Tensor, **kwargs: Any) -> Self:
+        """Build the layer around `(m, d)` points and their `(m,)` labels, numbered from 0.
+
+        Further arguments go to the constructor.
+        """
+        references = ops.convert_to_numpy(ops.cast(references, "float32"))
+        labels = ops.convert_to_numpy(labels)
+        arguments.require_shape("references", references.shape, "m", "d")
+        if labels.shape not in ((len(references),), (len(references), 1)):
+            raise ValueError(
+                f"`labels` must have shape ({len(references)},) or ({len(references)}, 1). "
+                f"Received: labels.shape={labels.shape}"
+            )
+        classes, counts = np.unique(labels, return_counts=True)
+        if len(classes) < 2 or not np.array_equal(classes, np.arange(len(classes))):
+            raise ValueError(
+                "`labels` must number two or more classes from 0, with none left out. "
+                f"Received: labels with the values {classes.tolist()}"
+            )
+        layer = cls(counts.tolist(), **kwargs)
+        layer.build((None, references.shape[1]))
+        layer.references.assign(references[np.argsort(labels.ravel(), kind="stable")])
+        return layer
+
+    def build(self, input_shape: Shape) -> None:
+        arguments.require_shape("embeddings", input_shape, "batch", "d")
+        self.references = self.add_weight(
+            name="references",
+            shape=(sum(self.references_per_class), input_shape[1]),
+            initializer="zeros",
+            trainable=False,
+        )
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape[0], len(self.references_per_class)
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"references_per_class": list(self.references_per_class), "k": self.k}
+        return {**super().get_config(), **own}
+
+    def _squared_distances(self, embeddings: Tensor) -> Tensor:
+        """Shape `(batch, references)`."""
+        arguments.require_shape("embeddings", embeddings.shape, "batch", self.references.shape[1])
+        # Centring changes no distance, and keeps the subtraction precise in a tight cluster.
+        centre = ops.mean(self.references, axis=0, keepdims=True)
+        queries, references = embeddings - centre, self.references - centre
+        return ops.relu(
+            ops.sum(ops.square(queries), axis=1)[:, None]
+            + ops.sum(ops.square(references), axis=1)[None, :]
+            - 2 * ops.matmul(queries, ops.transpose(references))
+        )
+
+    def _nearest_of_each_class(self, distances: Tensor) -> list[Tensor]:
+        """Per class, its (at most) k smallest distances in rising order: `(batch, ≤ k)`."""
+        counts = self.references_per_class
+        return [
+            -ops.top_k(-distances[:, end - count : end], min(self.k, count))[0]
+            for count, end in zip(counts, accumulate(counts), strict=True)
+        ]
+
+    def _among_k_nearest(self, nearest: list[Tensor]) -> list[Tensor]:
+        """For the result of `_nearest_of_each_class`, masks of the k nearest of all classes."""
+        joined = ops.concatenate(nearest, axis=1)
+        width = joined.shape[1]
+        winners = ops.top_k(-joined, min(self.k, width))[1]
+        is_winner = ops.any(ops.equal(winners[:, :, None], ops.arange(width)), axis=1)
+        ends = list(accumulate(part.shape[1] for part in nearest))
+        return list(ops.split(is_winner, ends[:-1], axis=1))

@@ -1,0 +1,16 @@
+"""Metric-learning losses and miners for any Keras backend."""
+
+from narw_tf.losses.distances import pairwise_distances
+from narw_tf.losses.mining import mine_hard, mine_semi_hard
+from narw_tf.losses.pairs import ContrastiveLoss, PositivePairLoss
+from narw_tf.losses.triplets import TripletPairLoss, TripletSemiHardLoss
+
+__all__ = [
+    "ContrastiveLoss",
+    "PositivePairLoss",
+    "TripletPairLoss",
+    "TripletSemiHardLoss",
+    "mine_hard",
+    "mine_semi_hard",
+    "pairwise_distances",
+]

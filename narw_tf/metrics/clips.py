@@ -1,0 +1,105 @@
+"""Scores for classified clips. Class 0 is the background and class 1 the class of interest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn import metrics
+
+HEADLINE_METRICS = (
+    "accuracy",
+    "balanced_accuracy",
+    "precision",
+    "recall",
+    "f1",
+    "average_precision",
+    "roc_auc",
+)
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A model's `(clips, classes)` probabilities beside the true labels."""
+
+    labels: NDArray[np.integer]
+    probabilities: NDArray[np.floating]
+    class_names: Sequence[str]
+    threshold: float = 0.5
+
+    @property
+    def scores(self) -> NDArray[np.floating]:
+        return self.probabilities[:, 1]
+
+    @cached_property
+    def predicted(self) -> NDArray[np.integer]:
+        """With two classes, whether the score is above the threshold; else the likeliest class."""
+        if len(self.class_names) == 2:
+            return (self.scores > self.threshold).astype(np.int64)
+        return np.asarray(self.probabilities.argmax(axis=1))
+
+    @cached_property
+    def confusion(self) -> NDArray[np.integer]:
+        """Counts of clips, with a row per true class and a column per predicted class."""
+        counts = np.zeros((len(self.class_names),) * 2, np.int64)
+        np.add.at(counts, (self.labels, self.predicted), 1)
+        return counts
+
+    def headline(self) -> dict[str, float]:
+        """The `HEADLINE_METRICS`: two over all classes, five for the class of interest."""
+        clips = self.confusion.sum(axis=1)
+        hits = self.confusion.diagonal()
+        return {
+            "accuracy": float(hits.sum() / clips.sum()),
+            "balanced_accuracy": float(np.mean(hits[clips > 0] / clips[clips > 0])),
+            **self._against_the_rest(1),
+        }
+
+    def summary(self) -> dict[str, Any]:
+        """The headline, the figures of every class that has clips, and the confusion matrix."""
+        per_class = {
+            self.class_names[label]: {"clips": int(clips), **self._against_the_rest(label)}
+            for label, clips in enumerate(self.confusion.sum(axis=1))
+            if clips
+        }
+        return {
+            **self.headline(),
+            "class_names": list(self.class_names),
+            "per_class": per_class,
+            "confusion_matrix": self.confusion.tolist(),
+        }
+
+    def balanced_brier(self) -> float:
+        """Squared error of the probabilities, with the same weight for every class.
+
+        Unlike F1 it moves smoothly on a few dozen calls, and unlike a training loss it means the
+        same for every method.
+        """
+        truth = np.eye(len(self.class_names))[self.labels]
+        errors = np.square(self.probabilities - truth).sum(axis=1) / 2
+        return float(np.mean([errors[self.labels == c].mean() for c in np.unique(self.labels)]))
+
+    def worst_mistakes(self, count: int) -> list[int]:
+        """Indices of the most confident mistakes, taking the true classes in turn."""
+        belief_in_truth = self.probabilities[np.arange(len(self.labels)), self.labels]
+        order = np.argsort(belief_in_truth, kind="stable")
+        wrong = order[self.predicted[order] != self.labels[order]]
+        rank_in_class = np.zeros(len(wrong), np.int64)
+        for label in np.unique(self.labels[wrong]):
+            members = self.labels[wrong] == label
+            rank_in_class[members] = np.arange(members.sum())
+        return [int(index) for index in wrong[np.argsort(rank_in_class, kind="stable")][:count]]
+
+    def _against_the_rest(self, label: int) -> dict[str, float]:
+        hits = self.confusion[label, label]
+        actual, claimed = self.confusion[label].sum(), self.confusion[:, label].sum()
+        is_class, scores = self.labels == label, self.probabilities[:, label]
+        return {
+            "precision": float(hits / max(claimed, 1)),
+            "recall": float(hits / actual),
+            "f1": float(2 * hits / (actual + claimed)),
+            "average_precision": float(metrics.average_precision_score(is_class, scores)),
+            "roc_auc": float(metrics.roc_auc_score(is_class, scores)),
+        }

@@ -1,0 +1,1 @@
+"""Plots, pages and logs for people to look at."""

@@ -1,0 +1,58 @@
+"""All that a killed run needs to go on as if it had not stopped."""
+
+import json
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from narw_tf.errors import InputError
+from narw_tf.files import replaced_atomically
+
+FORMAT_VERSION = 1
+
+Epoch = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The state at the end of an epoch.
+
+    Attributes:
+        history: The figures of every finished epoch.
+        plateau: The state of the learning-rate schedule. The rate itself is an optimiser variable.
+    """
+
+    history: list[Epoch]
+    plateau: dict[str, Any]
+    weights: list[np.ndarray]
+    optimizer: list[np.ndarray]
+    best_weights: list[np.ndarray]
+
+    def save(self, path: Path) -> None:
+        groups = {"weights": self.weights, "optimizer": self.optimizer, "best": self.best_weights}
+        arrays: dict[str, Any] = {
+            f"{group}/{index}": array
+            for group, members in groups.items()
+            for index, array in enumerate(members)
+        }
+        state = {"format_version": FORMAT_VERSION, "history": self.history, "plateau": self.plateau}
+        with replaced_atomically(path) as scratch:
+            np.savez(scratch, state=json.dumps(state), **arrays)
+
+    @classmethod
+    def load(cls, path: Path) -> "Checkpoint":
+        try:
+            with np.load(path, allow_pickle=False) as archive:
+                state = json.loads(str(archive["state"]))
+                weights, optimizer, best = (
+                    [archive[name] for name in archive.files if name.startswith(f"{group}/")]
+                    for group in ("weights", "optimizer", "best")
+                )
+        except (zipfile.BadZipFile, OSError, EOFError, KeyError, ValueError):
+            raise InputError(f"{path} is damaged; pass --overwrite to start again") from None
+        if state["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{path} was written by a newer narw_tf; upgrade narw_tf")
+        return cls(state["history"], state["plateau"], weights, optimizer, best)

@@ -1,0 +1,58 @@
+"""The training job: check everything, then train, unless that is done already."""
+
+import logging
+from pathlib import Path
+
+from narw_tf import __version__
+from narw_tf.models.imagenet import read_imagenet_weights
+from narw_tf.output_folder import OutputFolder, default_path
+from narw_tf.runtime import start_tensorflow
+from narw_tf.training.config import RunConfig
+from narw_tf.training.plan import Plan, make_plan
+from narw_tf.training.result import Result, read_result
+
+log = logging.getLogger(__name__)
+
+_PRODUCTS = ("model.keras", "predictions.csv", "report.html", "tensorboard", "checkpoint.npz")
+
+
+def train(config: RunConfig) -> Result:
+    """Train a classifier, score it once on the test clips, and fill the output folder.
+
+    A run that was killed resumes, and one that has finished is only read. Training seeds Python,
+    NumPy and TensorFlow, and turns on TensorFlow's deterministic ops, for the whole process.
+
+    Raises:
+        InputError: If the data, the settings or the output folder cannot be used.
+    """
+    plan = make_plan(config)
+    folder = _output_folder(plan)
+    if folder.is_finished():
+        log.info("This run has finished already; --overwrite repeats it.")
+        return read_result(folder.path)
+    is_pretrained = plan.init == "imagenet"
+    weights = read_imagenet_weights(str(config.imagenet_weights)) if is_pretrained else {}
+    with folder.claimed():
+        start_tensorflow()
+        from narw_tf.training.attempt import train_and_report
+
+        train_and_report(plan, weights, folder.path)
+    return read_result(folder.path)
+
+
+def _output_folder(plan: Plan) -> OutputFolder:
+    config, splits = plan.config, plan.clips.by_name()
+    identity = {
+        "command": "run",
+        **plan.settings(),
+        **{f"{name}_fingerprint": clips.fingerprint() for name, clips in splits.items()},
+    }
+    record = {
+        **config.values(deciding=False),
+        "class_names": plan.class_names,
+        "clips": {name: clips.counts() for name, clips in splits.items()},
+        "narw_tf_version": __version__,
+    }
+    title = f"{'simulated_' if not config.data else ''}{config.scenario}_{config.loss}"
+    path = Path(config.output_dir or default_path(title, identity)).expanduser()
+    return OutputFolder(path, identity, record, _PRODUCTS, config.overwrite)

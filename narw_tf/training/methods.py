@@ -1,0 +1,60 @@
+"""The losses, ways of sampling and scenarios, as tables."""
+
+from dataclasses import dataclass
+
+SAMPLINGS = ("balanced", "random", "oversample", "positive_only")
+
+
+@dataclass(frozen=True)
+class Method:
+    """One value of `--loss`.
+
+    Attributes:
+        objective: A key of `training.objectives.OBJECTIVES`.
+        samplings: Those that can work, the default first.
+        positive_anchors: Whether only positives anchor triplets ("PA").
+        positive_pairs: Whether only pairs of positives are pulled together.
+    """
+
+    objective: str
+    samplings: tuple[str, ...]
+    positive_anchors: bool = False
+    positive_pairs: bool = False
+
+
+_ANY_MIX = ("balanced", "random", "oversample")
+_FIXED_MIX = ("balanced", "oversample")  # A random batch may hold no triplet at all.
+
+METHODS = {
+    "cross_entropy": Method("cross_entropy", _ANY_MIX),
+    "contrastive": Method("contrastive", _ANY_MIX),
+    "pp": Method("pairs", _ANY_MIX),
+    "pp_pa": Method("pairs", ("positive_only",), positive_pairs=True),
+    "triplet": Method("triplets", _FIXED_MIX),
+    "triplet_pp": Method("triplets_and_pairs", _FIXED_MIX),
+    "triplet_pa_pp": Method("triplets_and_pairs", _FIXED_MIX, positive_anchors=True),
+    "triplet_pp_pa": Method("triplets_and_pairs", _FIXED_MIX, positive_pairs=True),
+    "triplet_pa_pp_pa": Method(
+        "triplets_and_pairs", _FIXED_MIX, positive_anchors=True, positive_pairs=True
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """Defaults that single settings override. Without `negatives`, they equal the positives."""
+
+    init: str
+    learning_rate: float
+    negatives: int | None
+    positives: int = 128
+    backbone: str = "resnet18"
+    steps: int = 250
+
+
+SCENARIOS = {
+    "balanced_scratch": Scenario("scratch", 1e-3, negatives=None),
+    "balanced_pretrained": Scenario("imagenet", 3e-4, negatives=None),
+    "imbalanced_scratch": Scenario("scratch", 1e-3, negatives=1024),
+    "imbalanced_pretrained": Scenario("imagenet", 3e-4, negatives=1024),
+}

@@ -1,0 +1,119 @@
+"""Fitting a network epoch by epoch, with every decision taken on the validation clips."""
+
+import math
+import time
+from collections.abc import Callable
+
+import keras
+import numpy as np
+
+from narw_tf.errors import InputError
+from narw_tf.metrics.clips import Predictions
+from narw_tf.models.imagenet import LayerWeights
+from narw_tf.models.inference import batched
+from narw_tf.models.network import build_network
+from narw_tf.training.checkpoint import Checkpoint, Epoch
+from narw_tf.training.hardware import choose_hardware, make_reproducible
+from narw_tf.training.objectives import OBJECTIVES
+from narw_tf.training.plan import Plan
+
+MONITOR = "validation/loss"
+
+
+class Trainer:
+    """A compiled network, its schedule, and the best weights so far."""
+
+    def __init__(self, plan: Plan, initial_weights: LayerWeights) -> None:
+        make_reproducible(plan.config.seed)
+        self.plan = plan
+        self.hardware = choose_hardware(plan.config.precision)
+        self.objective = OBJECTIVES[plan.config.method.objective](plan)
+        self.network = build_network(
+            plan.backbone,
+            plan.clips.train.clip_samples,
+            self.objective.softmax_classes,
+            self.hardware.kit,
+        )
+        for name, weights in initial_weights.items():
+            self.network.get_layer(name).set_weights(weights)
+        self.network.compile(
+            self.hardware.adam(plan.learning_rate),
+            self.objective.loss,
+            metrics=[
+                keras.metrics.MeanMetricWrapper(term, name=name)
+                for name, term in self.objective.terms.items()
+            ],
+            jit_compile=False,  # XLA gains nothing on a CPU, and is not deterministic on a GPU.
+        )
+        self.network.optimizer.build(self.network.trainable_variables)
+        self._forward = batched(self.network, "Validating")
+        self._plateau = keras.callbacks.ReduceLROnPlateau(
+            MONITOR, factor=0.3, patience=3, mode="min"
+        )
+        self._plateau.set_model(self.network)
+        self.history: list[Epoch] = []
+        self.best_weights: list[np.ndarray] = []
+        self.steps_per_s = math.nan  # Not in the history, which is the same on every repeat.
+
+    @property
+    def step(self) -> int:
+        return int(self.history[-1]["step"]) if self.history else 0
+
+    @property
+    def best_epoch(self) -> Epoch:
+        return min(self.history, key=lambda epoch: epoch[MONITOR])
+
+    def train_epoch(self, after_step: Callable[[], object]) -> Epoch:
+        steps = min(self.plan.config.steps_per_epoch, self.plan.steps - self.step)
+        learning_rate = float(self.network.optimizer.learning_rate)
+        ticker = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: after_step())
+        batches = self.objective.batches(self.step, self._forward)
+        start_s = time.perf_counter()
+        logs = self.network.fit(
+            batches,
+            steps_per_epoch=steps,
+            shuffle=False,
+            verbose=0,
+            callbacks=[ticker],
+        ).history
+        self.steps_per_s = steps / (time.perf_counter() - start_s)
+        predictions = self._validate()
+        if not (math.isfinite(logs["loss"][0]) and np.isfinite(predictions.probabilities).all()):
+            raise InputError(
+                f"training diverged before step {self.step + steps}; "
+                f"lower --learning_rate={self.plan.learning_rate:g}"
+            )
+        epoch = {
+            "step": self.step + steps,
+            "train/learning_rate": learning_rate,
+            **{f"train/{name}": float(values[0]) for name, values in logs.items()},
+            MONITOR: predictions.balanced_brier(),
+            **{f"validation/{name}": value for name, value in predictions.headline().items()},
+        }
+        self.history.append(epoch)
+        if self.best_epoch is epoch:
+            self.best_weights = self.network.get_weights()
+        self._plateau.on_epoch_end(len(self.history), dict(epoch))
+        return epoch
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(
+            history=self.history,
+            plateau={"best": self._plateau.best, "wait": self._plateau.wait},
+            weights=self.network.get_weights(),
+            optimizer=[variable.numpy() for variable in self.network.optimizer.variables],
+            best_weights=self.best_weights,
+        )
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        self.history, self.best_weights = checkpoint.history, checkpoint.best_weights
+        self._plateau.best = checkpoint.plateau["best"]
+        self._plateau.wait = checkpoint.plateau["wait"]
+        self.network.set_weights(checkpoint.weights)
+        self.network.optimizer.set_weights(checkpoint.optimizer)
+
+    def _validate(self) -> Predictions:
+        clips = self.plan.clips.validation
+        decide = self.objective.decision(self._forward)
+        probabilities = np.asarray(decide(self._forward(clips.waveforms)))
+        return Predictions(clips.labels, probabilities, clips.class_names)

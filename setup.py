@@ -1,0 +1,49 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "narw_tf/__init__.py").read_text())[0]
+
+setup(
+    name="narw_tf",
+    version=VERSION,
+    description="Finds North Atlantic right whale upcalls, and learns from few labelled calls",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    packages=find_packages(include=["narw_tf", "narw_tf.*"]),
+    package_data={"": ["*.pyi", "py.typed", "templates/*.html"]},
+    python_requires=">=3.11",
+    install_requires=[
+        "absl-py>=2.1,<3",
+        "filelock>=3.13,<5",
+        "huggingface_hub>=1.0,<3",
+        "jinja2>=3.1,<4",
+        "keras>=3.14,<4",  # For its safe-mode fixes.
+        "lazy_loader>=0.4,<1",
+        "matplotlib>=3.9,<4",
+        "numpy>=2.0,<3",
+        "safetensors>=0.4,<1",
+        "scikit-learn>=1.5,<2",
+        "scipy>=1.13,<2",
+        "soundfile>=0.13,<1",
+        "soxr>=1.0,<2",
+        "tensorboard>=2.20,<3",
+        "tensorflow>=2.20,<3",
+        "tqdm>=4.66,<5",
+    ],
+    extras_require={
+        "gpu": ["tensorflow[and-cuda]>=2.20,<3"],
+        "dev": [
+            "build",
+            "hypothesis",
+            "import-linter",
+            "librosa>=0.11,<2",
+            "mypy",
+            "pytest",
+            "ruff",
+        ],
+        "torch": ["torch>=2.6,<2.14", "transformers>=5,<6"],
+    },
+)

@@ -1,0 +1,42 @@
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from tests.support import write_clip_folders
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real recordings are not in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def clips_folder(tmp_path_factory):
+    """Two classes, split into train/ and test/. Shared, so leave it as it is."""
+    root = tmp_path_factory.mktemp("clips")
+    write_clip_folders(root / "train", {"noise": 40, "upcall": 20}, seed=1)
+    write_clip_folders(root / "test", {"noise": 10, "upcall": 10}, seed=2)
+    return root
+
+
+@pytest.fixture
+def tiny_backbone(monkeypatch):
+    """Puts one convolution in ResNet-18's place, for tests that are not about the backbone."""
+    import keras
+
+    from narw_tf.models.network import BACKBONES
+
+    def tiny(images, kit):
+        maps = kit.conv(8, 5, strides=4, dtype=kit.dtype)(images)
+        return keras.layers.ReLU(dtype=kit.dtype)(
+            kit.batch_norm(momentum=0.5, dtype=kit.dtype)(maps)
+        )
+
+    monkeypatch.setitem(BACKBONES, "resnet18", tiny)

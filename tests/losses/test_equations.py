@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+
+from narw_tf import losses
+from tests.losses import equations
+
+METRICS = ["L2", "squared-L2", "angular"]
+
+
+def batches():
+    rng = np.random.default_rng(0)
+    for size, classes in [(2, 1), (2, 2), (7, 2), (16, 2), (17, 4), (6, 1)]:
+        points = rng.normal(size=(size, 5))
+        labels = rng.permutation(np.arange(size) % classes)
+        yield labels, points / np.linalg.norm(points, axis=1, keepdims=True)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_contrastive(metric):
+    for labels, points in batches():
+        expected = equations.contrastive(labels, points, 1.3, metric)
+        actual = losses.ContrastiveLoss(1.3, metric)(labels, points)
+        assert float(actual) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("classes", [None, [1], [1, 3]])
+def test_positive_pairs(metric, classes):
+    loss = losses.PositivePairLoss(anchor_classes=classes, distance_metric=metric)
+    for labels, points in batches():
+        expected = equations.pair_distance(labels, points, classes, metric) / 2
+        assert float(loss(labels, points)) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("anchors", [None, [1], [1, 3]])
+def test_semi_hard_triplets_and_their_active_share(metric, anchors):
+    loss = losses.TripletSemiHardLoss(0.2, metric, anchor_classes=anchors)
+    for labels, points in batches():
+        hinges = equations.semi_hard_hinges(labels, points, 0.2, anchors, metric)
+        assert float(loss(labels, points)) == pytest.approx(equations.mean(hinges), abs=1e-5)
+        active = equations.mean([hinge > 0 for hinge in hinges])
+        assert float(loss.active_share(labels, points)) == pytest.approx(active, abs=1e-5)
+
+
+@pytest.mark.parametrize("anchors", [None, [1]])
+@pytest.mark.parametrize("pairs", [None, [1]])
+def test_triplets_with_pairs(anchors, pairs):
+    loss = losses.TripletPairLoss(0.5, pair_weight=0.3, anchor_classes=anchors, pair_classes=pairs)
+    for labels, points in batches():
+        expected = equations.mean(equations.semi_hard_hinges(labels, points, 0.5, anchors, "L2"))
+        expected += 0.3 * equations.pair_distance(labels, points, pairs, "L2")
+        assert float(loss(labels, points)) == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_negative_exactly_as_far_as_the_positive_is_not_semi_hard():
+    distances = losses.pairwise_distances([[0.0], [2.0], [-2.0], [4.0]])
+    assert float(losses.mine_semi_hard([0, 0, 1, 1], distances)[0, 1]) == 4
+
+
+def test_distances_stay_precise_in_a_tight_cluster():
+    points = (1 + 1e-3 * np.random.default_rng(0).normal(size=(6, 64))).astype("float32")
+    expected = np.linalg.norm(points[:, None] - points[None], axis=-1)
+    np.testing.assert_allclose(losses.pairwise_distances(points), expected, rtol=1e-4)
