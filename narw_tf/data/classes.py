@@ -31,8 +31,8 @@ def order_classes(
             f"the data holds only the class {', '.join(ordered)}; training needs clips of the "
             "calls and of the background, one sub-folder each"
         )
-    positive = _named("positive_class", positive_class, ordered)
-    background = _named("background_class", background_class, ordered)
+    positive = positive_class and named("positive_class", positive_class, ordered)
+    background = background_class and named("background_class", background_class, ordered)
     if positive and positive == background:
         raise InputError(f"--positive_class and --background_class are both {positive}; change one")
     positive = positive or _recognised(_CALL, [name for name in ordered if name != background])
@@ -54,9 +54,8 @@ def order_classes(
     return (background, positive, *others)
 
 
-def _named(flag: str, wanted: str | None, names: list[str]) -> str | None:
-    if wanted is None:
-        return None
+def named(flag: str, wanted: str, names: Collection[str]) -> str:
+    """The data's own spelling of a class that a flag names."""
     for name in names:
         if name_key(name) == name_key(wanted):
             return name

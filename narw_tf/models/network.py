@@ -30,6 +30,11 @@ def build_network(
         head = layers.Dense(softmax_classes, "softmax", dtype="float32", name="probabilities")
         return keras.Model(waveforms, head(features))
     features = layers.GlobalAveragePooling2D(dtype="float32", name="features")(maps)
-    projected = layers.Dense(EMBEDDING_SIZE, dtype="float32", name="projection")(features)
+    # The normalisation cancels this kernel's scale, so a large one only makes it change slowly.
+    # At the usual scale a few Adam steps grow one common direction, and the embedding collapses.
+    wide = keras.initializers.RandomNormal(stddev=1.0)
+    projected = layers.Dense(
+        EMBEDDING_SIZE, kernel_initializer=wide, dtype="float32", name="projection"
+    )(features)
     unit = layers.UnitNormalization(dtype="float32", name="embedding")(projected)
     return keras.Model(waveforms, unit)

@@ -39,7 +39,7 @@ def report_style() -> Iterator[None]:
 
 
 def learning_curves(history: Sequence[Mapping[str, float]], best_step: int) -> str:
-    figure = Figure((11, 3.2), layout="constrained")
+    figure = Figure((11, 3.5), layout="constrained")
     steps = [epoch["step"] for epoch in history]
     for axes, (title, names) in zip(figure.subplots(1, 3), _CURVE_PANELS, strict=True):
         for name in names:
@@ -47,8 +47,10 @@ def learning_curves(history: Sequence[Mapping[str, float]], best_step: int) -> s
                 label = name.split("/")[1].replace("_", " ")
                 axes.plot(steps, [epoch[name] for epoch in history], ".-", label=label)
         axes.axvline(best_step, color="grey", linestyle=":", label="model kept")
-        axes.set(title=title, xlabel="Step", ylim=(0, None))
-        axes.legend(frameon=False, fontsize=8)
+        axes.set(title=title, xlabel="Step", ylim=(0, 1.04 * axes.get_ylim()[1]))
+        axes.legend(
+            fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.22), ncols=2, frameon=False
+        )
     return _data_url(figure)
 
 
@@ -89,7 +91,7 @@ def embedding_map(embeddings: np.ndarray, predictions: Predictions) -> str:
         points = PCA(2, random_state=0).fit_transform(embeddings)
     labels = np.unique(predictions.labels)
     dots = [
-        axes.scatter(*points[predictions.labels == label].T, s=9, alpha=0.5, lw=0, c=f"C{label}")
+        axes.plot(*points[predictions.labels == label].T, ".", ms=4, alpha=0.5, c=f"C{label}")[0]
         for label in labels
     ]
     axes.legend(dots, [predictions.class_names[label] for label in labels], markerscale=2)

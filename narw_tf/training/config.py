@@ -109,7 +109,15 @@ class RunConfig(ClipJobConfig):
     learning_rate: float | None = setting(
         None, "Adam's initial rate. Default: by the scenario.", float, minimum=1e-12
     )
-    margin: float = setting(0.5, "The margin of triplet and contrastive terms.", float, minimum=0)
+    weight_decay: float | None = setting(
+        None, "Adam's decoupled weight decay. Default: by the loss.", float, minimum=0
+    )
+    margin: float | None = setting(
+        None, "The margin between classes. Default: by the loss.", float, minimum=0
+    )
+    anchor_classes: str | None = setting(
+        None, "The positives of the _pa losses, between commas. Default: all but the background."
+    )
     pair_weight: float = setting(
         1.0, "The weight of the pair term beside a triplet term.", float, minimum=0
     )

@@ -14,12 +14,16 @@ class Method:
         samplings: Those that can work, the default first.
         positive_anchors: Whether only positives anchor triplets ("PA").
         positive_pairs: Whether only pairs of positives are pulled together.
+        clips_per_anchor: How much of `--batch_size` each sampled clip takes up.
     """
 
     objective: str
     samplings: tuple[str, ...]
     positive_anchors: bool = False
     positive_pairs: bool = False
+    margin: float = 0.5
+    weight_decay: float = 0.0
+    clips_per_anchor: int = 1
 
 
 _ANY_MIX = ("balanced", "random", "oversample")

@@ -74,7 +74,7 @@ def _cross_entropy(plan: Plan) -> Objective:
 
 
 def _contrastive(plan: Plan) -> Objective:
-    return NeighboursObjective(plan, losses.ContrastiveLoss(plan.config.margin, _distance(plan)))
+    return NeighboursObjective(plan, losses.ContrastiveLoss(plan.margin, _distance(plan)))
 
 
 def _pairs(plan: Plan) -> Objective:
@@ -95,7 +95,7 @@ def _triplets_and_pairs(plan: Plan) -> Objective:
         anchor_classes=triplets.anchor_classes,
         pair_classes=pairs.anchor_classes,
     )
-    terms = {
+    terms: dict[str, Callable[..., Any]] = {
         "triplet_term": triplets,
         # The pair loss on its own carries a factor of ½ that the pair term lacks.
         "pair_term": lambda labels, embeddings: 2 * weight * pairs(labels, embeddings),
@@ -105,17 +105,13 @@ def _triplets_and_pairs(plan: Plan) -> Objective:
 
 
 def _triplet_loss(plan: Plan) -> losses.TripletSemiHardLoss:
-    anchors = _positives(plan) if plan.config.method.positive_anchors else None
-    return losses.TripletSemiHardLoss(plan.config.margin, _distance(plan), anchor_classes=anchors)
+    anchors = plan.anchor_labels if plan.config.method.positive_anchors else None
+    return losses.TripletSemiHardLoss(plan.margin, _distance(plan), anchor_classes=anchors)
 
 
 def _pair_loss(plan: Plan) -> losses.PositivePairLoss:
-    anchors = _positives(plan) if plan.config.method.positive_pairs else None
+    anchors = plan.anchor_labels if plan.config.method.positive_pairs else None
     return losses.PositivePairLoss(anchor_classes=anchors, distance_metric=_distance(plan))
-
-
-def _positives(plan: Plan) -> list[int]:
-    return list(range(1, len(plan.class_names)))
 
 
 def _distance(plan: Plan) -> str:

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from narw_tf.data import sources, splits
-from narw_tf.data.classes import name_key, order_classes
+from narw_tf.data.classes import name_key, named, order_classes
 from narw_tf.data.clips import Clips
 from narw_tf.data.decoding import decode_clips
 from narw_tf.data.simulated import CLASS_NAMES, simulated_clips
@@ -23,6 +23,7 @@ class Plan:
     """A run with nothing left open.
 
     Attributes:
+        anchor_labels: The classes that count as positives in a loss.
         batch_counts: Clips of each label per batch, or None to draw at random.
         notes: What the user should know about how the data was used.
     """
@@ -34,6 +35,9 @@ class Plan:
     init: str
     steps: int
     learning_rate: float
+    weight_decay: float
+    margin: float
+    anchor_labels: list[int]
     batch_counts: dict[int, int] | None
     notes: list[str]
 
@@ -51,6 +55,8 @@ class Plan:
             "init": self.init,
             "steps": self.steps,
             "learning_rate": self.learning_rate,
+            "weight_decay": self.weight_decay,
+            "margin": self.margin,
             "background_class": self.class_names[0],
             "positive_class": self.class_names[1],
             "negatives": int(seen[0]),
@@ -69,7 +75,8 @@ def make_plan(config: RunConfig) -> Plan:
             f"{copies} test clip(s) are copies of training clips, which flatters the scores."
         )
     train, validation = splits.hold_out(chosen)
-    sampling = config.sampling or config.method.samplings[0]
+    method, anchor_labels = config.method, _anchor_labels(config, pool.class_names)
+    sampling = config.sampling or method.samplings[0]
     return Plan(
         config=config,
         clips=splits.Splits(train, validation, test),
@@ -78,7 +85,10 @@ def make_plan(config: RunConfig) -> Plan:
         init=config.init or scenario.init,
         steps=config.steps or scenario.steps,
         learning_rate=config.learning_rate or scenario.learning_rate,
-        batch_counts=_batch_counts(config, sampling, len(pool.class_names)),
+        weight_decay=method.weight_decay if config.weight_decay is None else config.weight_decay,
+        margin=method.margin if config.margin is None else config.margin,
+        anchor_labels=anchor_labels,
+        batch_counts=_batch_counts(config, sampling, len(pool.class_names), anchor_labels),
         notes=notes,
     )
 
@@ -173,22 +183,31 @@ def _counts(config: RunConfig, pool: Clips, notes: list[str]) -> list[int]:
     return counts
 
 
-def _batch_counts(config: RunConfig, sampling: str, classes: int) -> dict[int, int] | None:
+def _anchor_labels(config: RunConfig, class_names: tuple[str, ...]) -> list[int]:
+    if config.anchor_classes is None:
+        return list(range(1, len(class_names)))
+    names = config.anchor_classes.split(",")
+    return sorted({class_names.index(named("anchor_classes", n, class_names)) for n in names})
+
+
+def _batch_counts(
+    config: RunConfig, sampling: str, classes: int, anchor_labels: list[int]
+) -> dict[int, int] | None:
     if sampling == "random":
         return None
-    background, call = {
-        "balanced": (1, 1),
-        "oversample": (1, config.oversample_ratio),
-        "positive_only": (0, 1),
+    shares = {
+        "balanced": [1] * classes,
+        "oversample": [1] + [config.oversample_ratio] * (classes - 1),
+        "positive_only": [int(label in anchor_labels) for label in range(classes)],
     }[sampling]
-    shares = [background] + [call] * (classes - 1)
-    # Metric losses need a pair of every call class.
-    fewest_repeats = 2 if call == 1 and config.loss != "cross_entropy" else 1
-    repeats = config.batch_size // sum(shares)
+    per_anchor = config.method.clips_per_anchor
+    needs_pairs = config.loss != "cross_entropy" and per_anchor == 1
+    fewest_repeats = 2 if needs_pairs and max(shares) == 1 else 1
+    repeats = config.batch_size // (sum(shares) * per_anchor)
     if repeats < fewest_repeats:
         raise InputError(
             f"--batch_size={config.batch_size} is too small for --loss={config.loss} with "
             f"--sampling={sampling} over {classes} classes; "
-            f"use {fewest_repeats * sum(shares)} or more"
+            f"use {fewest_repeats * sum(shares) * per_anchor} or more"
         )
     return {label: share * repeats for label, share in enumerate(shares) if share}

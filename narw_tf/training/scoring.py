@@ -25,7 +25,7 @@ def score(model: ClipClassifier, clips: Clips) -> ScoredClips:
     probabilities, embeddings = batched(both, "Scoring")(clips.waveforms)
     predictions = Predictions(clips.labels, probabilities, clips.class_names, model.threshold)
     mistakes = predictions.worst_mistakes(_MISTAKES_SHOWN)
-    pictures = spectrograms(clips.waveforms[mistakes]) if mistakes else []
+    pictures = list(spectrograms(clips.waveforms[mistakes])) if mistakes else []
     return ScoredClips(
         filenames=clips.filenames.tolist(),
         predictions=predictions,

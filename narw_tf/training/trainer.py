@@ -37,7 +37,7 @@ class Trainer:
         for name, weights in initial_weights.items():
             self.network.get_layer(name).set_weights(weights)
         self.network.compile(
-            self.hardware.adam(plan.learning_rate),
+            self.hardware.adam(plan.learning_rate, weight_decay=plan.weight_decay or None),
             self.objective.loss,
             metrics=[
                 keras.metrics.MeanMetricWrapper(term, name=name)
