@@ -1,6 +1,7 @@
 """Decoding audio files to the models' sample rate."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,29 @@ from numpy.typing import NDArray
 from narw_tf.audio import SAMPLE_RATE_HZ
 from narw_tf.errors import InputError
 
-AUDIO_SUFFIXES = (".wav", ".flac", ".aif", ".aiff", ".aifc")
+
+@dataclass(frozen=True)
+class AudioInfo:
+    """What a file holds, at its own rate."""
+
+    rate_hz: int
+    channels: int
+    frames: int
+    status: str
+
+    @property
+    def duration_s(self) -> float:
+        return self.frames / self.rate_hz
+
+
+def probe(path: Path) -> AudioInfo:
+    """Describe a file without decoding it."""
+    try:
+        info = soundfile.info(os.fsencode(path))
+    except soundfile.LibsndfileError as error:
+        cause = error.error_string.rstrip(".")
+        raise InputError(f"{path} is not readable audio ({cause}); replace or remove it") from None
+    return AudioInfo(info.samplerate, info.channels, info.frames, "ok")
 
 
 def read_audio(path: Path) -> NDArray[np.float32]:

@@ -1,16 +1,14 @@
 """Finding clips in folders that hold one sub-folder per class."""
 
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from narw_tf.audio.reading import AUDIO_SUFFIXES
+from narw_tf.audio.finding import FORMAT_NAMES, entries, is_audio, walk
 from narw_tf.errors import InputError
 
-_SYSTEM_NAMES = ("thumbs.db", "desktop.ini", "__macosx")
 _SPLIT_NAMES = ("train", "test")
-_LAYOUT = "it should hold one sub-folder of WAV, FLAC or AIFF clips per class"
+_LAYOUT = "it should hold one sub-folder of clips per class"
 
 
 @dataclass(frozen=True)
@@ -37,17 +35,13 @@ def find_clip_files(root: Path, notes: list[str]) -> list[ClipFile]:
     else:
         class_folders = [(folder, None) for folder in folders]
 
-    everything = list(_walk(root, set()))
+    everything = list(walk(root))
     clips = []
     for folder, split in class_folders:
         prefix = f"{folder}{os.sep}"
-        paths = [
-            path
-            for path in everything
-            if str(path).startswith(prefix) and path.suffix.lower() in AUDIO_SUFFIXES
-        ]
+        paths = [path for path in everything if str(path).startswith(prefix) and is_audio(path)]
         if not paths:
-            raise InputError(f"{folder} holds no WAV, FLAC or AIFF clips; add some, or remove it")
+            raise InputError(f"{folder} holds no {FORMAT_NAMES} clips; add some, or remove it")
         clips += [
             ClipFile(path, path.relative_to(root).as_posix(), folder.name.strip(), split)
             for path in paths
@@ -62,28 +56,5 @@ def find_clip_files(root: Path, notes: list[str]) -> list[ClipFile]:
     return clips
 
 
-def _entries(folder: Path) -> list[Path]:
-    try:
-        names = sorted(os.listdir(folder))
-    except OSError as error:
-        raise InputError(f"cannot list {folder} ({error.strerror}); check its access") from None
-    return [
-        folder / name
-        for name in names
-        if not name.startswith(".") and name.lower() not in _SYSTEM_NAMES
-    ]
-
-
 def _sub_folders(folder: Path) -> list[Path]:
-    return [entry for entry in _entries(folder) if entry.is_dir()]
-
-
-def _walk(folder: Path, ancestors: set[Path]) -> Iterator[Path]:
-    """Every file, following links to folders, but not in a circle."""
-    if (real := folder.resolve()) in ancestors:
-        return
-    for entry in _entries(folder):
-        if entry.is_dir():
-            yield from _walk(entry, ancestors | {real})
-        else:
-            yield entry
+    return [entry for entry in entries(folder) if entry.is_dir()]
