@@ -1,53 +1,125 @@
-"""Decoding audio files to the models' sample rate."""
+"""The one way to read audio: whole, in blocks or in excerpts, always at the models' rate."""
 
-import os
-from dataclasses import dataclass
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-import soundfile
 import soxr
 from numpy.typing import NDArray
 
 from narw_tf.audio import SAMPLE_RATE_HZ
+from narw_tf.audio.decoder import AudioInfo, Decoder, open_decoder
 from narw_tf.errors import InputError
+from narw_tf.settings import PathLike
 
+Samples = NDArray[np.float32]  # Of shape (samples, channels).
 
-@dataclass(frozen=True)
-class AudioInfo:
-    """What a file holds, at its own rate."""
-
-    rate_hz: int
-    channels: int
-    frames: int
-    status: str
-
-    @property
-    def duration_s(self) -> float:
-        return self.frames / self.rate_hz
+_FILTER_REACH_SAMPLES = 250  # Farther audio changes a resampled value by less than 1e-6.
 
 
 def probe(path: Path) -> AudioInfo:
-    """Describe a file without decoding it."""
-    try:
-        info = soundfile.info(os.fsencode(path))
-    except soundfile.LibsndfileError as error:
-        cause = error.error_string.rstrip(".")
-        raise InputError(f"{path} is not readable audio ({cause}); replace or remove it") from None
-    return AudioInfo(info.samplerate, info.channels, info.frames, "ok")
+    """Describe a file. Only a compressed file whose length is wrong or missing gets decoded.
+
+    Raises:
+        InputError: If the file is not readable audio.
+    """
+    with open_decoder(path) as decoder:
+        return decoder.info
 
 
-def read_audio(path: Path) -> NDArray[np.float32]:
-    """Return `(samples, channels)` at `SAMPLE_RATE_HZ`."""
-    try:
-        samples, rate_hz = soundfile.read(os.fsencode(path), dtype="float32", always_2d=True)
-    except soundfile.LibsndfileError as error:
-        cause = error.error_string.rstrip(".")
-        raise InputError(f"{path} is not readable audio ({cause}); replace or remove it") from None
-    if not np.isfinite(samples).all():
-        raise InputError(f"{path} holds samples that are NaN or infinite; replace or remove it")
-    if rate_hz != SAMPLE_RATE_HZ:
-        samples = soxr.resample(samples, rate_hz, SAMPLE_RATE_HZ)
-    if not len(samples):
-        raise InputError(f"{path} holds no audio; replace or remove it")
-    return np.asarray(samples)
+def stream_audio(path: PathLike, *, block_s: float = 60.0) -> Iterator[Samples]:
+    """Yield all the audio of a file at 1 kHz, in constant memory.
+
+    Args:
+        path: A WAV, RF64, W64, FLAC, AIFF, OGG or MP3 file. One that is cut off, or whose header
+            states a wrong length, gives all the audio that is there.
+        block_s: The length of each block but the last, which may be shorter.
+
+    Yields:
+        Consecutive float32 blocks of shape `(samples, channels)`.
+
+    Raises:
+        InputError: If the file is not readable audio, or is damaged before its end.
+    """
+    if not 1 <= block_s * SAMPLE_RATE_HZ < math.inf:
+        raise InputError(f"block_s={block_s} is not allowed; it must be 0.001 or more, and finite")
+    block_samples = round(block_s * SAMPLE_RATE_HZ)
+    with open_decoder(Path(path)) as decoder:
+        waiting: list[Samples] = []
+        for piece in _resampled(decoder):
+            waiting.append(piece)
+            if sum(map(len, waiting)) >= block_samples:
+                joined = np.concatenate(waiting)
+                *full, rest = np.split(joined, range(block_samples, len(joined) + 1, block_samples))
+                yield from full
+                waiting = [rest]
+        if sum(map(len, waiting)):
+            yield np.concatenate(waiting)
+
+
+def read_audio(path: Path, *, max_s: float = math.inf) -> tuple[Samples, AudioInfo]:
+    """Read a short file whole. One longer than `max_s` is refused before it is decoded."""
+    with open_decoder(path, check_end=False) as decoder:
+        if decoder.info.duration_s > max_s:
+            raise InputError(
+                f"{path} lasts {decoder.info.duration_s:.0f} s, which is too long for a clip; "
+                "give recordings with --annotations, or remove it"
+            )
+        if not decoder.info.samples:
+            raise InputError(f"{path} holds no audio; replace or remove it")
+        return np.concatenate(list(_resampled(decoder))), decoder.info
+
+
+def read_excerpts(path: Path, starts: Sequence[int], samples: int) -> Iterator[Samples]:
+    """Yield the same values as `whole[start : start + samples]` for each of ascending `starts`.
+
+    Only what is asked for is decoded, except in lossy formats, where seeking is not exact.
+    """
+    with open_decoder(path) as decoder:
+        if any(not 0 <= start <= decoder.info.samples - samples for start in starts):
+            raise InputError(
+                f"{path} lasts only {decoder.info.duration_s:g} s; ask for audio within it"
+            )
+        if decoder.seeks_exactly:
+            yield from (_excerpt(decoder, start, samples) for start in starts)
+        else:
+            # Read to the end first, as only the total shows that damage has shifted the times.
+            yield from list(_excerpts_in_passing(decoder, starts, samples))
+
+
+def _resampled(decoder: Decoder) -> Iterator[Samples]:
+    info = decoder.info
+    if info.rate_hz == SAMPLE_RATE_HZ:
+        yield from decoder.blocks()
+        return
+    resampler = soxr.ResampleStream(info.rate_hz, SAMPLE_RATE_HZ, info.channels)
+    frames = 0
+    for block in decoder.blocks():
+        frames += len(block)
+        yield resampler.resample_chunk(block, last=frames == info.frames)
+
+
+def _excerpt(decoder: Decoder, start: int, samples: int) -> Samples:
+    rate_hz = decoder.info.rate_hz
+    if rate_hz == SAMPLE_RATE_HZ:
+        return decoder.read(start, samples)
+    # Begin at an instant that both rates sample, so that the phase is that of the whole file.
+    period = SAMPLE_RATE_HZ // math.gcd(rate_hz, SAMPLE_RATE_HZ)
+    begin = max(start - _FILTER_REACH_SAMPLES, 0) // period * period
+    first = begin * rate_hz // SAMPLE_RATE_HZ
+    last = (start + samples + _FILTER_REACH_SAMPLES) * rate_hz // SAMPLE_RATE_HZ
+    frames = decoder.read(first, min(last, decoder.info.frames) - first)
+    return np.asarray(soxr.resample(frames, rate_hz, SAMPLE_RATE_HZ)[start - begin :][:samples])
+
+
+def _excerpts_in_passing(
+    decoder: Decoder, starts: Sequence[int], samples: int
+) -> Iterator[Samples]:
+    wanted, end = deque(starts), 0
+    recent = np.empty((0, decoder.info.channels), np.float32)
+    for piece in _resampled(decoder):
+        recent, end = np.concatenate([recent[-samples:], piece]), end + len(piece)
+        while wanted and wanted[0] + samples <= end:
+            yield recent[wanted.popleft() - end :][:samples].copy()

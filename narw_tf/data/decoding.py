@@ -66,7 +66,7 @@ def decode_clips(
 
 
 def _one_channel(file: ClipFile, channel: int | None) -> NDArray[np.float32]:
-    samples = read_audio(file.path)
+    samples, _ = read_audio(file.path)
     channels = samples.shape[1]
     if channel is None and not (samples == samples[:, :1]).all():
         raise InputError(
