@@ -1,0 +1,1 @@
+"""Reading tables of annotated calls, without TensorFlow."""

@@ -1,0 +1,1 @@
+"""One module per format. Each has `fits(table)` and `read(table, zone)`, which gives its times."""

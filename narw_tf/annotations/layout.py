@@ -1,0 +1,121 @@
+"""Finding the table in a file: its sheet, its separator, its header and its rows."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+
+from narw_tf.annotations import columns
+from narw_tf.annotations.formats import audacity, points
+from narw_tf.annotations.sheets import MAX_COLUMNS, Row, Sheet, open_sheets, too_large
+from narw_tf.annotations.table import Table, shown
+from narw_tf.errors import InputError
+
+MAX_CELLS = 60_000_000
+_HEADER_WITHIN_ROWS = 100
+
+
+class NotATableError(InputError):
+    """The file holds nothing that looks like annotations."""
+
+
+@dataclass(frozen=True)
+class _Layout:
+    sheet: Sheet
+    headers: list[str]
+    first_row: int
+    known_headers: int
+
+
+def read_table(path: Path) -> Table:
+    with open_sheets(path) as sheets:
+        tops = [(sheet, _top(path, sheet)) for sheet in sheets]
+        layouts = [layout for sheet, top in tops if (layout := _with_header(sheet, top))] or [
+            layout for sheet, top in tops if (layout := _without_header(sheet, top))
+        ]
+        if not layouts:
+            # Audacity exports an empty file for a recording with no labels.
+            if path.suffix.lower() == ".txt" and not any(any(_filled(s.rows())) for s in sheets):
+                return Table(path, [], pd.DataFrame(), "")
+            raise NotATableError(
+                f"{path}: no row names a column of times; give the table a header such as "
+                "filename,start,end,label, with times in seconds"
+            )
+        if len(layouts) > 1 and layouts[0].sheet.name:
+            first, second = (shown(layout.sheet.name) for layout in layouts[:2])
+            raise InputError(
+                f"{path}: the sheets {first} and {second} both hold annotations; save each sheet "
+                "that you want as a file of its own, or hide the others"
+            )
+        layout = max(layouts, key=lambda layout: layout.known_headers)
+        return Table(path, layout.headers, _cells(path, layout), layout.sheet.separator)
+
+
+def _filled(rows: Iterator[Row]) -> Iterator[Row]:
+    for number, raw in rows:
+        cells = [cell.strip() for cell in raw]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield number, cells
+
+
+def _top(path: Path, sheet: Sheet) -> list[Row]:
+    rows: list[Row] = []
+    # Quotes go astray at the wrong separator. At the right one, `_cells` meets the fault again.
+    with suppress(*([InputError] if sheet.separator else [])):
+        rows.extend(islice(_filled(sheet.rows()), _HEADER_WITHIN_ROWS))
+    if any(len(cells) > MAX_COLUMNS for _, cells in rows):
+        raise too_large(path, f"{MAX_COLUMNS:,} columns")
+    return rows
+
+
+def _with_header(sheet: Sheet, top: list[Row]) -> _Layout | None:
+    """The row with the most known headers, since a title may hold a word such as Time too."""
+    layouts = []
+    for number, cells in top:
+        if sheet.separator and any(_is_whole_header(cell) for cell in cells):
+            continue
+        if any(columns.is_kind(cell, columns.TIMES) for cell in cells):
+            known = sum(columns.is_kind(cell, columns.KNOWN) for cell in cells)
+            layouts.append(_Layout(sheet, cells, number + 1, known))
+            if known > 2:
+                break
+    return max(layouts, key=lambda layout: layout.known_headers, default=None)
+
+
+def _is_whole_header(cell: str) -> bool:
+    """Whether a row was split at the wrong separator, so that `start;time` reads as one name."""
+    return "\t" in cell or ";" in cell
+
+
+def _without_header(sheet: Sheet, top: list[Row]) -> _Layout | None:
+    for module in (audacity, points):
+        if first_row := module.first_row(top, sheet.separator):
+            return _Layout(sheet, module.HEADERS, first_row, 0)
+    return None
+
+
+def _cells(path: Path, layout: _Layout) -> pd.DataFrame:
+    width = len(layout.headers)
+    numbers: list[int] = []
+    flat: list[str] = []  # A list for each row would keep the garbage collector busy.
+    for number, cells in _filled(layout.sheet.rows()):
+        # Tables that were joined end to end repeat the header.
+        if number < layout.first_row or cells == layout.headers:
+            continue
+        if len(cells) > width:
+            raise InputError(
+                f"{path}, row {number}: {len(cells)} cells for {width} columns; name every "
+                "column, and put quotes around cells that hold the separator or a decimal comma"
+            )
+        numbers.append(number)
+        flat += cells
+        flat += [""] * (width - len(cells))
+        if len(flat) > MAX_CELLS:
+            raise too_large(path, f"{MAX_CELLS:,} cells")
+    by_column = {position: flat[position::width] for position in range(width)}
+    return pd.DataFrame(by_column, index=pd.Index(numbers, dtype="int64"), dtype=object)

@@ -1,0 +1,101 @@
+"""One file's annotations, in whichever format, before they are matched to recordings."""
+
+import re
+from dataclasses import dataclass
+from datetime import tzinfo
+from pathlib import Path
+
+import pandas as pd
+
+from narw_tf.annotations import columns
+from narw_tf.annotations.formats import audacity, ketos, noaa, points, raven
+from narw_tf.annotations.labels import label_cells, without_formula_guard
+from narw_tf.annotations.layout import read_table
+from narw_tf.annotations.table import Table
+
+# The first that fits reads the table.
+FORMATS = (audacity, raven, noaa, ketos, points)
+ROW_COLUMNS = ["name", "channel", "start", "end", "label"]
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """`rows` is indexed by row number. `name` and `label` are null where there is no column."""
+
+    path: Path
+    rows: pd.DataFrame
+    names_files: bool
+    notes: list[str]
+    on_clock: bool = False
+    may_run_on: bool = False
+
+
+def parse_table(path: Path, zone: tzinfo | None, label_column: str | None) -> Parsed:
+    table = read_table(path)
+    if table.cells.empty:
+        return Parsed(path, pd.DataFrame(columns=ROW_COLUMNS), table.has(columns.FILE), [])
+    _refuse_totals(table)
+    module = next(module for module in FORMATS if module.fits(table))
+    times = module.read(table, zone)
+    names = _names(table)
+    # Audacity's labels have no header for --label_column to name.
+    labels = label_cells(
+        table, None if module is audacity else label_column, any_header=module is raven
+    )
+    rows = pd.DataFrame(
+        {
+            "name": names,
+            "channel": _channels(table),
+            "start": times.start_s,
+            "end": times.end_s,
+            "label": labels,
+        },
+        index=times.start_s.index,
+    )
+    rows = _once_per_selection(table, rows)
+    return Parsed(path, rows, names is not None, table.notes, times.on_clock, times.may_run_on)
+
+
+def _refuse_totals(table: Table) -> None:
+    first_cell = next(cell for cell in table.cells.iloc[-1] if cell)
+    if re.fullmatch(r"(grand)?totals?|sum|mean|average", columns.header_key(first_cell)):
+        raise table.fault(table.cells.index[-1], "this is a summary and not a call; remove it")
+
+
+def _names(table: Table) -> pd.Series | None:
+    names = table.column(columns.FILE)
+    if names is None:
+        if table.has(columns.FILE):
+            table.notes.append(f"{table.path} has an empty column of files, so its name is used.")
+        return None
+    table.refuse(names, names == "", "so the row belongs to no recording; fill in the file's name")
+    return names.map({name: without_formula_guard(name) for name in names.unique()})
+
+
+def _channels(table: Table) -> pd.Series | int:
+    cells = table.column(columns.CHANNEL)
+    if cells is None:
+        return 1
+    numbers = {
+        cell: int(found[1])
+        for cell in cells.unique()
+        if (found := re.fullmatch(r"(?i)(?:ch(?:annel)? ?)?(\d{1,4})(?:[.,]0+)?", cell))
+    }
+    if set(numbers.values()) == {1}:
+        numbers[""] = 1
+    channels = cells.map(numbers)
+    table.refuse(cells, ~(channels >= 1), "which is no channel; number the channels from 1")
+    return channels.astype("int64")
+
+
+def _once_per_selection(table: Table, rows: pd.DataFrame) -> pd.DataFrame:
+    """Raven lists a selection once for each view. Numbers alone repeat when tables are joined."""
+    selection = table.column(columns.SELECTION)
+    if selection is None and not table.has(columns.VIEW):
+        return rows
+    keys = rows.assign(selection=selection)
+    unlabelled = keys["label"] == ""
+    # A view without the label gives way to one that has it.
+    labelled_first = keys.loc[unlabelled.sort_values(kind="stable").index]
+    repeats = labelled_first.drop(columns="label").duplicated().reindex(keys.index)
+    return rows[~(keys.duplicated() | (repeats & unlabelled))]

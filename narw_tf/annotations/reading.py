@@ -1,0 +1,189 @@
+"""Reading annotation tables of any format as one table of calls."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import tzinfo
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+
+from narw_tf.annotations.labels import final_labels, parse_label_map
+from narw_tf.annotations.layout import NotATableError
+from narw_tf.annotations.parsing import Parsed, parse_table
+from narw_tf.annotations.placing import Placer
+from narw_tf.annotations.sheets import SUFFIXES
+from narw_tf.annotations.table import shown
+from narw_tf.audio.clock import parse_zone
+from narw_tf.audio.finding import find_recordings, walk
+from narw_tf.errors import InputError
+
+MAX_TABLES = 100_000
+_DTYPES = {"filename": str, "channel": "int64", "start": float, "end": float, "label": str}
+_FATES = {
+    "unmatched": "match no recording and are left out",
+    "outside": "lie past the end or before the start of their recording and are left out",
+    "cut": "run past the end of their recording and are cut there",
+}
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """The calls, sentences for the user, and the recordings known to have been annotated."""
+
+    rows: pd.DataFrame
+    notes: list[str]
+    listed: frozenset[str]
+
+
+def read_annotations(
+    path: str | os.PathLike[str],
+    *,
+    recordings: str | os.PathLike[str] | Mapping[str, Path] | None = None,
+    timezone: str | None = None,
+    label_column: str | None = None,
+    label_map: str | Mapping[str, str] | None = None,
+    time_pattern: str | None = None,
+) -> pd.DataFrame:
+    """Read a Raven, Audacity, Ketos, NOAA or plain table, or a folder of them.
+
+    Args:
+        path: A `.txt`, `.csv`, `.tsv` or `.xlsx` file, or a folder.
+        recordings: The folder of recordings. With it, `filename` is relative to that folder, and
+            rows that fit no recording are left out with a warning. Without it, names are
+            unchecked: they come from the table's own column, or else from its stem.
+        timezone: An offset such as `-05:00` or a name such as `America/Halifax`, for clock times
+            and file names that do not state their own zone.
+        label_column: The header of the column that holds the labels.
+        label_map: New labels for old ones, as a mapping or as `old=new,old2=new2`.
+        time_pattern: The start time in the recordings' names, in `strftime` notation.
+
+    Returns:
+        The columns `filename`, `channel` (from 1), `start` and `end` (seconds from the file's
+        start, equal for a point) and `label`, in the order of the table.
+
+    Raises:
+        InputError: If a table is damaged or ambiguous, or none of the rows fits a recording.
+    """
+    if recordings is not None and not isinstance(recordings, Mapping):
+        recordings = find_recordings(Path(recordings).expanduser())
+    annotations = load_annotations(
+        [Path(path).expanduser()],
+        recordings=recordings,
+        timezone=timezone,
+        label_column=label_column,
+        label_map=label_map,
+        time_pattern=time_pattern,
+    )
+    for note in annotations.notes:
+        warnings.warn(note, stacklevel=2)
+    return annotations.rows
+
+
+def load_annotations(
+    paths: Sequence[Path],
+    *,
+    recordings: Mapping[str, Path] | None,
+    timezone: str | None,
+    label_column: str | None,
+    label_map: str | Mapping[str, str] | None,
+    time_pattern: str | None,
+) -> Annotations:
+    """`read_annotations` for several tables or folders, with its warnings as `notes`."""
+    zone = parse_zone(timezone) if timezone else None
+    renames = parse_label_map(label_map)
+    notes: list[str] = []
+    tables = [table for path in paths for table in _parse(path, zone, label_column, notes)]
+    placer = Placer(recordings, zone, time_pattern)
+    placed = [placer.place(table, is_only_table=len(tables) == 1) for table in tables]
+    notes += [note for table in tables for note in table.notes] + placer.notes
+    filled = {number: rows for number, rows in enumerate(placed) if not rows.empty}
+    rows = pd.DataFrame(columns=list(_DTYPES))
+    if filled:
+        rows = _usable(pd.concat(filled, names=["table", "row"]).reset_index(), tables, notes)
+        rows = rows.assign(label=final_labels(rows["label"], renames, notes))
+        rows = _once_across_tables(rows, notes)
+    return Annotations(
+        rows[list(_DTYPES)].astype(_DTYPES).reset_index(drop=True),
+        list(dict.fromkeys(notes)),
+        frozenset(placer.listed),
+    )
+
+
+def _parse(
+    path: Path, zone: tzinfo | None, label_column: str | None, notes: list[str]
+) -> list[Parsed]:
+    if not os.path.isdir(path):
+        return [parse_table(path, zone, label_column)]
+    tables, skipped = [], []
+    for file in _tables_in(path):
+        try:
+            tables.append(parse_table(file, zone, label_column))
+        except NotATableError:  # Folders also hold read-me files and recorders' logs.
+            skipped.append(file.relative_to(path).as_posix())
+    if not tables:
+        raise InputError(
+            f"{path} holds no annotation table; give {', '.join(SUFFIXES)} files with a header "
+            "such as filename,start,end,label"
+        )
+    if skipped:
+        notes.append(
+            f"{len(skipped):,} of the files in {path} name no column of times and are not read: "
+            f"{', '.join(skipped[:5])}{', ...' if len(skipped) > 5 else '.'}"
+        )
+    return tables
+
+
+def _tables_in(folder: Path) -> list[Path]:
+    # Excel keeps a lock named ~$... beside an open workbook.
+    found = (f for f in walk(folder) if f.suffix.lower() in SUFFIXES and f.name[:2] != "~$")
+    files = list(islice(found, MAX_TABLES + 1))
+    if len(files) > MAX_TABLES:
+        raise InputError(f"{folder} has more than {MAX_TABLES:,} tables; give a part of it")
+    return files
+
+
+def _usable(rows: pd.DataFrame, tables: list[Parsed], notes: list[str]) -> pd.DataFrame:
+    """The rows that lie in a recording. The others are counted in `notes`."""
+    usable = rows[rows["fate"].isin(["kept", "cut"])]
+    if usable.empty:
+        first = rows.iloc[0]
+        table = tables[first["table"]]
+        raise InputError(
+            f"{table.path}, row {first['row']}: none of the {len(rows):,} rows fits a recording; "
+            + _cause_and_remedy(table, first)
+        )
+    for fate, outcome in _FATES.items():
+        if len(found := rows[rows["fate"] == fate]):
+            first = found.iloc[0]
+            sought = f" ({shown(first['name'])})" if first["name"] else ""
+            notes.append(
+                f"{len(found):,} of {len(rows):,} rows {outcome}; the first is row "
+                f"{first['row']} of {tables[first['table']].path}{sought}."
+            )
+    return usable
+
+
+def _cause_and_remedy(table: Parsed, row: pd.Series) -> str:
+    if table.on_clock and (row["fate"] == "outside" or not table.names_files):
+        return "nothing was recording at this time, so check --timezone and the recordings' folder"
+    if row["fate"] == "outside":
+        return f"this one is past the end of {row['filename']}, so check that times are in seconds"
+    if table.names_files:
+        return f"there is no {shown(row['name'])}, so check the folder of recordings"
+    return (
+        "the table names no files, so name it after its recording, or add a filename column "
+        "(in Raven, Begin File and File Offset)"
+    )
+
+
+def _once_across_tables(rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+    """A folder often holds one table twice, as in a text file and a workbook."""
+    if rows["table"].nunique() == 1:
+        return rows
+    repeats = rows["table"] != rows.groupby(list(_DTYPES))["table"].transform("first")
+    if repeats.any():
+        notes.append(f"{repeats.sum():,} rows repeat those of another table and count once.")
+    return rows[~repeats]

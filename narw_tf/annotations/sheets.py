@@ -1,0 +1,152 @@
+"""Text files and workbooks as numbered rows of text cells."""
+
+import csv
+import io
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, time, timedelta
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+
+from narw_tf.errors import InputError
+
+SUFFIXES = (".txt", ".csv", ".tsv", ".xlsx")
+MAX_BYTES = 500_000_000
+MAX_ROWS = 5_000_000
+MAX_COLUMNS = 1000
+_SEPARATORS = "\t;,"
+
+Row = tuple[int, list[str]]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """One way to see a file: a sheet of a workbook, or text split at one separator."""
+
+    rows: Callable[[], Iterator[Row]]
+    separator: str = ""
+    name: str = ""
+
+
+@contextmanager
+def open_sheets(path: Path) -> Iterator[list[Sheet]]:
+    if path.suffix.lower() in (".xls", ".ods", ".numbers"):
+        raise InputError(f"{path}: this kind of spreadsheet is not read; save it as .xlsx or CSV")
+    try:
+        _check_size(path, path.stat().st_size)
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror}); check the path") from error
+    if path.suffix.lower() != ".xlsx":
+        text = _text(path, content)
+        yield [Sheet(partial(_text_rows, path, text, mark), mark) for mark in _SEPARATORS]
+        return
+
+    import openpyxl  # Slow to import, and most tables are text.
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="openpyxl")  # About styles that it cannot keep.
+        with _workbook_errors(path):
+            parts = zipfile.ZipFile(io.BytesIO(content)).infolist()
+            _check_size(path, sum(part.file_size for part in parts))
+            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+        yield [
+            Sheet(partial(_workbook_rows, path, sheet), name=sheet.title)
+            for sheet in book.worksheets
+            if sheet.sheet_state == "visible"
+        ]
+
+
+def too_large(path: Path, limit: str) -> InputError:
+    return InputError(f"{path} has more than {limit}; split it into smaller tables")
+
+
+def _check_size(path: Path, size_bytes: int) -> None:
+    if size_bytes > MAX_BYTES:
+        raise too_large(path, f"{MAX_BYTES // 1_000_000} MB of text")
+
+
+def _text(path: Path, content: bytes) -> bytes:
+    """The text as UTF-8, which takes a quarter of the memory of a `StringIO`."""
+    if max(content.count(b"\n"), content.count(b"\r")) > MAX_ROWS + 1:
+        raise too_large(path, f"{MAX_ROWS:,} rows")
+    # The library's threshold is for prose: to it, a table of numbers looks like a mess.
+    text = charset_normalizer.from_bytes(
+        content,
+        cp_isolation=["utf_8", "utf_16", "cp1252"],
+        threshold=100,
+        preemptive_behaviour=False,
+    ).best()
+    if text is None:
+        raise InputError(f"{path} is not a text table; save it as CSV UTF-8 or .xlsx")
+    return str(text).encode()
+
+
+def _text_rows(path: Path, text: bytes, separator: str) -> Iterator[Row]:
+    lines = io.TextIOWrapper(io.BytesIO(text), encoding="utf-8", newline="")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    number = 1
+    try:
+        for cells in reader:
+            # A stray quote makes one cell of the rows below it, which would then go missing.
+            if reader.line_num > number and any(
+                cell.count(separator) >= len(cells) - 1 and len(cell.splitlines()) > 1
+                for cell in cells
+            ):
+                raise csv.Error
+            yield number, cells
+            number = reader.line_num + 1
+    except csv.Error:
+        raise InputError(
+            f"{path}, row {number}: a cell runs on for too long, as after a quotation mark that "
+            "is not closed; close it or remove it"
+        ) from None
+
+
+@contextmanager
+def _workbook_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # openpyxl passes on whatever its ZIP and XML parsers raise.
+        raise InputError(
+            f"{path} is damaged or is not an Excel workbook; save it again as .xlsx or CSV"
+        ) from error
+
+
+def _workbook_rows(path: Path, sheet: Any) -> Iterator[Row]:
+    sheet.reset_dimensions()  # Some programs state too few rows, and openpyxl would stop there.
+    with _workbook_errors(path):
+        for number, cells in enumerate(sheet.iter_rows(), start=1):
+            if number > MAX_ROWS:
+                raise too_large(path, f"{MAX_ROWS:,} rows")
+            yield number, [_cell_text(cell) for cell in cells]
+
+
+def _cell_text(cell: Any) -> str:
+    value = cell.value
+    if isinstance(value, datetime):
+        return (
+            value.date().isoformat() if value.time() == time() and _no_hours(cell) else str(value)
+        )
+    if isinstance(value, time):
+        value = datetime.combine(datetime.min, value) - datetime.min
+    if isinstance(value, timedelta):
+        minutes, seconds = divmod(value.total_seconds(), 60)
+        hours_and_minutes = "{}:{:02}".format(*divmod(int(minutes), 60))
+        if not seconds and "s" not in cell.number_format.lower():
+            # Excel takes a typed 3:08 for hours and minutes. This text is refused as a time.
+            return f"{hours_and_minutes} (stored as hours:minutes)"
+        return f"{hours_and_minutes}:{seconds:09.6f}"
+    return "" if value is None else str(value)
+
+
+def _no_hours(cell: Any) -> bool:
+    return "h" not in cell.number_format.lower()

@@ -1,0 +1,117 @@
+"""Clock times from the names of recordings, and time zones. A zone is never guessed."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
+
+from narw_tf.errors import InputError
+
+# AMAR, AudioMoth, NOAA and MERIDIAN all write year to second in order, with various separators.
+_YEAR_FIRST = re.compile(
+    r"(?<!\d)(?P<year>(?:19|20)\d\d)(?P<dash>[-_.]?)(?P<month>\d\d)(?P=dash)(?P<day>\d\d)"
+    r"(?P<gap>[Tt_ -]?)(?P<hour>\d\d)(?P<colon>[-_.:]?)(?P<minute>\d\d)(?P=colon)(?P<second>\d\d)"
+    r"(?P<fraction>\.\d{3,6})?(?!\d)"
+)
+_SOUNDTRAP = re.compile(r"(?<!\d)\d{3,10}\.(\d{12})(?!\d)")
+_OFFSET = r"[+-](?:0\d|1[0-4]):?(?:00|30|45)"
+_NAMED_ZONE = re.compile(r"(?:Z|[_ -]?(?:UTC|GMT)(?P<offset>[+-]\d[\d:]*)?)(?![A-Za-z])", re.I)
+# Only after a buoy's name: on its own, EST may as well be a site in an estuary.
+_NOAA_BUOY_IN_EST = re.compile(r"NOPP\d+[a-z]?_EST_$", re.I)
+_FIELDS = {
+    "%Y": r"\d{4}",
+    "%j": r"\d{3}",
+    "%f": r"\d{1,6}",
+    "%b": r"[A-Za-z]{3}",
+    "%z": r"(?:Z|[+-]\d\d:?\d\d)",
+    **dict.fromkeys(["%y", "%m", "%d", "%H", "%M", "%S"], r"\d\d"),
+}
+
+
+def start_time(name: str, pattern: str | None = None) -> datetime | None:
+    """When a recording began, or None if its name does not say.
+
+    The result is aware only when the name itself states the zone. `pattern` is in `strftime`
+    notation and may match any part of the name, such as `%d%m%y-%H%M%S`.
+    """
+    if pattern:
+        return _by_pattern(name, pattern)
+    name = re.split(r"[/\\]", name)[-1]
+    for found in _YEAR_FIRST.finditer(name):
+        fields = found.group("year", "month", "day", "hour", "minute", "second")
+        with suppress(ValueError):  # Digits that are no date, such as a serial number.
+            moment = datetime.fromisoformat("{}-{}-{}T{}:{}:{}".format(*fields))
+            moment += timedelta(seconds=float(found["fraction"] or 0))
+            return moment.replace(tzinfo=_stated_zone(name, found))
+    if serial_and_time := _SOUNDTRAP.search(name):
+        return _by_pattern(serial_and_time[1], "%y%m%d%H%M%S")
+    return None
+
+
+def parse_zone(text: str) -> tzinfo:
+    """The zone of an IANA name such as `America/Halifax`, or of an offset such as `-05:00`."""
+    key = text.strip().casefold().replace("−", "-")
+    if key in ("utc", "gmt", "z"):
+        return UTC
+    if offset := re.fullmatch(r"(?:utc|gmt)?([+-])(0?\d|1[0-4])(?::?([0-5]\d))?", key):
+        size = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
+        return timezone(-size if offset[1] == "-" else size)
+    if key not in _zone_names():
+        raise InputError(
+            f"--timezone={text} is not a time zone; give an offset from UTC such as -05:00, "
+            "or a name such as America/Halifax"
+        )
+    return ZoneInfo(_zone_names()[key])
+
+
+def in_zone(moment: datetime, zone: tzinfo) -> datetime | None:
+    """`moment` with its own zone, or else `zone`. None if daylight saving repeats or skips it."""
+    if moment.tzinfo:
+        return moment
+    first, second = moment.replace(tzinfo=zone, fold=0), moment.replace(tzinfo=zone, fold=1)
+    return first if first.utcoffset() == second.utcoffset() else None
+
+
+@cache
+def _zone_names() -> dict[str, str]:
+    # "localtime" is whichever zone this computer is in, which would be a guess.
+    return {name.casefold(): name for name in available_timezones() - {"localtime"}}
+
+
+def _stated_zone(name: str, stamp: re.Match[str]) -> tzinfo | None:
+    before, after = name[: stamp.start()], name[stamp.end() :]
+    if named := _NAMED_ZONE.match(after):
+        return parse_zone(named["offset"] or "UTC")
+    # Outside ISO 8601's form, -0700 is as likely to be the time at which the recording ended.
+    if stamp["gap"] == "T" and (offset := re.match(rf"{_OFFSET}(?!\d)", after)):
+        return parse_zone(offset[0])
+    if re.search(r"(?<![A-Za-z])(UTC|GMT)[_ -]?$", before):
+        return UTC
+    return parse_zone("-05:00") if _NOAA_BUOY_IN_EST.search(before) else None
+
+
+def _by_pattern(name: str, pattern: str) -> datetime | None:
+    last_parts = re.split(r"[/\\]", name)[-1 - pattern.count("/") :]
+    for found in _pattern_regex(pattern).finditer("/".join(last_parts)):
+        with suppress(ValueError):
+            return datetime.strptime(found[0], pattern)
+    return None
+
+
+@cache
+def _pattern_regex(pattern: str) -> re.Pattern[str]:
+    pieces = re.findall(r"%.?|[^%]+", pattern)
+    fields = [piece for piece in pieces if piece.startswith("%")]
+    used = set(fields)
+    has_date = used & {"%Y", "%y"} and ("%j" in used or ("%d" in used and used & {"%m", "%b"}))
+    if not has_date or len(used) < len(fields) or not used <= _FIELDS.keys():
+        raise InputError(
+            f"--time_pattern={pattern} cannot be used; it needs a year, month and day, and each of "
+            f"{' '.join(_FIELDS)} at most once, as in %Y%m%d_%H%M%S"
+        )
+    body = "".join(_FIELDS.get(piece) or re.escape(piece) for piece in pieces)
+    # A field at either end must not be a part of a longer number.
+    before = r"(?<!\d)" if pieces[0] in _FIELDS else ""
+    after = r"(?!\d)" if pieces[-1] in _FIELDS else ""
+    return re.compile(before + body + after, re.I)
