@@ -15,9 +15,9 @@ _CHOOSE = "choose the labels with --label_column"
 # Columns of text that describe where, when or by whom, and not what.
 _NOT_LABELS: columns.Kind = (
     *columns.KNOWN,
-    *columns.COMMENT,
     r"end(file|path|date)|\w*(date|time|hour)\w*|analyst|annotator|observer|site|station",
 )
+_HAS_UNIT = re.compile(r"\((s|k?Hz|dB.*|U|bits|samples|frames)\)", re.I)
 
 
 def label_cells(table: Table, label_column: str | None, *, any_header: bool) -> pd.Series | None:
@@ -33,22 +33,22 @@ def label_cells(table: Table, label_column: str | None, *, any_header: bool) -> 
     worded = [
         table.at(position)
         for position, header in enumerate(table.headers)
-        if not columns.is_kind(header, _NOT_LABELS) and _has_words(table.at(position))
+        if not (columns.is_kind(header, _NOT_LABELS) or _HAS_UNIT.search(header))
+        and _has_words(table.at(position))
     ]
-    headers = ", ".join(shown(column.name) for column in worded[:10])
-    if any_header and len(worded) > 1:
+    likely = [c for c in worded if any_header and not columns.is_kind(c.name, columns.COMMENT)]
+    headers = ", ".join(shown(column.name) for column in (likely or worded)[:10])
+    if len(likely) > 1:
         raise InputError(f"{table.path}: any of {headers} could hold the labels; {_CHOOSE}")
-    if any_header and worded:
+    if likely:
         table.notes.append(f"The labels are from the column {headers}; --label_column overrides.")
-        return worded[0]
-    if table.has(columns.LABEL):
-        return pd.Series("", index=table.cells.index, dtype=object)
+        return likely[0]
     if worded:
         table.notes.append(
-            f"A table with no label column counts as all {DEFAULT_LABEL}; if {headers} holds "
-            f"them, {_CHOOSE}."
+            f"Rows without labels count as {DEFAULT_LABEL}; if {headers} says what they are, "
+            f"{_CHOOSE}."
         )
-    return None
+    return _blanks(table) if table.has(columns.LABEL) else None
 
 
 def parse_label_map(label_map: str | Mapping[str, str] | None) -> dict[str, str]:
@@ -104,7 +104,11 @@ def _named_column(table: Table, header: str) -> pd.Series:
             f"{', '.join(shown(name) for name in table.headers[:40] if name)}"
         )
     column = table.column(kind)
-    return pd.Series("", index=table.cells.index, dtype=object) if column is None else column
+    return _blanks(table) if column is None else column
+
+
+def _blanks(table: Table) -> pd.Series:
+    return pd.Series("", index=table.cells.index, dtype=object)
 
 
 def _has_words(column: pd.Series) -> bool:
@@ -114,10 +118,10 @@ def _has_words(column: pd.Series) -> bool:
 
 
 def _tidy(label: str) -> str:
-    text = unicodedata.normalize("NFKC", without_formula_guard(label))
+    text = unicodedata.normalize("NFC", without_formula_guard(label))
     text = " ".join(re.sub(r"[\x00\u200b\ufeff]", "", text).split())
     return re.sub(r"^(\d+)[.,]0$", r"\1", text)  # Ketos's class 1, after a pass as a float.
 
 
 def _key(label: str) -> str:
-    return _tidy(label).casefold()
+    return unicodedata.normalize("NFKC", _tidy(label)).casefold().removesuffix(".")

@@ -58,7 +58,7 @@ class NameIndex:
         for name, place in places.items():
             if key := self.find(name, place):
                 claims[key][name] = self._shared_folders(_folded(name), key)
-        matched = {}
+        matched: dict[str, str] = {}
         for key, depths in claims.items():
             # With only site_b at hand, site_a/x.wav must not pass for site_b/x.wav.
             deepest = max(depths.values())

@@ -15,6 +15,7 @@ from narw_tf.annotations.table import Table
 
 # The first that fits reads the table.
 FORMATS = (audacity, raven, noaa, ketos, points)
+MAX_PATH_CHARACTERS = 1000
 ROW_COLUMNS = ["name", "channel", "start", "end", "label"]
 
 
@@ -69,6 +70,7 @@ def _names(table: Table) -> pd.Series | None:
             table.notes.append(f"{table.path} has an empty column of files, so its name is used.")
         return None
     table.refuse(names, names == "", "so the row belongs to no recording; fill in the file's name")
+    table.refuse(names, names.map(len) > MAX_PATH_CHARACTERS, "which is too long; name the file")
     return names.map({name: without_formula_guard(name) for name in names.unique()})
 
 

@@ -11,7 +11,7 @@ from narw_tf.annotations.table import Table
 
 MAX_SECONDS = 100_000_000  # Three years. Seconds since 1970 are ten times as many.
 
-_PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_PLAIN = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 _COLONS = re.compile(r"(?:(\d{1,6}):(?=[0-5]?\d:))?(\d{1,6}):([0-5]\d(?:[.,]\d+)?)")
 _GROUPED = re.compile(r"([1-9]\d{0,2}([,. '])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
 _THOUSAND_OR_FRACTION = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
+from bs4 import UnicodeDammit
 
 from narw_tf.errors import InputError
 
@@ -76,16 +76,9 @@ def _text(path: Path, content: bytes) -> bytes:
     """The text as UTF-8, which takes a quarter of the memory of a `StringIO`."""
     if max(content.count(b"\n"), content.count(b"\r")) > MAX_ROWS + 1:
         raise too_large(path, f"{MAX_ROWS:,} rows")
-    # The library's threshold is for prose: to it, a table of numbers looks like a mess.
-    text = charset_normalizer.from_bytes(
-        content,
-        cp_isolation=["utf_8", "utf_16", "cp1252"],
-        threshold=100,
-        preemptive_behaviour=False,
-    ).best()
-    if text is None:
-        raise InputError(f"{path} is not a text table; save it as CSV UTF-8 or .xlsx")
-    return str(text).encode()
+    # A byte-order mark decides, else the first that fits. Statistical guesses fail on numbers.
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    return (text or "").encode(errors="replace")
 
 
 def _text_rows(path: Path, text: bytes, separator: str) -> Iterator[Row]:
