@@ -28,8 +28,8 @@ def order_classes(
     ordered = sorted(names)
     if len(ordered) < 2:
         raise InputError(
-            f"the data holds only the class {', '.join(ordered)}; training needs clips of the "
-            "calls and of the background, one sub-folder each"
+            f"the data holds only the class {', '.join(ordered) or 'of blank labels'}; training "
+            "needs calls and background, as one sub-folder each or as labels in a table"
         )
     positive = positive_class and named("positive_class", positive_class, ordered)
     background = background_class and named("background_class", background_class, ordered)
@@ -62,6 +62,18 @@ def named(flag: str, wanted: str, names: Collection[str]) -> str:
     raise InputError(f"--{flag}={wanted} is not in the data; choose from {', '.join(names)}")
 
 
+def is_call_name(name: str) -> bool:
+    return _matches(_CALL, name)
+
+
+def is_background_name(name: str) -> bool:
+    return _matches(_BACKGROUND, name)
+
+
 def _recognised(pattern: str, names: list[str]) -> str | None:
-    matches = [n for n in names if re.fullmatch(pattern, re.sub(r"(?<=.)[ _-]", "", name_key(n)))]
+    matches = [name for name in names if _matches(pattern, name)]
     return matches[0] if len(matches) == 1 else None
+
+
+def _matches(pattern: str, name: str) -> bool:
+    return re.fullmatch(pattern, re.sub(r"(?<=.)[ _-]", "", name_key(name))) is not None

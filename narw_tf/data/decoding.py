@@ -12,16 +12,19 @@ from narw_tf.audio.reading import read_audio
 from narw_tf.data.classes import name_key
 from narw_tf.data.clips import Clips
 from narw_tf.data.folders import ClipFile
+from narw_tf.data.statuses import status_notes
 from narw_tf.errors import InputError
 
 MIN_CLIP_SAMPLES = 256  # One frame of the spectrogram.
 MAX_CLIP_SAMPLES = 30 * SAMPLE_RATE_HZ
+_MAX_FILE_S = 600  # Of a clip that is cut to its middle.
 _LENGTH_TOLERANCE = 0.01  # Editors round a selection's ends differently.
 
 
 def decode_clips(
     files: Sequence[ClipFile],
     class_names: tuple[str, ...],
+    notes: list[str],
     *,
     channel: int | None,
     clip_samples: int | None = None,
@@ -32,6 +35,7 @@ def decode_clips(
     Args:
         files: The clips, whose classes must all be among `class_names`.
         class_names: The classes in label order.
+        notes: Receives the files whose status is not `ok`.
         channel: Which channel to take, from 1. Without it, all channels must be the same.
         clip_samples: The length; by default the most common one.
         crop: Whether longer clips are cut to their middle, instead of refused.
@@ -45,28 +49,33 @@ def decode_clips(
             )
     progress = tqdm(files, "Reading clips", unit="clip", leave=False, delay=1, disable=None)
     with progress:
-        waveforms = [_one_channel(file, channel) for file in progress]
+        waveforms, statuses = zip(*(_one_channel(file, channel) for file in progress), strict=True)
+    notes += status_notes({f.filename: status for f, status in zip(files, statuses, strict=True)})
     if clip_samples is None:
         clip_samples = Counter(map(len, waveforms)).most_common(1)[0][0]
-    if not MIN_CLIP_SAMPLES <= clip_samples <= MAX_CLIP_SAMPLES:
-        raise InputError(
-            f"clips of {_seconds(clip_samples)} s cannot be used; cut them to between "
-            f"{_seconds(MIN_CLIP_SAMPLES)} and {_seconds(MAX_CLIP_SAMPLES)} s"
-        )
-    fitted = [
-        _fitted(file, waveform, clip_samples, crop)
+    check_length(clip_samples)
+    cut = [
+        fitted(str(file.path), waveform, clip_samples, crop)
         for file, waveform in zip(files, waveforms, strict=True)
     ]
     return Clips(
-        waveforms=np.stack(fitted),
+        waveforms=np.stack(cut),
         labels=np.array([labels[name_key(file.class_name)] for file in files], np.int64),
         filenames=np.array([file.filename for file in files]),
         class_names=class_names,
     )
 
 
-def _one_channel(file: ClipFile, channel: int | None) -> NDArray[np.float32]:
-    samples, _ = read_audio(file.path)
+def check_length(clip_samples: int) -> None:
+    if not MIN_CLIP_SAMPLES <= clip_samples <= MAX_CLIP_SAMPLES:
+        raise InputError(
+            f"clips of {_seconds(clip_samples)} s cannot be used; cut them to between "
+            f"{_seconds(MIN_CLIP_SAMPLES)} and {_seconds(MAX_CLIP_SAMPLES)} s"
+        )
+
+
+def _one_channel(file: ClipFile, channel: int | None) -> tuple[NDArray[np.float32], str]:
+    samples, info = read_audio(file.path, max_s=_MAX_FILE_S)
     channels = samples.shape[1]
     if channel is None and not (samples == samples[:, :1]).all():
         raise InputError(
@@ -74,11 +83,11 @@ def _one_channel(file: ClipFile, channel: int | None) -> NDArray[np.float32]:
         )
     if (channel or 1) > channels:
         raise InputError(f"{file.path} has only {channels} channel(s); lower --channel={channel}")
-    return samples[:, (channel or 1) - 1].copy()
+    return samples[:, (channel or 1) - 1].copy(), info.status
 
 
-def _fitted(
-    file: ClipFile, waveform: NDArray[np.float32], clip_samples: int, crop: bool
+def fitted(
+    name: str, waveform: NDArray[np.float32], clip_samples: int, crop: bool
 ) -> NDArray[np.float32]:
     excess = len(waveform) - clip_samples
     if abs(excess) > _LENGTH_TOLERANCE * clip_samples and not (crop and excess > 0):
@@ -89,8 +98,7 @@ def _fitted(
             f"--clip_seconds={_seconds(len(waveform))}"
         )
         raise InputError(
-            f"{file.path} lasts {_seconds(len(waveform))} s, not {_seconds(clip_samples)} s; "
-            f"{remedy}"
+            f"{name} lasts {_seconds(len(waveform))} s, not {_seconds(clip_samples)} s; {remedy}"
         )
     if excess < 0:
         return np.pad(waveform, (0, -excess), mode="reflect")

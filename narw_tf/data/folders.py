@@ -7,8 +7,8 @@ from pathlib import Path
 from narw_tf.audio.finding import FORMAT_NAMES, entries, is_audio, walk
 from narw_tf.errors import InputError
 
-_SPLIT_NAMES = ("train", "test")
-_LAYOUT = "it should hold one sub-folder of clips per class"
+SPLIT_NAMES = ("train", "test")
+_LAYOUT = "give one sub-folder of clips per class, or recordings with --annotations"
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,11 @@ def find_clip_files(root: Path, notes: list[str]) -> list[ClipFile]:
         cause = "is not a folder" if root.exists() else "does not exist"
         raise InputError(f"{root} {cause}; {_LAYOUT}")
     folders = _sub_folders(root)
-    if any(folder.name.lower() in _SPLIT_NAMES and _sub_folders(folder) for folder in folders):
+    if any(folder.name.lower() in SPLIT_NAMES and _sub_folders(folder) for folder in folders):
         class_folders: list[tuple[Path, str | None]] = [
             (class_folder, folder.name.lower())
             for folder in folders
-            if folder.name.lower() in _SPLIT_NAMES
+            if folder.name.lower() in SPLIT_NAMES
             for class_folder in _sub_folders(folder)
         ]
     else:

@@ -20,15 +20,6 @@ class Splits:
         return {"train": self.train, "validation": self.validation, "test": self.test}
 
 
-def shuffled(clips: Clips, seed: int) -> Clips:
-    """Order the clips by class, and at random within each, whatever the other classes hold."""
-    order = [
-        np.random.default_rng([seed, label]).permutation(np.flatnonzero(clips.labels == label))
-        for label in range(len(clips.class_names))
-    ]
-    return clips.take(np.concatenate(order))
-
-
 def first_of_each_class(clips: Clips, counts: Sequence[int]) -> Clips:
     """At most `counts[label]` clips of each class, so that a smaller choice lies in a larger."""
     return clips.take(_rank_in_class(clips) < np.asarray(counts)[clips.labels])
@@ -43,9 +34,9 @@ def hold_out(clips: Clips) -> tuple[Clips, Clips]:
     return clips.take(~is_held_out), clips.take(is_held_out)
 
 
-def count_copies(clips: Clips, of: Clips) -> int:
+def count_copies(clips: Clips, of: Sequence[Clips]) -> int:
     """How many of `clips` also occur, sample for sample, in `of`."""
-    seen = {waveform.tobytes() for waveform in of.waveforms}
+    seen = {waveform.tobytes() for others in of for waveform in others.waveforms}
     return sum(waveform.tobytes() in seen for waveform in clips.waveforms)
 
 

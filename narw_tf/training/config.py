@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from narw_tf.audio import SAMPLE_RATE_HZ
+from narw_tf.data.request import DataRequest
 from narw_tf.errors import InputError
 from narw_tf.settings import Config, PathLike, setting
 from narw_tf.training.methods import METHODS, SAMPLINGS, SCENARIOS, Method
@@ -18,9 +19,42 @@ class ClipJobConfig(Config):
 
     data: Paths = setting(
         (),
-        "A folder with one sub-folder of clips per class, or with train/ and test/ that hold "
-        "those. Can be repeated.",
+        "A folder with one sub-folder of clips per class (or train/ and test/ that hold those), "
+        "recordings with --annotations, or a Ketos database of waveforms. Can be repeated.",
         tuple,
+        decides_result=False,
+    )
+    # Like the paths, these only lead to the clips, whose fingerprints identify a result.
+    annotations: Paths = setting(
+        (),
+        "A Raven, Audacity, Ketos, NOAA or plain table of the calls in the recordings, or a folder "
+        "of tables. Can be repeated.",
+        tuple,
+        decides_result=False,
+    )
+    label_column: str | None = setting(
+        None, "The tables' column of labels. Default: found by name.", decides_result=False
+    )
+    label_map: str | None = setting(
+        None, "Renames labels of tables and databases: old=new,old2=new2.", decides_result=False
+    )
+    timezone: str | None = setting(
+        None,
+        "The zone of clock times that state none, such as -05:00 or America/Halifax.",
+        decides_result=False,
+    )
+    time_pattern: str | None = setting(
+        None,
+        "The start time in recordings' names, such as %d%m%y-%H%M%S. Default: found by form.",
+        decides_result=False,
+    )
+    unlisted_are_call_free: bool = setting(
+        False, "Use recordings with no annotation as background.", bool, decides_result=False
+    )
+    partial_annotations: bool = setting(
+        False,
+        "The tables may miss calls, so only rows labelled as background serve as such.",
+        bool,
         decides_result=False,
     )
     output_dir: PathLike | None = setting(
@@ -30,15 +64,51 @@ class ClipJobConfig(Config):
         False, "Replace earlier results in --output_dir.", bool, decides_result=False
     )
     channel: int | None = setting(
-        None, "The channel to read, from 1, where clips have several.", int, minimum=1
+        None, "The channel to read, from 1, where files have several.", int, minimum=1
     )
     clip_seconds: float | None = setting(
         None,
-        "Cut longer clips to their middle, at this length. Default: all clips have one length.",
+        "The length of clips cut from recordings; longer ready-made clips are cut to their middle. "
+        "Default: that of the ready-made clips, or else 3.",
         float,
         minimum=0.256,
         maximum=30,
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.unlisted_are_call_free and self.partial_annotations:
+            raise InputError(
+                "--partial_annotations says that unmarked audio may hold calls, and "
+                "--unlisted_are_call_free that it does not; drop one"
+            )
+        if self.partial_annotations and not self.annotations:
+            raise InputError("--partial_annotations describes tables; add --annotations")
+        if (self.annotations or self.unlisted_are_call_free) and not self.data:
+            raise InputError("the recordings are missing; add --data=FOLDER")
+
+    def request(
+        self,
+        data: Paths,
+        test_data: Paths,
+        positive_class: str | None = None,
+        background_class: str | None = None,
+    ) -> DataRequest:
+        return DataRequest(
+            data=cast(tuple[str, ...], data),
+            test_data=cast(tuple[str, ...], test_data),
+            annotations=cast(tuple[str, ...], self.annotations),
+            label_column=self.label_column,
+            label_map=self.label_map,
+            timezone=self.timezone,
+            time_pattern=self.time_pattern,
+            unlisted_are_call_free=self.unlisted_are_call_free,
+            partial_annotations=self.partial_annotations,
+            channel=self.channel,
+            clip_samples=self.clip_samples,
+            positive_class=positive_class,
+            background_class=background_class,
+        )
 
     @property
     def data_paths(self) -> tuple[str, ...]:
@@ -72,7 +142,8 @@ class RunConfig(ClipJobConfig):
 
     test_data: Paths = setting(
         (),
-        "The clips to report on. Default: the test/ of --data, or else a fifth of its clips.",
+        "What to report on, of any kind that --data takes. Default: the test/ of --data, or else "
+        "about a fifth of it.",
         tuple,
         decides_result=False,
     )

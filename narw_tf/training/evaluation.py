@@ -4,26 +4,28 @@ import hashlib
 import logging
 from pathlib import Path
 
-from narw_tf.data import sources
-from narw_tf.data.decoding import decode_clips
+from narw_tf.data.catalogue import make_catalogue
+from narw_tf.data.selection import read_test
+from narw_tf.data.sources import find_sources
 from narw_tf.errors import InputError
 from narw_tf.output_folder import OutputFolder, default_path
 from narw_tf.runtime import start_tensorflow
+from narw_tf.training.choice import require_both_sides
 from narw_tf.training.config import EvaluateConfig
-from narw_tf.training.plan import require_both_sides
 from narw_tf.training.result import Result, read_result
 
 log = logging.getLogger(__name__)
 
 
 def evaluate_clips(config: EvaluateConfig) -> Result:
-    """Score a saved model on class folders, or on the `test/` of a folder that has one.
+    """Score a saved model on clips, annotated recordings or databases; of a `test/`, only that.
 
     Raises:
         InputError: If the model, the clips or the output folder cannot be used.
     """
     notes: list[str] = []
-    files = sources.find_test_files(config.data_paths, notes)
+    request = config.request(data=(), test_data=config.data)
+    sources = find_sources(request, notes)
     start_tensorflow()
     from narw_tf.models.classifier import load_model
     from narw_tf.training import scoring
@@ -34,14 +36,11 @@ def evaluate_clips(config: EvaluateConfig) -> Result:
         raise InputError(
             f"{config.model} takes {seconds:g} s clips; use --clip_seconds={seconds:g}"
         )
-    clips = decode_clips(
-        files,
-        tuple(model.class_names),
-        channel=config.channel,
-        clip_samples=model.clip_samples,
-        crop=config.clip_samples is not None,
+    catalogue = make_catalogue(
+        sources, request, tuple(model.class_names), model.clip_samples, notes
     )
-    require_both_sides(clips)
+    clips = read_test(catalogue.rows, catalogue, notes)
+    require_both_sides(clips, notes)
     if model.simulated:
         notes.append("The model was trained on simulated audio alone.")
 

@@ -1,21 +1,16 @@
 """From a user's settings to the exact clips and numbers of a run, before TensorFlow loads."""
 
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from narw_tf.data import sources, splits
-from narw_tf.data.classes import name_key, named, order_classes
-from narw_tf.data.clips import Clips
-from narw_tf.data.decoding import decode_clips
-from narw_tf.data.simulated import CLASS_NAMES, simulated_clips
+from narw_tf.data.classes import named
+from narw_tf.data.splits import Splits
 from narw_tf.errors import InputError
+from narw_tf.training.choice import choose_clips
 from narw_tf.training.config import RunConfig
 from narw_tf.training.methods import SCENARIOS
-
-_SIMULATED_TEST_CLIPS = 256  # Per class.
-_MAX_SIMULATED_CLIPS = 100_000
 
 
 @dataclass(frozen=True)
@@ -29,7 +24,7 @@ class Plan:
     """
 
     config: RunConfig
-    clips: splits.Splits
+    clips: Splits
     sampling: str
     backbone: str
     init: str
@@ -68,18 +63,13 @@ class Plan:
 def make_plan(config: RunConfig) -> Plan:
     scenario = SCENARIOS[config.scenario]
     notes: list[str] = []
-    pool, test = _read(config, notes) if config.data else _simulate(config)
-    chosen = splits.first_of_each_class(pool, _counts(config, pool, notes))
-    if copies := splits.count_copies(test, of=chosen):
-        notes.append(
-            f"{copies} test clip(s) are copies of training clips, which flatters the scores."
-        )
-    train, validation = splits.hold_out(chosen)
-    method, anchor_labels = config.method, _anchor_labels(config, pool.class_names)
+    clips = choose_clips(config, notes)
+    class_names = clips.train.class_names
+    method, anchor_labels = config.method, _anchor_labels(config, class_names)
     sampling = config.sampling or method.samplings[0]
     return Plan(
         config=config,
-        clips=splits.Splits(train, validation, test),
+        clips=clips,
         sampling=sampling,
         backbone=config.backbone or scenario.backbone,
         init=config.init or scenario.init,
@@ -88,99 +78,9 @@ def make_plan(config: RunConfig) -> Plan:
         weight_decay=method.weight_decay if config.weight_decay is None else config.weight_decay,
         margin=method.margin if config.margin is None else config.margin,
         anchor_labels=anchor_labels,
-        batch_counts=_batch_counts(config, sampling, len(pool.class_names), anchor_labels),
+        batch_counts=_batch_counts(config, sampling, len(class_names), anchor_labels),
         notes=notes,
     )
-
-
-def _simulate(config: RunConfig) -> tuple[Clips, Clips]:
-    if order_classes(CLASS_NAMES, config.positive_class, config.background_class) != CLASS_NAMES:
-        raise InputError("in simulated audio the class of interest is upcall; drop the class flags")
-    if config.clip_seconds not in (None, 3):
-        raise InputError("simulated clips last 3 s; drop --clip_seconds, or give --data")
-    scenario = SCENARIOS[config.scenario]
-    positives = config.positives or scenario.positives
-    negatives = config.negatives or scenario.negatives or positives
-    if positives + negatives > _MAX_SIMULATED_CLIPS:
-        raise InputError(
-            f"at most {_MAX_SIMULATED_CLIPS:,} clips are made; lower --positives or --negatives"
-        )
-    return (
-        simulated_clips(negatives, positives, seed=config.seed, stream="train"),
-        # One test set for every seed, as with real data.
-        simulated_clips(_SIMULATED_TEST_CLIPS, _SIMULATED_TEST_CLIPS, seed=0, stream="test"),
-    )
-
-
-def _read(config: RunConfig, notes: list[str]) -> tuple[Clips, Clips]:
-    """The clips that may be trained on, shuffled, and the test clips."""
-    found = sources.find_all(config.data_paths, notes)
-    train_files = [file for file in found if file.split != "test"]
-    test_files = [file for file in found if file.split == "test"]
-    if config.test_data:
-        test_files = sources.find_test_files(cast(tuple[str, ...], config.test_data), notes)
-    if not train_files:
-        raise InputError(f"{config.data_paths[0]} has only test/; add a train/ beside it")
-    spellings = {name_key(file.class_name): file.class_name for file in reversed(train_files)}
-    class_names = order_classes(spellings.values(), config.positive_class, config.background_class)
-    clips = decode_clips(
-        train_files + test_files,
-        class_names,
-        channel=config.channel,
-        clip_samples=config.clip_samples,
-        crop=config.clip_samples is not None,
-    )
-    is_test = np.arange(len(clips)) >= len(train_files)
-    pool, test = clips.take(~is_test), clips.take(is_test)
-    if not test_files:
-        # Not the run's seed, so that runs with different seeds report on the same clips.
-        pool, test = splits.hold_out(splits.shuffled(pool, seed=0))
-        test = test.take(np.argsort(test.filenames))
-        notes.append(f"There is no test data, so a fifth of the clips ({len(test)}) serve as such.")
-    pool = splits.shuffled(pool, config.seed)
-    for name, count in pool.counts().items():
-        if count < 2:
-            raise InputError(
-                f"the class {name} has only {count} clip(s) beside its test clips; it needs one "
-                "to train on and one to validate on, so add more"
-            )
-    require_both_sides(test)
-    return pool, test
-
-
-def require_both_sides(test: Clips) -> None:
-    """Refuse test clips on which precision and recall would mean nothing."""
-    is_call = test.labels == 1
-    if is_call.all() or not is_call.any():
-        raise InputError(
-            f"the test clips hold {'only' if is_call.all() else 'no'} {test.class_names[1]}; "
-            "scoring needs that class and another, so add a folder of the missing clips"
-        )
-
-
-def _counts(config: RunConfig, pool: Clips, notes: list[str]) -> list[int]:
-    """How many clips of each class to use. A default gives way to the data; a request does not."""
-    scenario, available = SCENARIOS[config.scenario], list(pool.counts().values())
-    for flag, label, asked in (
-        ("negatives", 0, config.negatives),
-        ("positives", 1, config.positives),
-    ):
-        if asked and asked > available[label]:
-            raise InputError(
-                f"--{flag}={asked}, but only {available[label]} {pool.class_names[label]} clips "
-                f"can be trained on; lower --{flag}, or add clips"
-            )
-    positives = config.positives or scenario.positives
-    negatives = config.negatives or scenario.negatives or min(positives, available[1])
-    wanted = [negatives] + [positives] * (len(available) - 1)
-    counts = [min(pair) for pair in zip(wanted, available, strict=True)]
-    used = ", ".join(
-        f"{count:,} of {total:,} {name}"
-        for name, count, total in zip(pool.class_names, counts, available, strict=True)
-    )
-    if not pool.simulated:
-        notes.append(f"Using {used} clips; --positives and --negatives change that.")
-    return counts
 
 
 def _anchor_labels(config: RunConfig, class_names: tuple[str, ...]) -> list[int]:

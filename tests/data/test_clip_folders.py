@@ -79,6 +79,13 @@ def test_lengths_may_differ_by_rounding_and_otherwise_only_when_told(root):
     np.testing.assert_allclose(cropped, ramp[200:700], atol=1e-4)
 
 
+def test_a_clip_with_an_unfinished_header_is_read_and_named(root):
+    expected, path = read(root)["noise/03.wav"], root / "noise/03.wav"
+    path.write_bytes(path.read_bytes()[:40] + bytes(4) + path.read_bytes()[44:])
+    np.testing.assert_array_equal(read(root)["noise/03.wav"], expected)
+    assert "header_repaired (noise/03.wav)" in make_plan(RunConfig(data=root)).notes[0]
+
+
 def test_repeated_folders_keep_their_clips_apart(root, tmp_path):
     other = write_clip_folders(tmp_path / "more", {"Noise": 2, "upcall": 2}, seed=5)
     names = read([root, other, root]).keys()

@@ -1,0 +1,100 @@
+"""One list of classes for clip folders, tables and databases that each name them their own way."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+
+from narw_tf.data.classes import is_background_name, is_call_name, name_key, named, order_classes
+from narw_tf.data.request import DataRequest
+
+MIN_EXTRA_CLASS_CLIPS = 10
+
+_DEFAULT_BACKGROUND = "background"
+
+
+def choose_classes(
+    folders: Collection[str],
+    counts: Sequence[Counter[str]],
+    request: DataRequest,
+    *,
+    has_unannotated: bool,
+) -> tuple[str, ...]:
+    """The background, the class of interest, and the other classes that have enough clips.
+
+    Args:
+        folders: The names of the class folders.
+        counts: How often each label occurs, for the annotations and for each table of a database.
+        request: The flags.
+        has_unannotated: Whether background is cut from the rest of some recordings.
+    """
+    labels = [label for some in counts for label in some]
+    names = _spellings([*folders, *labels])
+    positive = name_key(request.positive_class or "")
+    backgrounds = [n for n in names if is_background_name(n) and name_key(n) != positive]
+    if request.background_class:
+        background = named("background_class", request.background_class, names)
+    else:
+        background = next(iter(backgrounds), _DEFAULT_BACKGROUND)
+    calls = [name for name in names if is_call_name(name) and name != background]
+    call = next((name for name in calls if name_key(name) == positive), next(iter(calls), None))
+
+    totals: Counter[str] = Counter()
+    for some in counts:
+        fixed = [*folders, *(name for name in names if name_key(name) == positive)]
+        for label, name in _synonyms(some, background, call, fixed).items():
+            totals[name] += some[label]
+    ordered = order_classes(
+        _spellings([*folders, *totals, *([background] if has_unannotated else [])]),
+        request.positive_class,
+        request.background_class,
+    )
+    common: Counter[str] = Counter(dict.fromkeys(map(name_key, folders), MIN_EXTRA_CLASS_CLIPS))
+    for name, count in totals.items():
+        common[name_key(name)] += count
+    extras = [name for name in ordered[2:] if common[name_key(name)] >= MIN_EXTRA_CLASS_CLIPS]
+    return (*ordered[:2], *extras)
+
+
+def label_indices(
+    counts: Counter[str], class_names: tuple[str, ...], source: str, notes: list[str]
+) -> dict[str, int]:
+    """The class of each label of one source. Labels of no class are left out, with a note."""
+    call = next((name for name in class_names[1:] if is_call_name(name)), None)
+    numbers = {name_key(name): number for number, name in enumerate(class_names)}
+    indices = {}
+    for label, name in _synonyms(counts, class_names[0], call, class_names).items():
+        if name_key(name) in numbers:
+            indices[label] = numbers[name_key(name)]
+        if name_key(name) != name_key(label):
+            notes.append(f"The label {label} in {source} counts as {name}.")
+    if unused := [f"{label} ({n:,})" for label, n in counts.most_common() if label not in indices]:
+        notes.append(
+            f"Left out of {source} the label(s) {', '.join(unused[:10])}"
+            f"{' and more' * (len(unused) > 10)}, which the model does not learn: a further class "
+            f"needs {MIN_EXTRA_CLASS_CLIPS} training clips. --label_map merges labels."
+        )
+    return indices
+
+
+def _synonyms(
+    labels: Collection[str], background: str, call: str | None, fixed: Iterable[str]
+) -> dict[str, str]:
+    """Every word for background is the background, and a source's one word for a call is that."""
+    keys = set(map(name_key, fixed))
+    has_one_call = len({name_key(label) for label in labels if is_call_name(label)}) == 1
+    names = {label: label for label in labels}
+    for label in labels:
+        if name_key(label) in keys or name_key(label) == name_key(background):
+            continue
+        if is_background_name(label):
+            names[label] = background
+        elif call and has_one_call and is_call_name(label):
+            names[label] = call
+    return names
+
+
+def _spellings(names: Sequence[str]) -> list[str]:
+    """The first spelling of each name."""
+    first: dict[str, str] = {}
+    for name in names:
+        first.setdefault(name_key(name), name)
+    return list(first.values())

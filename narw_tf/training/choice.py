@@ -1,0 +1,130 @@
+"""The clips of a run: how many of each class, and whether they are enough."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+
+from narw_tf.data import selection, splits
+from narw_tf.data.catalogue import make_catalogue, training_classes
+from narw_tf.data.classes import order_classes
+from narw_tf.data.clips import Clips
+from narw_tf.data.simulated import CLASS_NAMES, simulated_clips
+from narw_tf.data.sources import find_sources
+from narw_tf.errors import InputError
+from narw_tf.training.config import RunConfig
+from narw_tf.training.methods import SCENARIOS
+
+_SIMULATED_TEST_CLIPS = 256  # Per class.
+_MAX_SIMULATED_CLIPS = 100_000
+
+
+def choose_clips(config: RunConfig, notes: list[str]) -> splits.Splits:
+    if not config.data:
+        pool, test = _simulate(config)
+        chosen = splits.first_of_each_class(pool, _counts(config, pool.counts()))
+        return splits.Splits(*splits.hold_out(chosen), test)
+    clips = _read(config, notes)
+    if copies := splits.count_copies(clips.test, of=[clips.train, clips.validation]):
+        notes.append(
+            f"{copies} test clip(s) are copies of training clips, which flatters the scores."
+        )
+    return clips
+
+
+def require_both_sides(test: Clips, notes: list[str]) -> None:
+    """Refuse test clips on which precision and recall would mean nothing."""
+    is_call = test.labels == 1
+    if is_call.all() or not is_call.any():
+        raise _shortage(
+            f"the test clips hold {'only' if is_call.any() else 'no'} {test.class_names[1]}; "
+            "scoring needs that class and another, so add the missing clips or annotations",
+            notes,
+        )
+
+
+def _simulate(config: RunConfig) -> tuple[Clips, Clips]:
+    if order_classes(CLASS_NAMES, config.positive_class, config.background_class) != CLASS_NAMES:
+        raise InputError("in simulated audio the class of interest is upcall; drop the class flags")
+    if config.clip_seconds not in (None, 3):
+        raise InputError("simulated clips last 3 s; drop --clip_seconds, or give --data")
+    scenario = SCENARIOS[config.scenario]
+    positives = config.positives or scenario.positives
+    negatives = config.negatives or scenario.negatives or positives
+    if positives + negatives > _MAX_SIMULATED_CLIPS:
+        raise InputError(
+            f"at most {_MAX_SIMULATED_CLIPS:,} clips are made; lower --positives or --negatives"
+        )
+    return (
+        simulated_clips(negatives, positives, seed=config.seed, stream="train"),
+        # One test set for every seed, as with real data.
+        simulated_clips(_SIMULATED_TEST_CLIPS, _SIMULATED_TEST_CLIPS, seed=0, stream="test"),
+    )
+
+
+def _read(config: RunConfig, notes: list[str]) -> splits.Splits:
+    request = config.request(
+        config.data, config.test_data, config.positive_class, config.background_class
+    )
+    sources = find_sources(request, notes)
+    class_names = training_classes(sources, request)
+    catalogue = make_catalogue(sources, request, class_names, request.clip_samples, notes)
+    pool, test_rows = selection.split_off_test(catalogue, notes)
+    pool = selection.split_off_validation(pool, catalogue, config.seed, notes)
+    _require_enough(pool, class_names, notes)
+    counts = _counts(config, _available(pool, class_names))
+    train, validation, pool = selection.read_training(pool, counts, catalogue, notes)
+
+    # Again, as silence shows only once the audio is read.
+    _require_enough(pool, class_names, notes)
+    available = _available(pool, class_names)
+    _counts(config, available)
+    test = selection.read_test(test_rows, catalogue, notes)
+    require_both_sides(test, notes)
+    used = ", ".join(
+        f"{train.counts()[name] + validation.counts()[name]:,} of {total:,} {name}"
+        for name, total in available.items()
+    )
+    notes.append(f"Using {used} clips; --positives and --negatives change that.")
+    return splits.Splits(train, validation, test)
+
+
+def _available(pool: pd.DataFrame, class_names: tuple[str, ...]) -> dict[str, int]:
+    return {name: int((pool["label"] == label).sum()) for label, name in enumerate(class_names)}
+
+
+def _require_enough(pool: pd.DataFrame, class_names: tuple[str, ...], notes: list[str]) -> None:
+    for label, name in enumerate(class_names):
+        is_validation = pool["is_validation"][pool["label"] == label]
+        # A further class may lie wholly in the recordings that are trained on.
+        if is_validation.all() or len(is_validation) < 2 or (label < 2 and not is_validation.any()):
+            raise _shortage(
+                f"the class {name} has only {len(is_validation)} clip(s) beside its test clips; it "
+                "needs one to train on and one to validate on that do not overlap, so add more"
+                + " (in recordings, background is what lies 1 s or more from any row)"
+                * (label == 0),
+                notes,
+            )
+
+
+def _shortage(message: str, notes: list[str]) -> InputError:
+    """The notes are not shown after an error, though they often hold its cause."""
+    causes = [note for note in notes if "left out" in note.lower()]
+    return InputError(". ".join([message, " ".join(causes)]) if causes else message)
+
+
+def _counts(config: RunConfig, available: Mapping[str, int]) -> list[int]:
+    """How many clips of each class to use. A default gives way to the data; a request does not."""
+    scenario, names, totals = SCENARIOS[config.scenario], list(available), list(available.values())
+    for flag, label, asked in (
+        ("negatives", 0, config.negatives),
+        ("positives", 1, config.positives),
+    ):
+        if asked and asked > totals[label]:
+            raise InputError(
+                f"--{flag}={asked}, but only {totals[label]} {names[label]} clips "
+                f"can be trained on; lower --{flag}, or add clips"
+            )
+    positives = config.positives or scenario.positives
+    negatives = config.negatives or scenario.negatives or min(positives, totals[1])
+    wanted = [negatives] + [positives] * (len(totals) - 1)
+    return [min(pair) for pair in zip(wanted, totals, strict=True)]
