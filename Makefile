@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+ORACLE ?= .venv-oracle
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test test-torch lint benchmark wheel install
+.PHONY: demo test test-torch lint benchmark oracle benchmark-losses wheel install
 
 demo: $(INSTALLED)
 	$(BIN)/python -m narw_tf.run --loss=triplet_pp_pa --scenario=balanced_scratch --steps=75
@@ -23,6 +24,12 @@ lint: $(INSTALLED)
 benchmark: $(VENV)/.torch
 	$(BIN)/python -m experiments.training_speed
 
+oracle: $(ORACLE)/.installed
+	$(ORACLE)/bin/python tests/oracle/record.py
+
+benchmark-losses: $(INSTALLED) $(ORACLE)/.installed
+	$(BIN)/python -m experiments.loss_speed $(ORACLE)/bin/python
+
 wheel: $(INSTALLED)
 	$(BIN)/python -m build
 
@@ -35,4 +42,9 @@ $(INSTALLED): requirements.txt setup.py
 
 $(VENV)/.torch: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet -c requirements.txt -e '.[torch]'
+	touch $@
+
+$(ORACLE)/.installed: tests/oracle/requirements.txt
+	$(PYTHON) -m venv $(ORACLE)
+	$(ORACLE)/bin/python -m pip install --quiet -r $<
 	touch $@

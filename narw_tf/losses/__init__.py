@@ -3,14 +3,18 @@
 from narw_tf.losses.distances import pairwise_distances
 from narw_tf.losses.mining import mine_hard, mine_semi_hard
 from narw_tf.losses.pairs import ContrastiveLoss, PositivePairLoss
-from narw_tf.losses.triplets import TripletPairLoss, TripletSemiHardLoss
+from narw_tf.losses.quintuplets import TripleHeaderHingeLoss, mine_quintuplets
+from narw_tf.losses.triplets import TripletHardLoss, TripletPairLoss, TripletSemiHardLoss
 
 __all__ = [
     "ContrastiveLoss",
     "PositivePairLoss",
+    "TripleHeaderHingeLoss",
+    "TripletHardLoss",
     "TripletPairLoss",
     "TripletSemiHardLoss",
     "mine_hard",
+    "mine_quintuplets",
     "mine_semi_hard",
     "pairwise_distances",
 ]

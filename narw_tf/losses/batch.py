@@ -28,11 +28,15 @@ def negative_pairs(labels: Tensor) -> Tensor:
 def positive_pairs(labels: Tensor, anchor_classes: Sequence[int] | None = None) -> Tensor:
     """Mask of the ordered pairs of one class, with the anchor in the row."""
     pairs = ops.logical_and(ops.equal(labels[:, None], labels[None, :]), off_diagonal(labels))
+    return ops.logical_and(pairs, anchors(labels, anchor_classes))
+
+
+def anchors(labels: Tensor, anchor_classes: Sequence[int] | None) -> Tensor:
+    """An `(n, 1)` mask of the examples that serve as anchors."""
     if anchor_classes is None:
-        return pairs
+        return ops.ones_like(labels[:, None], dtype="bool")
     wanted = ops.cast(ops.convert_to_tensor(list(anchor_classes)), labels.dtype)
-    is_anchor = ops.any(ops.equal(labels[:, None], wanted[None, :]), axis=1, keepdims=True)
-    return ops.logical_and(pairs, is_anchor)
+    return ops.any(ops.equal(labels[:, None], wanted[None, :]), axis=1, keepdims=True)
 
 
 def per_anchor(values: Tensor, pairs: Tensor) -> Tensor:

@@ -8,9 +8,9 @@ from keras import ops
 
 from narw_tf import arguments
 from narw_tf.losses.base import EmbeddingLoss
-from narw_tf.losses.batch import per_anchor, positive_pairs
+from narw_tf.losses.batch import anchors, per_anchor, positive_pairs
 from narw_tf.losses.distances import Tensor
-from narw_tf.losses.mining import mine_semi_hard
+from narw_tf.losses.mining import mine_hard, mine_semi_hard
 
 
 @keras.saving.register_keras_serializable("narw_tf")
@@ -108,4 +108,54 @@ class TripletPairLoss(TripletSemiHardLoss):
 
     def get_config(self) -> dict[str, Any]:
         own = {"pair_weight": self.pair_weight, "pair_classes": self.pair_classes}
+        return {**super().get_config(), **own}
+
+
+@keras.saving.register_keras_serializable("narw_tf")
+class TripletHardLoss(EmbeddingLoss):
+    """Triplet loss with the farthest positive and the nearest negative of every anchor.
+
+    The mean over all anchors of max(0, d(a, p) − d(a, n) + margin), with p and n chosen by
+    `mine_hard`. Takes labels `(n,)` or `(n, 1)` and embeddings `(n, d)`.
+
+    Args:
+        margin: How much farther than the positive the negative should be.
+        soft: Use log(1 + exp(d(a, p) − d(a, n))) instead, which has no margin.
+        distance_metric: `"L2"`, `"squared-L2"` or `"angular"`.
+        name: The loss's name.
+        anchor_classes: The labels that serve as anchors; all by default.
+        **kwargs: `reduction` and `dtype`, as for any Keras loss.
+
+    Example:
+        >>> import numpy as np
+        >>> labels, embeddings = np.array([0, 0, 1, 1]), np.array([[0.0], [2.0], [4.0], [6.0]])
+        >>> float(TripletHardLoss(margin=1.0)(labels, embeddings))
+        0.5
+    """
+
+    def __init__(
+        self,
+        margin: float = 1.0,
+        soft: bool = False,
+        distance_metric: str = "L2",
+        name: str | None = None,
+        *,
+        anchor_classes: Sequence[int] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(distance_metric, name=name, **kwargs)
+        self.margin = arguments.non_negative("margin", margin)
+        if soft not in (True, False):
+            raise ValueError(f"`soft` must be True or False. Received: soft={soft!r}")
+        self.soft = bool(soft)
+        self.anchor_classes = arguments.class_labels("anchor_classes", anchor_classes)
+
+    def _from_distances(self, labels: Tensor, distances: Tensor) -> Tensor:
+        to_positive, to_negative = mine_hard(labels, distances)
+        excess = to_positive - to_negative
+        costs = ops.softplus(excess) if self.soft else ops.relu(excess + self.margin)
+        return per_anchor(costs[:, None], anchors(labels, self.anchor_classes))
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"margin": self.margin, "soft": self.soft, "anchor_classes": self.anchor_classes}
         return {**super().get_config(), **own}

@@ -1,6 +1,7 @@
 """The figures of a report, as PNG data URLs."""
 
 import base64
+import fnmatch
 import io
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,7 +24,7 @@ _STYLE = {
     "font.size": 10,
 }
 _CURVE_PANELS = (
-    ("Training loss", ("train/loss", "train/triplet_term", "train/pair_term")),
+    ("Training loss", ("train/loss", "train/*_term")),
     ("Validation", ("validation/roc_auc", "validation/f1", "validation/loss")),
     ("Learning rate", ("train/learning_rate",)),
 )
@@ -42,8 +43,8 @@ def learning_curves(history: Sequence[Mapping[str, float]], best_step: int) -> s
     figure = Figure((11, 3.5), layout="constrained")
     steps = [epoch["step"] for epoch in history]
     for axes, (title, names) in zip(figure.subplots(1, 3), _CURVE_PANELS, strict=True):
-        for name in names:
-            if name in history[0]:
+        for pattern in names:
+            for name in fnmatch.filter(history[0], pattern):
                 label = name.split("/")[1].replace("_", " ")
                 axes.plot(steps, [epoch[name] for epoch in history], ".-", label=label)
         axes.axvline(best_step, color="grey", linestyle=":", label="model kept")

@@ -41,6 +41,7 @@ METHODS = {
     "triplet_pa_pp_pa": Method(
         "triplets_and_pairs", _FIXED_MIX, positive_anchors=True, positive_pairs=True
     ),
+    "lmle": Method("quintuplets", ("balanced",), weight_decay=0.01, clips_per_anchor=5),
 }
 
 

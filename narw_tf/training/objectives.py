@@ -1,72 +1,14 @@
-"""What each method minimises, what it is fed, and how its network then decides."""
+"""The objective of each method."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 import keras
-import numpy as np
-import tensorflow as tf
-from numpy.typing import NDArray
 
 from narw_tf import losses
-from narw_tf.data import batches, splits
-from narw_tf.data.clips import Clips
-from narw_tf.layers import NearestNeighbours
+from narw_tf.training.lmle import QuintupletObjective
+from narw_tf.training.objective import NeighboursObjective, Objective
 from narw_tf.training.plan import Plan
-
-Forward = Callable[[NDArray[np.float32]], NDArray[np.float32]]
-
-
-@dataclass
-class Objective:
-    """Trains a network whose outputs are already the probabilities.
-
-    Attributes:
-        terms: Functions of the labels and outputs, logged beside the loss.
-    """
-
-    plan: Plan
-    loss: keras.losses.Loss
-    terms: dict[str, Callable[..., Any]] = field(default_factory=dict)
-
-    @property
-    def softmax_classes(self) -> int | None:
-        return len(self.plan.class_names)
-
-    def batches(self, first_step: int, forward: Forward) -> tf.data.Dataset:
-        """The training batches from `first_step` on."""
-        clips, config = self.plan.clips.train, self.plan.config
-        labels, counts = clips.labels, self.plan.batch_counts
-        if counts is None:  # Drawing at random is drawing from one class that holds every clip.
-            labels, counts = np.zeros_like(labels), {0: config.batch_size}
-        indices = batches.index_batches(labels, counts, seed=config.seed, first_batch=first_step)
-        return batches.gathered(indices, (clips.waveforms, clips.labels))
-
-    def decision(self, forward: Forward) -> keras.Layer:
-        """The layer from the network's present outputs to class probabilities."""
-        return keras.layers.Identity(dtype="float32", name="decision")
-
-
-class NeighboursObjective(Objective):
-    """Trains an embedding, in which the five nearest training clips vote."""
-
-    @property
-    def softmax_classes(self) -> int | None:
-        return None
-
-    def decision(self, forward: Forward) -> keras.Layer:
-        clips = self._references()
-        return NearestNeighbours.from_references(
-            forward(clips.waveforms), clips.labels, k=5, name="decision"
-        )
-
-    def _references(self) -> Clips:
-        clips = self.plan.clips.train
-        if not self.plan.config.balanced_references:
-            return clips
-        rarest = min(clips.counts().values())
-        return splits.first_of_each_class(clips, [rarest] * len(clips.class_names))
 
 
 def _cross_entropy(plan: Plan) -> Objective:
@@ -124,4 +66,5 @@ OBJECTIVES: dict[str, Callable[[Plan], Objective]] = {
     "pairs": _pairs,
     "triplets": _triplets,
     "triplets_and_pairs": _triplets_and_pairs,
+    "quintuplets": QuintupletObjective,
 }

@@ -11,12 +11,11 @@ from narw_tf import files, output_folder
 from narw_tf.data.clips import Clips
 from narw_tf.layers import Spectrogram
 from narw_tf.metrics.clips import Predictions
+from narw_tf.metrics.embeddings import COLLAPSED_SPREAD, embedding_spread
 from narw_tf.models.classifier import ClipClassifier
 from narw_tf.models.inference import batched
 from narw_tf.reports.clip_report import ScoredClips, write_report
 
-# The typical distance of unit embeddings from their mean, below which they count as one point.
-_COLLAPSED_SPREAD = 0.02
 _MISTAKES_SHOWN = 12
 
 
@@ -43,9 +42,7 @@ def spectrograms(waveforms: np.ndarray) -> np.ndarray:
 def diagnose(predictions: Predictions, embeddings: np.ndarray) -> list[str]:
     """Plain warnings for a model that has learnt nothing usable."""
     warnings = []
-    unit = embeddings / np.maximum(np.linalg.norm(embeddings, axis=1, keepdims=True), 1e-12)
-    spread = float(np.sqrt(unit.var(axis=0).sum()))
-    if spread < _COLLAPSED_SPREAD:
+    if (spread := embedding_spread(embeddings)) < COLLAPSED_SPREAD:
         warnings.append(
             f"The embedding has collapsed: all clips lie near one point (spread {spread:.2g}). "
             "Train for more --steps, or use a loss that pushes classes apart, such as triplet."

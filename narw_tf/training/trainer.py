@@ -9,6 +9,7 @@ import numpy as np
 
 from narw_tf.errors import InputError
 from narw_tf.metrics.clips import Predictions
+from narw_tf.metrics.embeddings import COLLAPSED_SPREAD, embedding_spread
 from narw_tf.models.imagenet import LayerWeights
 from narw_tf.models.inference import batched
 from narw_tf.models.network import build_network
@@ -18,6 +19,7 @@ from narw_tf.training.objectives import OBJECTIVES
 from narw_tf.training.plan import Plan
 
 MONITOR = "validation/loss"
+_SPREAD = "validation/embedding_spread"
 
 
 class Trainer:
@@ -61,10 +63,11 @@ class Trainer:
 
     @property
     def best_epoch(self) -> Epoch:
-        return min(self.history, key=lambda epoch: epoch[MONITOR])
+        """The lowest validation loss, but a collapsed embedding only if there was no other."""
+        return min(self.history, key=lambda epoch: (_is_collapsed(epoch), epoch[MONITOR]))
 
     def train_epoch(self, after_step: Callable[[], object]) -> Epoch:
-        steps = min(self.plan.config.steps_per_epoch, self.plan.steps - self.step)
+        steps = min(self.objective.steps_per_epoch, self.plan.steps - self.step)
         learning_rate = float(self.network.optimizer.learning_rate)
         ticker = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: after_step())
         batches = self.objective.batches(self.step, self._forward)
@@ -77,7 +80,7 @@ class Trainer:
             callbacks=[ticker],
         ).history
         self.steps_per_s = steps / (time.perf_counter() - start_s)
-        predictions = self._validate()
+        predictions, spread = self._validate()
         if not (math.isfinite(logs["loss"][0]) and np.isfinite(predictions.probabilities).all()):
             raise InputError(
                 f"training diverged before step {self.step + steps}; "
@@ -88,12 +91,15 @@ class Trainer:
             "train/learning_rate": learning_rate,
             **{f"train/{name}": float(values[0]) for name, values in logs.items()},
             MONITOR: predictions.balanced_brier(),
+            **spread,
             **{f"validation/{name}": value for name, value in predictions.headline().items()},
         }
         self.history.append(epoch)
         if self.best_epoch is epoch:
             self.best_weights = self.network.get_weights()
-        self._plateau.on_epoch_end(len(self.history), dict(epoch))
+        # Triplet losses often pass through a collapse, and need the full rate to leave it.
+        if not _is_collapsed(epoch):
+            self._plateau.on_epoch_end(len(self.history), dict(epoch))
         return epoch
 
     def checkpoint(self) -> Checkpoint:
@@ -112,8 +118,13 @@ class Trainer:
         self.network.set_weights(checkpoint.weights)
         self.network.optimizer.set_weights(checkpoint.optimizer)
 
-    def _validate(self) -> Predictions:
+    def _validate(self) -> tuple[Predictions, Epoch]:
+        """The validation clips' predictions, and their spread if the network embeds them."""
         clips = self.plan.clips.validation
-        decide = self.objective.decision(self._forward)
-        probabilities = np.asarray(decide(self._forward(clips.waveforms)))
-        return Predictions(clips.labels, probabilities, clips.class_names)
+        decide, outputs = self.objective.decision(self._forward), self._forward(clips.waveforms)
+        spread = {} if self.objective.softmax_classes else {_SPREAD: embedding_spread(outputs)}
+        return Predictions(clips.labels, np.asarray(decide(outputs)), clips.class_names), spread
+
+
+def _is_collapsed(epoch: Epoch) -> bool:
+    return epoch.get(_SPREAD, math.inf) < COLLAPSED_SPREAD

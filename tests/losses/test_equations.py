@@ -62,3 +62,34 @@ def test_distances_stay_precise_in_a_tight_cluster():
     points = (1 + 1e-3 * np.random.default_rng(0).normal(size=(6, 64))).astype("float32")
     expected = np.linalg.norm(points[:, None] - points[None], axis=-1)
     np.testing.assert_allclose(losses.pairwise_distances(points), expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("anchors", [None, [1, 3]])
+def test_hard_triplets(metric, anchors):
+    loss = losses.TripletHardLoss(0.2, distance_metric=metric, anchor_classes=anchors)
+    for labels, points in batches():
+        expected = equations.hard_triplets(labels, points, 0.2, anchors, metric)
+        assert float(loss(labels, points)) == pytest.approx(expected, abs=1e-5)
+
+
+def test_triple_header_hinge():
+    quintuplets = np.random.default_rng(0).normal(0, 0.4, size=(40, 5, 3))
+    expected = equations.triple_header_hinge(quintuplets, (0.1, 0.2, 0.7))
+    actual = losses.TripleHeaderHingeLoss((0.1, 0.2, 0.7))(np.zeros(40), quintuplets)
+    assert float(actual) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("candidate_step", [1, 2])
+def test_quintuplets_across_blocks_and_with_tiny_classes(monkeypatch, seed, candidate_step):
+    monkeypatch.setattr("narw_tf.losses.quintuplets._BLOCK_DISTANCES", 700)
+    rng = np.random.default_rng(seed)
+    labels = rng.permutation(np.repeat([0, 5, 6, 9], [30, 12, 2, 1]))
+    points, clusters = rng.normal(size=(45, 4)), rng.integers(3, size=45)
+    candidates = np.arange(0, 45, candidate_step)
+    mined = losses.mine_quintuplets(
+        points, labels, clusters, candidates=candidates if candidate_step > 1 else None
+    )
+    expected = [equations.quintuplet(a, points, labels, clusters, candidates) for a in range(45)]
+    np.testing.assert_array_equal(mined, expected)

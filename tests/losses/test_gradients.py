@@ -10,6 +10,8 @@ LOSSES = {
     "triplet": losses.TripletSemiHardLoss(),
     "triplet_squared": losses.TripletSemiHardLoss(distance_metric="squared-L2"),
     "triplet_angular": losses.TripletSemiHardLoss(distance_metric="angular"),
+    "hard": losses.TripletHardLoss(),
+    "hard_soft": losses.TripletHardLoss(soft=True),
     "triplet_pa_pp_pa": losses.TripletPairLoss(anchor_classes=[1], pair_classes=[1]),
 }
 POINTS = np.random.default_rng(0).normal(size=(6, 4)).astype("float32")

@@ -62,6 +62,7 @@ def test_resuming_keeps_the_schedule_and_the_best_model(clips_folder, tmp_path, 
     # The validation loss is best after the second epoch, and then stalls.
     validation_losses, save = [], Checkpoint.save
     monkeypatch.setattr(Predictions, "balanced_brier", lambda _: validation_losses.pop(0))
+    monkeypatch.setattr("narw_tf.training.trainer.embedding_spread", lambda _: 0.5)
     settings = {"loss": "triplet", "steps": 14, "steps_per_epoch": 2}
 
     def save_then_stop(checkpoint, path):
@@ -93,6 +94,15 @@ def test_the_saved_model_has_the_weights_of_the_best_epoch(clips_folder, tmp_pat
     saved = narw_tf.load_model(tmp_path).get_weights()
     np.testing.assert_equal(saved, seen[0])
     assert not np.array_equal(saved[0], seen[1][0])
+
+
+def test_collapsed_epochs_neither_win_nor_lower_the_rate(clips_folder, tmp_path, monkeypatch):
+    validation_losses, spreads = [0.1, 0.2, 0.2, 0.2, 0.3], [0.001] * 4 + [0.5]
+    monkeypatch.setattr(Predictions, "balanced_brier", lambda _: validation_losses.pop(0))
+    monkeypatch.setattr("narw_tf.training.trainer.embedding_spread", lambda _: spreads.pop(0))
+    metrics = train(clips_folder, tmp_path, loss="triplet", steps=5, steps_per_epoch=1).metrics
+    assert metrics["best_step"] == 5
+    assert metrics["history"][-1]["train/learning_rate"] == pytest.approx(1e-3)
 
 
 def test_three_classes_whose_names_stay_text(tmp_path):

@@ -1,0 +1,78 @@
+"""What holds for one backend alone, or needs a process of its own."""
+
+import doctest
+import os
+import re
+
+import keras
+import pytest
+import tensorflow as tf
+
+import narw_tf
+from tests.contract.test_contract import LABELS, LAYERS, LOSSES
+from tests.support import ROOT, python
+
+IMPORT_LEAVES_NO_TRACE = """
+import logging, os, random, keras, numpy
+from absl import flags
+
+def state():
+    return (
+        set(flags.FLAGS), dict(os.environ), keras.config.dtype_policy().name, random.getstate(),
+        numpy.random.get_state()[1].tolist(), logging.root.level, list(logging.root.handlers),
+        logging.getLogger("tensorflow").level,
+    )
+
+before = state()
+import narw_tf.losses, narw_tf.layers
+assert state() == before
+"""
+
+
+def test_the_contract_and_the_equations_hold_on_jax():
+    suites = ["contract/test_contract.py", "losses/test_equations.py", "losses/test_addons.py"]
+    suites += ["layers/test_clusters.py", "layers/test_neighbours.py"]
+    process = python(
+        *("-m", "pytest", "-q", "-p", "no:cacheprovider", *(f"tests/{suite}" for suite in suites)),
+        env={**os.environ, "KERAS_BACKEND": "jax"},
+    )
+    assert process.returncode == 0, process.stdout[-4000:]
+
+
+def test_importing_sets_no_flag_seed_policy_or_log_level():
+    process = python("-c", IMPORT_LEAVES_NO_TRACE)
+    assert process.returncode == 0, process.stderr
+
+
+@pytest.mark.parametrize(("loss", "outputs"), LOSSES)
+def test_a_loss_traces_with_an_unknown_batch_size(loss, outputs):
+    signature = [tf.TensorSpec([None], tf.int64), tf.TensorSpec([None, *outputs.shape[1:]])]
+    traced = tf.function(lambda y, x: loss(y, x), signature, autograph=False)
+    for size in (1, 7, 12):
+        batch = LABELS[:size], outputs[:size]
+        assert float(traced(*batch)) == pytest.approx(float(loss(*batch)), rel=1e-5)
+
+
+@pytest.mark.parametrize(("make", "inputs"), LAYERS.values())
+def test_a_layer_traces_with_an_unknown_batch_size(make, inputs):
+    layer = make()
+    layer(inputs)
+    traced = tf.function(layer, [tf.TensorSpec([None, *inputs.shape[1:]])], autograph=False)
+    assert traced(inputs.astype("float32")).numpy() == pytest.approx(
+        layer(inputs).numpy(), abs=1e-4
+    )
+
+
+def test_the_batchers_example_runs():
+    (example,) = doctest.DocTestFinder().find(narw_tf.stratified_batches)
+    assert doctest.DocTestRunner().run(example) == (0, 3)
+
+
+def test_the_manuals_examples_learn_the_digits(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    keras.utils.set_random_seed(0)
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/keras.md").read_text(), re.S):
+        exec(block, names)
+    assert names["triplet_accuracy"] > 0.9
+    assert names["lmle_accuracy"] > 0.85
