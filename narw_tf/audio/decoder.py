@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from narw_tf.audio import SAMPLE_RATE_HZ
 from narw_tf.audio.headers import HEADER_REPAIRED, OK, TRUNCATED, Extent, find_extent
+from narw_tf.audio.lossy import is_joined, mp3_has_all_bytes, mp3_states_length
 from narw_tf.errors import InputError
 
 MAX_RATE_HZ = 2_000_000
@@ -150,6 +151,8 @@ def _open(path: Path, stack: ExitStack, check_end: bool) -> Decoder:
 
     sound = reopen()
     _check_limits(path, sound)
+    if is_joined(file, sound.format):
+        raise InputError(f"{path} is several files joined end to end; give the parts, or a WAV")
     frames, status = sound.frames, OK
     if extent := find_extent(file):
         frames, status = _chunked_frames(path, sound, extent), extent.status
@@ -159,7 +162,7 @@ def _open(path: Path, stack: ExitStack, check_end: bool) -> Decoder:
         is_cut = "lacks an end-of-stream bit" in sound.extra_info or frames == _UNKNOWN_FRAMES
         if is_cut:
             frames, status = _count_frames(reopen()), TRUNCATED
-    elif sound.format == "MP3" and not _states_length(file):
+    elif sound.format == "MP3" and not mp3_states_length(file):
         # libsndfile guesses the length from the first frame's bit rate and stops there, which can
         # lose most of the audio. A file that seems far larger is read to its real end.
         size_bytes = 64 * path.stat().st_size
@@ -168,6 +171,9 @@ def _open(path: Path, stack: ExitStack, check_end: bool) -> Decoder:
     elif frames == _UNKNOWN_FRAMES:
         frames, status = _count_frames(reopen()), HEADER_REPAIRED
     elif check_end and frames and not _has_last_frame(reopen()):
+        # The decoder skips frames that it cannot find, which would shift all later times.
+        if sound.format == "MP3" and mp3_has_all_bytes(file):
+            raise InputError(f"{path} is damaged before its end; {_REMEDY}")
         frames, status = _count_frames(reopen()), TRUNCATED
     return Decoder(path, AudioInfo(sound.samplerate, sound.channels, frames, status), sound)
 
@@ -205,16 +211,6 @@ def _without_header(file: BinaryIO, sound: _Sound, extent: Extent) -> _Sound:
         subtype=sound.subtype,
         endian=extent.byte_order if sound.endian == "FILE" else sound.endian,
     )
-
-
-def _states_length(mp3: BinaryIO) -> bool:
-    """Whether the first frame, after any ID3 tag, is one that counts the others."""
-    mp3.seek(0)
-    tag = mp3.read(10)
-    tag_bytes = 10 + sum(byte << 7 * place for place, byte in enumerate(reversed(tag[6:])))
-    mp3.seek(tag_bytes if tag.startswith(b"ID3") else 0)
-    frame = mp3.read(64)
-    return b"Xing" in frame or b"Info" in frame
 
 
 def _has_last_frame(sound: _Sound) -> bool:

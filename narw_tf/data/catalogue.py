@@ -97,7 +97,7 @@ def make_catalogue(
         parts.append(recording_candidates(annotated, labels, clip_samples, request, notes))
         by_bare_name = {each.path.name: identity(each.path) for each in annotated.recordings}
     for table in sources.tables:
-        labels = label_indices(_count(table.rows["label"]), class_names, str(table), notes)
+        labels = label_indices(_count(table.rows["label"]), class_names, str(table.path), notes)
         parts.append(table_candidates(table, labels, clip_samples, by_bare_name, request))
     numbered = [part.rows.assign(source=number) for number, part in enumerate(parts)]
     return Catalogue(pd.concat(numbered, ignore_index=True), parts, class_names, clip_samples)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
+from narw_tf.annotations.labels import DEFAULT_LABEL
 from narw_tf.data.classes import is_background_name, is_call_name, name_key, named, order_classes
 from narw_tf.data.request import DataRequest
 
@@ -30,12 +31,16 @@ def choose_classes(
     names = _spellings([*folders, *labels])
     positive = name_key(request.positive_class or "")
     backgrounds = [n for n in names if is_background_name(n) and name_key(n) != positive]
+    # Ketos numbers its classes, which reads badly in a report.
+    numbers = {"0", "1"} - {*folders, positive}
     if request.background_class:
         background = named("background_class", request.background_class, names)
     else:
-        background = next(iter(backgrounds), _DEFAULT_BACKGROUND)
+        background = next((n for n in backgrounds if n not in numbers), _DEFAULT_BACKGROUND)
     calls = [name for name in names if is_call_name(name) and name != background]
     call = next((name for name in calls if name_key(name) == positive), next(iter(calls), None))
+    if call in numbers and positive in ("", DEFAULT_LABEL):
+        call = next((name for name in calls if name not in numbers), DEFAULT_LABEL)
 
     totals: Counter[str] = Counter()
     for some in counts:
@@ -64,8 +69,9 @@ def label_indices(
     for label, name in _synonyms(counts, class_names[0], call, class_names).items():
         if name_key(name) in numbers:
             indices[label] = numbers[name_key(name)]
-        if name_key(name) != name_key(label):
-            notes.append(f"The label {label} in {source} counts as {name}.")
+        note = f"The label {label} in {source} counts as {name}."
+        if name_key(name) != name_key(label) and note not in notes:
+            notes.append(note)
     if unused := [f"{label} ({n:,})" for label, n in counts.most_common() if label not in indices]:
         notes.append(
             f"Left out of {source} the label(s) {', '.join(unused[:10])}"

@@ -12,7 +12,7 @@ from narw_tf.data.clips import Clips
 from narw_tf.data.grouping import STRETCHES, hold_out_groups
 from narw_tf.data.splits import HELD_OUT_EVERY
 
-MAX_TEST_CLIPS = {Kind.ANNOTATED: 20_000, Kind.UNANNOTATED: 2_000}  # Per class.
+MAX_TEST_CLIPS = {Kind.ANNOTATED: 5_000, Kind.UNANNOTATED: 2_000}  # Per class.
 
 # A test on other recordings is worth more calls than validation on them is.
 _TEST_SHARES, _VALIDATION_SHARES = (0.1, 0.5), (0.05, 0.35)

@@ -142,10 +142,20 @@ def test_an_mp3_that_states_no_length_is_read_to_its_end(tmp_path):
     assert len(streamed(path)) == pytest.approx(20_000, abs=200)
 
 
-@pytest.mark.parametrize("suffix", ["flac", "ogg"])
-def test_damage_in_the_middle_never_shifts_the_times(tmp_path, suffix):
+@pytest.mark.parametrize("suffix", ["mp3", "ogg"])
+def test_files_joined_end_to_end_are_not_read_as_their_first_part(tmp_path, suffix):
+    first, second = (write(tmp_path / f"{name}.{suffix}", seconds=2) for name in "ab")
+    first.write_bytes(first.read_bytes() + second.read_bytes())
+    with pytest.raises(InputError, match="joined end to end"):
+        probe(first)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "lost_bytes"), [("flac", 3000), ("ogg", 3000), ("mp3", 3000), ("mp3", 600)]
+)
+def test_damage_in_the_middle_never_shifts_the_times(tmp_path, suffix, lost_bytes):
     path = write(tmp_path / f"a.{suffix}")
-    patch(path, path.stat().st_size // 2, bytes(3000))
+    patch(path, path.stat().st_size // 2, bytes(lost_bytes))
     with pytest.raises(InputError, match=rf"a\.{suffix} is damaged"):
         streamed(path)
     with pytest.raises(InputError, match="is damaged"):

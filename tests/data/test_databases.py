@@ -30,6 +30,23 @@ def test_waveforms_are_resampled_and_the_databases_split_is_kept(tmp_path):
     np.testing.assert_array_equal(clips.test.labels, rows["label"])
 
 
+@pytest.mark.parametrize(
+    ("flags", "class_names"),
+    [
+        ({}, ("background", "upcall", "2")),
+        ({"positive_class": "upcall"}, ("background", "upcall", "2")),
+        ({"positive_class": "1", "background_class": "0"}, ("0", "1", "2")),
+        ({"positive_class": "2"}, ("background", "2", "1")),
+        ({"label_map": "2=0"}, ("background", "upcall")),
+    ],
+)
+def test_numbered_labels_get_names(tmp_path, flags, class_names):
+    rows = [(name, index, index % 3) for name in "abcde" for index in range(9)]
+    plan = plan_for(data=write_database(tmp_path / "db.h5", {"all": rows}), **flags)
+    assert plan.class_names == class_names
+    assert sum(map(len, plan.clips.by_name().values())) == 45
+
+
 def test_numbered_labels_join_the_classes_of_clip_folders(tmp_path):
     clips = write_clip_folders(tmp_path / "clips", {"noise": 5, "upcall": 5})
     plan = plan_for(data=[write_database(tmp_path / "db.h5", GROUPS), clips])
