@@ -1,4 +1,4 @@
-"""Score a saved model on labelled clips.
+"""Score a saved model on clips or annotated recordings.
 
   python -m narw_tf.evaluate --model=runs/first/model.keras --data=other_clips
 

@@ -1,6 +1,7 @@
-"""Train a classifier on labelled clips, and report on its test clips.
+"""Train a classifier on clips or annotated recordings, and report on its test clips.
 
   python -m narw_tf.run --loss=triplet_pp_pa --scenario=imbalanced_scratch --data=clips
+  python -m narw_tf.run --data=recordings --annotations=calls.selections.txt
 
 Without --data the audio is simulated. Repeating the command resumes a run that was stopped.
 """

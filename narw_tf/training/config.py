@@ -194,7 +194,10 @@ class RunConfig(ClipJobConfig):
     )
     squared: bool = setting(False, "Use squared distances in the loss.", bool)
     balanced_references: bool = setting(
-        False, "Give every class as many 5-NN references as the rarest has.", bool
+        True,
+        "Give every class as many 5-NN references as the rarest has. On by default; "
+        "--nobalanced_references uses all training clips.",
+        bool,
     )
     precision: str = setting(
         "auto",

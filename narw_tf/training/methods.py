@@ -54,7 +54,7 @@ class Scenario:
     negatives: int | None
     positives: int = 128
     backbone: str = "resnet18"
-    steps: int = 250
+    steps: int = 200
 
 
 SCENARIOS = {
