@@ -38,7 +38,7 @@ def run_command(
         print(f"Error: {' '.join(str(error).splitlines())}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("\nInterrupted; repeat the command to go on.", file=sys.stderr)
+        print("\nInterrupted; repeat the command, without --overwrite, to go on.", file=sys.stderr)
         return 130
     print(f"\n{result_table(result.metrics)}\n\nReport: {result.output_dir / 'report.html'}")
     if (board := result.output_dir / "tensorboard").is_dir():

@@ -74,9 +74,7 @@ class OutputFolder:
     def _holds_this_job(self) -> bool:
         """Whether the job was started here before. Raises if something else is in the way."""
         if not (self.path / CONFIG_FILE).exists():
-            for name in (METRICS_FILE, *self.products):
-                if (self.path / name).exists():
-                    raise InputError(f"{self.path} already holds {name}; {_WAY_OUT}")
+            self._require_free_names()
             return False
         stored = self._stored_config()
         for name, value in json.loads(json.dumps(dict(self.identity))).items():
@@ -87,14 +85,22 @@ class OutputFolder:
                 )
         return True
 
+    def _require_free_names(self) -> None:
+        """Name everything that --overwrite would remove from a folder that is not ours."""
+        names = (CONFIG_FILE, METRICS_FILE, *self.products)
+        if taken := [name for name in names if (self.path / name).exists()]:
+            raise InputError(
+                f"{self.path} holds {', '.join(taken)}, not from a narw_tf job; choose another "
+                "--output_dir, or pass --overwrite to delete all of those"
+            )
+
     def _stored_config(self) -> dict[str, Any]:
         try:
             stored: dict[str, Any] = json.loads((self.path / CONFIG_FILE).read_bytes())
             is_newer = stored["format_version"] > FORMAT_VERSION
         except (OSError, ValueError, KeyError, TypeError):
-            raise InputError(
-                f"{self.path} holds a {CONFIG_FILE} that narw_tf did not write; {_WAY_OUT}"
-            ) from None
+            self._require_free_names()
+            raise
         if is_newer:
             raise InputError(f"{self.path} was written by a newer narw_tf; upgrade, or {_WAY_OUT}")
         return stored

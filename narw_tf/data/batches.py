@@ -1,6 +1,7 @@
 """tf.data batches with an exact count of every class."""
 
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ def stratified_batches(
     end, so give `fit` its `steps_per_epoch`. They feed any Keras backend.
 
     Args:
-        x: An array, or a tuple or dict of arrays, with one row per example. Or else a finite,
+        x: An array, or a list, tuple or dict of arrays, with one row per example. Or else a finite,
             unbatched `tf.data.Dataset` of `(x, y)` or `(x, y, sample_weight)`. A dataset is read
             once to find its classes and then once per pass of each, so cache a costly one.
         y: Whole-number labels of shape `(n,)` or `(n, 1)`. Left out for a dataset.
@@ -39,13 +40,15 @@ def stratified_batches(
         >>> labels.numpy().tolist()
         [0, 0, 1, 1]
     """
+    if not isinstance(seed, Integral) or seed < 0:
+        raise ValueError(f"`seed` must be an integer, 0 or more. Received: seed={seed!r}")
     if isinstance(x, tf.data.Dataset):
         if y is not None:
             raise ValueError(f"`y` must be None when `x` is a dataset. Received: y={type(y)}")
         return _dataset_batches(x, per_class, seed, shuffle_buffer)
     y = np.asarray(y)
     labels = _whole_labels(y)
-    x = tf.nest.map_structure(np.asarray, x) if isinstance(x, tuple | dict) else np.asarray(x)
+    x = _as_arrays(x)
     for array in tf.nest.flatten(x):
         if array.shape[:1] != labels.shape:
             raise ValueError(
@@ -101,7 +104,8 @@ def _dataset_batches(
     examples: tf.data.Dataset, per_class: int | Mapping[int, int], seed: int, shuffle_buffer: int
 ) -> tf.data.Dataset:
     spec = examples.element_spec
-    if not (isinstance(spec, tuple) and len(spec) in (2, 3) and spec[1].shape in ((), (1,))):
+    is_example = isinstance(spec, tuple) and len(spec) in (2, 3)
+    if not (is_example and (spec[1].shape.rank is None or spec[1].shape in ((), (1,)))):
         raise ValueError(
             "`x` must yield single examples as (x, y) or (x, y, sample_weight), with y of shape "
             f"() or (1,); unbatch it first. Received: x.element_spec={spec}"
@@ -117,6 +121,15 @@ def _dataset_batches(
         return members.shuffle(buffer, seed).repeat()
 
     return _interleaved([of_class(label) for label in counts], counts).prefetch(2)
+
+
+def _as_arrays(x: Any) -> Any:
+    if isinstance(x, Mapping):
+        return {name: np.asarray(values) for name, values in x.items()}
+    # A list of arrays is Keras's form for several inputs; a list of lists is one array.
+    if isinstance(x, tuple) or (isinstance(x, list) and all(getattr(v, "ndim", 0) for v in x)):
+        return tuple(np.asarray(values) for values in x)
+    return np.asarray(x)
 
 
 def _whole_labels(y: np.ndarray) -> NDArray[np.int64]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+from keras import ops
 
 from narw_tf import arguments
 from narw_tf.losses.batch import flat_labels
@@ -17,7 +18,9 @@ class EmbeddingLoss(keras.losses.Loss):
         self.distance_metric = arguments.one_of("distance_metric", distance_metric, DISTANCES)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        return self._from_distances(*self._labels_and_distances(y_true, y_pred))
+        values = self._from_distances(*self._labels_and_distances(y_true, y_pred))
+        # Masks and maxima can drop a NaN, and a diverged network would then look healthy.
+        return ops.where(ops.all(ops.isfinite(y_pred)), values, float("nan"))
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "distance_metric": self.distance_metric}

@@ -22,7 +22,7 @@ def _squared_l2(embeddings: Tensor) -> Tensor:
 def _l2(embeddings: Tensor) -> Tensor:
     squared = _squared_l2(embeddings)
     # The root's slope is infinite at 0, and under XLA masking afterwards still gives NaN.
-    return ops.where(squared > _TINY, ops.sqrt(ops.maximum(squared, _TINY)), 0.0)
+    return ops.where(squared <= _TINY, 0.0, ops.sqrt(ops.maximum(squared, _TINY)))
 
 
 def _angular(embeddings: Tensor) -> Tensor:

@@ -66,7 +66,9 @@ class QuintupletObjective(Objective):
 
     def decision(self, forward: Forward) -> keras.Layer:
         _, clusters = self._latest = self._cluster(forward)
-        return NearestClusters.from_references(clusters.centres, clusters.labels, name="decision")
+        return NearestClusters.from_references(
+            clusters.centres, clusters.labels, k=6, name="decision"
+        )
 
     def _cluster(self, forward: Forward) -> tuple[np.ndarray, Clusters]:
         clips = self.plan.clips.train

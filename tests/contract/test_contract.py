@@ -119,6 +119,13 @@ def test_loss_has_finite_gradients_on_identical_embeddings(loss, outputs):
 
 
 @every_loss
+def test_loss_does_not_hide_a_nan(loss, outputs):
+    spoilt = outputs.copy()
+    spoilt[3, 0] = np.nan
+    assert np.isnan(float(loss(LABELS, spoilt)))
+
+
+@every_loss
 def test_loss_is_float32_under_mixed_precision(loss, outputs, mixed_precision):
     half = keras.ops.cast(outputs, mixed_precision)
     value = type(loss).from_config(loss.get_config())(LABELS, half)

@@ -70,3 +70,21 @@ def test_anyones_examples_stay_with_their_labels(given, y, per_class, expected):
 def test_what_could_never_fill_a_batch_is_refused(inputs, per_class, message):
     with pytest.raises(ValueError, match=message):
         stratified_batches(*inputs, per_class=per_class)
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        ([LABELS, LABELS[:, None]], LABELS),
+        ({"a": LABELS.tolist()}, LABELS.tolist()),
+        (LABELS[:, None].tolist(), LABELS),
+        (
+            tf.data.Dataset.from_tensor_slices(LABELS).map(
+                lambda y: (y, tf.numpy_function(np.copy, [y], tf.int64))
+            ),
+        ),
+    ],
+)
+def test_ordinary_forms_of_input(inputs):
+    for values in tf.nest.flatten(next(iter(stratified_batches(*inputs, per_class=1)))):
+        assert values.numpy().ravel().tolist() == [0, 1, 2]
