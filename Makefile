@@ -7,7 +7,7 @@ INSTALLED := $(VENV)/.installed
 .PHONY: demo test test-torch lint benchmark oracle benchmark-losses wheel install
 
 demo: $(INSTALLED)
-	$(BIN)/python -m narw_tf.run --loss=triplet_pp_pa --scenario=balanced_scratch --steps=75
+	$(BIN)/python -m narw_tf.run --loss=triplet --scenario=balanced_scratch --steps=75 --learning_rate=0.001
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest

@@ -51,15 +51,15 @@ class Scenario:
 
     init: str
     learning_rate: float
+    steps: int
     negatives: int | None
     positives: int = 128
     backbone: str = "resnet18"
-    steps: int = 200
 
 
 SCENARIOS = {
-    "balanced_scratch": Scenario("scratch", 1e-3, negatives=None),
-    "balanced_pretrained": Scenario("imagenet", 3e-4, negatives=None),
-    "imbalanced_scratch": Scenario("scratch", 1e-3, negatives=1024),
-    "imbalanced_pretrained": Scenario("imagenet", 3e-4, negatives=1024),
+    "balanced_scratch": Scenario("scratch", 3e-3, steps=300, negatives=None),
+    "balanced_pretrained": Scenario("imagenet", 3e-4, steps=200, negatives=None),
+    "imbalanced_scratch": Scenario("scratch", 3e-3, steps=300, negatives=1024),
+    "imbalanced_pretrained": Scenario("imagenet", 3e-4, steps=200, negatives=1024),
 }

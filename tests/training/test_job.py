@@ -18,6 +18,7 @@ pytestmark = pytest.mark.usefixtures("tiny_backbone")
 
 def train(data, folder, **settings):
     defaults = {"scenario": "imbalanced_scratch", "steps": 20, "steps_per_epoch": 10}
+    defaults["learning_rate"] = 1e-3
     return narw_tf.train(RunConfig(data=data, output_dir=folder, **{**defaults, **settings}))
 
 
