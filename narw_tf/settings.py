@@ -1,10 +1,12 @@
 """Settings as fields of frozen dataclasses, from which the commands make their flags."""
 
 import dataclasses
+import errno
 import math
 import os
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 from narw_tf.errors import InputError
@@ -18,6 +20,7 @@ class Setting:
 
     Attributes:
         kind: `int`, `float`, `bool` or `str`; `tuple` for paths that can be repeated.
+        is_path: Whether a `str` is a path.
         decides_result: False for what only says where things are, or how to treat the folder.
     """
 
@@ -26,6 +29,7 @@ class Setting:
     choices: Collection[str] | None = None
     minimum: float = -math.inf
     maximum: float = math.inf
+    is_path: bool = False
     decides_result: bool = True
 
     def checked(self, name: str, value: Any) -> Any:
@@ -53,7 +57,27 @@ class Setting:
             raise InputError(f"--{name}={text} is unknown; choose from {', '.join(self.choices)}")
         if not text:
             raise InputError(f"--{name} is empty; give it a value, or leave it out")
+        if self.is_path or self.kind is tuple:
+            usable_path(f"--{name}", text)
         return text
+
+
+def usable_path(name: str, value: PathLike) -> Path:
+    """The path with `~` expanded. It need not exist, but asking whether it does must not fail."""
+    text = os.fspath(value)
+    where = f"{name}={text if len(text) <= 200 else text[:80] + '...'}"
+    try:
+        path = Path(text).expanduser()
+    except RuntimeError:
+        raise InputError(f"{where} starts with an unknown user; write the full path") from None
+    try:
+        path.stat()
+    except ValueError:
+        raise InputError(f"{name} holds a character that no path can; correct it") from None
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR):
+            raise InputError(f"{where} cannot be used ({error.strerror}); check the path") from None
+    return path
 
 
 def setting(default: Any, help: str, kind: type = str, **rules: Any) -> Any:

@@ -21,7 +21,9 @@ FILE: Kind = (
     "filename",
     "(sound|audio|wav|recording|in)?files?(name)?|recording(name)?|wav|fname",
 )
-CHANNEL: Kind = ("channel", "chan|ch|channel(number|no)")
+PATH: Kind = (FILE[0], FILE[2])
+BARE_FILE: Kind = (FILE[1], *FILE[3:])
+CHANNEL: Kind = ("channel", "chan|ch|channel(number|no|id)")
 SELECTION: Kind = ("selection",)
 VIEW: Kind = ("view",)
 RAVEN_BEGIN: Kind = ("begintimes",)
@@ -44,6 +46,7 @@ POINT: Kind = (f"calltime{_UNIT}", f"time{_SECONDS}|{_SECONDS}", f"time(stamp|po
 CLOCK_START: Kind = (f"(start|begin){_STAMP}{_CLOCK}", f"{_STAMP}{_CLOCK}")
 CLOCK_END: Kind = (f"(end|stop){_STAMP}{_CLOCK}",)
 DATE: Kind = (f"(start|begin)date{_CLOCK}", f"date{_CLOCK}")
+ZONE: Kind = ("(timezone|tz|tzone)(name|offset)?|(utc|gmt)offset(h|hours)?",)
 LABEL: Kind = (
     "labels?",
     "annotations?|tags?|class(name)?|category|species(code|name)?|commonname|(call|sound)?type"

@@ -8,6 +8,7 @@ import pandas as pd
 
 from narw_tf.annotations import columns
 from narw_tf.annotations.table import Table, shown
+from narw_tf.annotations.verdicts import check_verdicts
 from narw_tf.errors import InputError
 
 DEFAULT_LABEL = "upcall"
@@ -15,6 +16,7 @@ _CHOOSE = "choose the labels with --label_column"
 # Columns of text that describe where, when or by whom, and not what.
 _NOT_LABELS: columns.Kind = (
     *columns.KNOWN,
+    *columns.ZONE,
     r"end(file|path|date)|\w*(date|time|hour)\w*|analyst|annotator|observer|site|station",
 )
 _HAS_UNIT = re.compile(r"\((s|k?Hz|dB.*|U|bits|samples|frames)\)", re.I)
@@ -26,8 +28,12 @@ def label_cells(table: Table, label_column: str | None, *, any_header: bool) -> 
     With `any_header`, a lone column of words holds the labels whatever its name: in Raven, each
     user names that column.
     """
-    if label_column:
-        return _named_column(table, label_column)
+    labels = _named_column(table, label_column) if label_column else _found(table, any_header)
+    check_verdicts(table, labels, is_chosen=bool(label_column))
+    return labels
+
+
+def _found(table: Table, any_header: bool) -> pd.Series | None:
     if (known := table.column(columns.LABEL, _CHOOSE)) is not None:
         return known
     worded = [
@@ -66,6 +72,10 @@ def parse_label_map(label_map: str | Mapping[str, str] | None) -> dict[str, str]
         if renames.setdefault(_key(pair[0]), _tidy(pair[1])) != _tidy(pair[1]):
             raise InputError(f"--label_map renames {shown(pair[0])} twice; keep one")
     return renames
+
+
+def renamed(label: str, renames: Mapping[str, str]) -> str:
+    return renames.get(_key(label), label)
 
 
 def final_labels(cells: pd.Series, renames: Mapping[str, str], notes: list[str]) -> pd.Series:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from narw_tf.annotations import columns
 from narw_tf.annotations.formats import audacity, points
+from narw_tf.annotations.seconds import is_seconds
 from narw_tf.annotations.sheets import MAX_COLUMNS, Row, Sheet, open_sheets, too_large
 from narw_tf.annotations.table import Table, shown
 from narw_tf.errors import InputError
@@ -75,12 +76,18 @@ def _top(path: Path, sheet: Sheet) -> list[Row]:
 
 def _with_header(sheet: Sheet, top: list[Row]) -> _Layout | None:
     """The row with the most known headers, since a title may hold a word such as Time too."""
-    layouts = []
+    layouts: list[_Layout] = []
+    has_data = False
     for number, cells in top:
         if sheet.separator and any(_is_whole_header(cell) for cell in cells):
             continue
-        if any(columns.is_kind(cell, columns.TIMES) for cell in cells):
-            known = sum(columns.is_kind(cell, columns.KNOWN) for cell in cells)
+        known = sum(columns.is_kind(cell, columns.KNOWN) for cell in cells)
+        # A label such as S or start is no header. A full header may have numbered columns, though.
+        if known <= 2 and any(map(is_seconds, cells)):
+            has_data = bool(layouts)
+        elif has_data and number == top[-1][0]:
+            break  # As the header, a footer would hide every row.
+        elif any(columns.is_kind(cell, columns.TIMES) for cell in cells):
             layouts.append(_Layout(sheet, cells, number + 1, known))
             if known > 2:
                 break

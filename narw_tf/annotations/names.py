@@ -15,6 +15,15 @@ _TABLE_ENDING = re.compile(
 )
 
 
+def has_audio_suffix(name: str) -> bool:
+    return _AUDIO_SUFFIX.search(name) is not None
+
+
+def name_stem(name: str) -> str:
+    """What all spellings of a recording's name share: no folder, letter case or audio suffix."""
+    return _stem(_folded(name)[-1])
+
+
 def table_stems(path: Path) -> list[str]:
     """`a.Table.1.selections.txt` may describe `a.Table.1.selections`, `a.Table.1` or `a`."""
     stems = [path.stem]

@@ -11,6 +11,7 @@ from narw_tf.annotations import columns
 from narw_tf.annotations.formats import audacity, ketos, noaa, points, raven
 from narw_tf.annotations.labels import label_cells, without_formula_guard
 from narw_tf.annotations.layout import read_table
+from narw_tf.annotations.names import has_audio_suffix, name_stem
 from narw_tf.annotations.table import Table
 
 # The first that fits reads the table.
@@ -29,12 +30,14 @@ class Parsed:
     notes: list[str]
     on_clock: bool = False
     may_run_on: bool = False
+    may_be_time_of_day: bool = False
 
 
 def parse_table(path: Path, zone: tzinfo | None, label_column: str | None) -> Parsed:
     table = read_table(path)
     if table.cells.empty:
-        return Parsed(path, pd.DataFrame(columns=ROW_COLUMNS), table.has(columns.FILE), [])
+        # With no rows to name a file, the table's own name says which recording has no calls.
+        return Parsed(path, pd.DataFrame(columns=ROW_COLUMNS), False, [])
     _refuse_totals(table)
     module = next(module for module in FORMATS if module.fits(table))
     times = module.read(table, zone)
@@ -54,7 +57,15 @@ def parse_table(path: Path, zone: tzinfo | None, label_column: str | None) -> Pa
         index=times.start_s.index,
     )
     rows = _once_per_selection(table, rows)
-    return Parsed(path, rows, names is not None, table.notes, times.on_clock, times.may_run_on)
+    return Parsed(
+        path,
+        rows,
+        names is not None,
+        table.notes,
+        times.on_clock,
+        times.may_run_on,
+        times.may_be_time_of_day,
+    )
 
 
 def _refuse_totals(table: Table) -> None:
@@ -66,12 +77,43 @@ def _refuse_totals(table: Table) -> None:
 def _names(table: Table) -> pd.Series | None:
     names = table.column(columns.FILE)
     if names is None:
+        _refuse_unread_names(table)
         if table.has(columns.FILE):
             table.notes.append(f"{table.path} has an empty column of files, so its name is used.")
         return None
+    if columns.is_kind(str(names.name), columns.PATH):
+        names = _with_file_names(table, names)
     table.refuse(names, names == "", "so the row belongs to no recording; fill in the file's name")
     table.refuse(names, names.map(len) > MAX_PATH_CHARACTERS, "which is too long; name the file")
     return names.map({name: without_formula_guard(name) for name in names.unique()})
+
+
+def _refuse_unread_names(table: Table) -> None:
+    """Rows about several recordings would all be put in the one that the table is named after."""
+    for position, header in enumerate(table.headers):
+        if not columns.is_kind(header, columns.KNOWN + columns.COMMENT):
+            cells = table.at(position).drop_duplicates()
+            problem = "which looks like a recording; name that column filename, or remove it"
+            table.refuse(cells, cells.map(has_audio_suffix), problem)
+
+
+def _with_file_names(table: Table, paths: pd.Series) -> pd.Series:
+    """Beside a column of files, a path may be only their folder."""
+    if all(map(has_audio_suffix, paths.unique())):
+        return paths
+    files = table.column(columns.BARE_FILE)
+    if files is None:
+        return paths
+    table.refuse(files, files == "", "so the row belongs to no recording; fill in the file's name")
+    pairs = list(zip(paths, files, strict=True))
+    joined = {pair: _joined(*pair) for pair in set(pairs)}
+    return pd.Series([joined[pair] for pair in pairs], paths.index, object, files.name)
+
+
+def _joined(path: str, file: str) -> str:
+    if has_audio_suffix(path) or name_stem(path) == name_stem(file):
+        return path
+    return f"{path}/{file}" if path else file
 
 
 def _channels(table: Table) -> pd.Series | int:

@@ -16,6 +16,7 @@ from narw_tf.audio.reading import probe
 from narw_tf.errors import InputError
 
 _ROUNDING_S = 0.01
+_DAY_S = 86_400
 
 
 class Placer:
@@ -26,7 +27,7 @@ class Placer:
     ) -> None:
         self.notes: list[str] = []
         self.listed: set[str] = set()
-        self._recordings = recordings
+        self._recordings, self._pattern = recordings, pattern
         self._index = NameIndex(recordings or {})
         self._timeline = Timeline(recordings or (), self._duration_s, zone, pattern, self.notes)
         self._sizes: dict[str, tuple[float, float]] = {}
@@ -53,6 +54,8 @@ class Placer:
         rows = rows.assign(filename=filenames, name=self._sought(table))
         if table.may_run_on:
             self._refuse_running_times(table, rows)
+        if table.may_be_time_of_day:
+            self._refuse_times_of_day(table, rows.dropna(subset="filename"))
         rows = self._checked(table, rows)
         self.listed.update(rows["filename"][rows["fate"].isin(["kept", "cut"])].unique())
         return rows
@@ -105,6 +108,28 @@ class Placer:
                 f"{table.path}, row {row}: the times may run on from file to file, so the time "
                 f"into {shown(starts_s.index[1])} is unknown; in Raven, add the measurement "
                 "File Offset (s)"
+            )
+
+    def _refuse_times_of_day(self, table: Parsed, rows: pd.DataFrame) -> None:
+        """00:17:08 counts from a file's start only if fewer rows fit as times of day."""
+        began_s = {
+            name: began.hour * 3600 + began.minute * 60 + began.second
+            for name in rows["filename"].unique()
+            if (began := start_time(name, self._pattern))
+        }
+        rows = rows[rows["filename"].isin(list(began_s))]
+        origin_s = rows["filename"].map(began_s).astype(float)
+        # A recording of unknown length is taken to end by midnight.
+        duration_s = rows["filename"].map(self._duration_s).astype(float).fillna(_DAY_S - origin_s)
+        by_clock_s = (rows["start"] - origin_s) % _DAY_S
+        fits_clock = (by_clock_s < duration_s) & (rows["start"] < _DAY_S)
+        differs = fits_clock & (origin_s > 0)
+        if differs.any() and fits_clock.sum() >= (rows["start"] < duration_s).sum():
+            row = differs.idxmax()
+            raise InputError(
+                f"{table.path}, row {row}: the time is {rows['start'][row]:g} s into "
+                f"{rows['filename'][row]}, or {by_clock_s[row]:g} s if it is a time of day; write "
+                "seconds from the file's start, or dates with the times"
             )
 
     def _checked(self, table: Parsed, rows: pd.DataFrame) -> pd.DataFrame:

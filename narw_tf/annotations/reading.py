@@ -19,6 +19,7 @@ from narw_tf.annotations.table import shown
 from narw_tf.audio.clock import parse_zone
 from narw_tf.audio.finding import find_recordings, walk
 from narw_tf.errors import InputError
+from narw_tf.settings import usable_path
 
 MAX_TABLES = 100_000
 _DTYPES = {"filename": str, "channel": "int64", "start": float, "end": float, "label": str}
@@ -68,9 +69,9 @@ def read_annotations(
         InputError: If a table is damaged or ambiguous, or none of the rows fits a recording.
     """
     if recordings is not None and not isinstance(recordings, Mapping):
-        recordings = find_recordings(Path(recordings).expanduser())
+        recordings = find_recordings(usable_path("recordings", recordings))
     annotations = load_annotations(
-        [Path(path).expanduser()],
+        [usable_path("path", path)],
         recordings=recordings,
         timezone=timezone,
         label_column=label_column,

@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
+from narw_tf.annotations.columns import is_kind
 from narw_tf.annotations.table import Table
 
 MAX_SECONDS = 100_000_000  # Three years. Seconds since 1970 are ten times as many.
@@ -22,8 +23,15 @@ def is_seconds(cell: str) -> bool:
     return not np.isnan(_value_s(_bare(cell)))
 
 
+def has_hours(column: pd.Series) -> bool:
+    """Whether every cell is written as a time of day would be."""
+    return all(cell.count(":") == 2 for cell in column.to_numpy())
+
+
 def read_seconds(table: Table, *columns: pd.Series) -> list[pd.Series]:
     """Read columns together, since any of their cells may show which mark is the decimal one."""
+    for column in columns:
+        _refuse_other_units(table, column)
     values = [_plain_numbers(column) for column in columns]
     if any(value is None for value in values):
         bare = [column.map(_bare) for column in columns]
@@ -39,6 +47,16 @@ def read_seconds(table: Table, *columns: pd.Series) -> list[pd.Series]:
         )
         checked.append(value)
     return checked
+
+
+def _refuse_other_units(table: Table, column: pd.Series) -> None:
+    header, remedy = str(column.name), "give the whole time in seconds, in a column named start"
+    # Only beside a time_max is time_min the least time.
+    is_least = table.has(("t(ime)?max",)) and not re.search(r"[(\[]", header)
+    if is_kind(header, ("t(ime)?min",)) and not is_least:
+        raise table.bad_cell(column, column.index[0], f"which may be minutes; {remedy}")
+    if is_kind(header, ("s|secs?|seconds",)) and table.has(("mins?|minutes?",)):
+        raise table.bad_cell(column, column.index[0], f"beside a column of minutes; {remedy}")
 
 
 def _plain_numbers(column: pd.Series) -> pd.Series | None:

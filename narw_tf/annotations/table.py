@@ -68,6 +68,7 @@ class Times:
     end_s: pd.Series
     on_clock: bool = False
     may_run_on: bool = False  # From file to file, as Raven's do.
+    may_be_time_of_day: bool = False
 
 
 def shown(text: object) -> str:

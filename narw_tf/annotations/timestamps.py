@@ -5,9 +5,10 @@ from datetime import UTC, datetime, tzinfo
 
 import pandas as pd
 
-from narw_tf.annotations.columns import header_key
+from narw_tf.annotations.columns import ZONE, header_key
 from narw_tf.annotations.table import Table
 from narw_tf.audio.clock import in_zone, parse_zone
+from narw_tf.errors import InputError
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _DATE = (
@@ -29,21 +30,38 @@ def has_date(cell: str) -> bool:
 
 
 def read_moments(table: Table, column: pd.Series, zone: tzinfo | None) -> pd.Series:
-    """Seconds since 1970 in UTC. The zone is the cell's own, else the header's, else `zone`."""
+    """Seconds since 1970 in UTC. The zone is the cell's, the header's, the row's, or `zone`."""
+    row_zones: dict[int, tzinfo] = {}
     if re.search("utc|gmt", header_key(str(column.name))):
         stated = re.search(r"(?:utc|gmt) ?([+−-] ?\d[\d:]*)", str(column.name), re.I)
         zone = parse_zone(stated[1].replace(" ", "")) if stated else UTC
+    else:
+        row_zones = _row_zones(table)
     day_first = _is_day_first(column)
     moments_s = []
     for row, cell in column.items():
         try:
-            moments_s.append(_moment(cell, day_first, zone).timestamp())
+            moments_s.append(_moment(cell, day_first, row_zones.get(row, zone)).timestamp())
         except _UnclearError as error:
             raise table.bad_cell(column, row, str(error)) from None
         except (ValueError, OverflowError):
             problem = f"which is not a full date and a time with seconds; {_EXAMPLE}"
             raise table.bad_cell(column, row, problem) from None
     return pd.Series(moments_s, index=column.index, dtype=float)
+
+
+def _row_zones(table: Table) -> dict[int, tzinfo]:
+    cells = table.column(ZONE)
+    if cells is None:
+        return {}
+    zones = {}
+    for row, cell in cells.drop_duplicates().items():
+        try:
+            zones[cell] = UTC if cell == "0" else parse_zone(cell)
+        except InputError:
+            problem = "which is no time zone; write one such as UTC, -05:00 or America/Halifax"
+            raise table.bad_cell(cells, row, problem) from None
+    return {row: zones[cell] for row, cell in cells.items()}
 
 
 class _UnclearError(Exception):

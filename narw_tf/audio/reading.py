@@ -1,6 +1,7 @@
 """The one way to read audio: whole, in blocks or in excerpts, always at the models' rate."""
 
 import math
+import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,12 +12,14 @@ from numpy.typing import NDArray
 
 from narw_tf.audio import SAMPLE_RATE_HZ
 from narw_tf.audio.decoder import AudioInfo, Decoder, open_decoder
+from narw_tf.audio.headers import HEADER_REPAIRED, TRUNCATED
 from narw_tf.errors import InputError
-from narw_tf.settings import PathLike
+from narw_tf.settings import PathLike, usable_path
 
 Samples = NDArray[np.float32]  # Of shape (samples, channels).
 
 _FILTER_REACH_SAMPLES = 250  # Farther audio changes a resampled value by less than 1e-6.
+_FAULTS = {TRUNCATED: "it ends early", HEADER_REPAIRED: "it states a wrong length or none"}
 
 
 def probe(path: Path) -> AudioInfo:
@@ -34,7 +37,7 @@ def stream_audio(path: PathLike, *, block_s: float = 60.0) -> Iterator[Samples]:
 
     Args:
         path: A WAV, RF64, W64, FLAC, AIFF, OGG or MP3 file. One that is cut off, or whose header
-            states a wrong length, gives all the audio that is there.
+            states a wrong length, gives all the audio that is there, and a warning with its status.
         block_s: The length of each block but the last, which may be shorter.
 
     Yields:
@@ -46,7 +49,13 @@ def stream_audio(path: PathLike, *, block_s: float = 60.0) -> Iterator[Samples]:
     if not 1 <= block_s * SAMPLE_RATE_HZ < math.inf:
         raise InputError(f"block_s={block_s} is not allowed; it must be 0.001 or more, and finite")
     block_samples = round(block_s * SAMPLE_RATE_HZ)
-    with open_decoder(Path(path)) as decoder:
+    with open_decoder(usable_path("path", path)) as decoder:
+        if fault := _FAULTS.get(decoder.info.status):
+            warnings.warn(
+                f"{path} has the status {decoder.info.status}: {fault}, and the "
+                f"{decoder.info.duration_s:g} s that it holds are read.",
+                stacklevel=2,
+            )
         waiting: list[Samples] = []
         for piece in _resampled(decoder):
             waiting.append(piece)

@@ -131,7 +131,7 @@ def test_mistaken_options(load, option):
     [(sheets, "MAX_BYTES"), (sheets, "MAX_ROWS"), (layout, "MAX_COLUMNS"), (layout, "MAX_CELLS")],
 )
 @pytest.mark.parametrize(
-    "table", [HEADER + "x,1,2,a\n" * 5, workbook([["time", 1, 2, 3]] * 2 + [[1]] * 5)]
+    "table", [HEADER + "x,1,2,a\n" * 5, workbook([["time", "a", "b", "c"]] * 2 + [[1]] * 5)]
 )
 def test_limits(load, monkeypatch, module, limit, table):
     monkeypatch.setattr(module, limit, 3)

@@ -13,6 +13,9 @@ from narw_tf import InputError
 from narw_tf.audio.finding import find_recordings
 from narw_tf.audio.reading import probe, read_audio, read_excerpts, stream_audio
 
+# One test checks this warning, and those of damaged files would repeat it by the hundred.
+pytestmark = pytest.mark.filterwarnings("ignore:.* has the status ")
+
 LOSSLESS = [
     *(("WAV", kind) for kind in ("PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE")),
     *(("FLAC", kind) for kind in ("PCM_S8", "PCM_16", "PCM_24")),
@@ -201,3 +204,19 @@ def test_recordings_are_found_by_their_relative_names(tmp_path):
     assert find_recordings(tmp_path / "a/x.WAV") == {"x.WAV": tmp_path / "a/x.WAV"}
     with pytest.raises(InputError, match=r"t\.csv is not a WAV"):
         find_recordings(tmp_path / "t.csv")
+
+
+def test_streaming_names_the_status_of_a_damaged_file(tmp_path, recwarn):
+    path = write(tmp_path / "a.wav", seconds=2, rate_hz=1000)
+    content = path.read_bytes()
+    list(stream_audio(path))
+    assert not recwarn
+    for damaged, status, samples in [
+        (content[:44], "truncated", 0),
+        (content[:2044], "truncated", 1000),
+        (content[:40] + bytes(4) + content[44:], "header_repaired", 2000),
+    ]:
+        path.write_bytes(damaged)
+        with pytest.warns(UserWarning, match=rf"a\.wav has the status {status}") as caught:
+            assert sum(map(len, stream_audio(path))) == samples
+        assert len(caught) == 1

@@ -5,7 +5,7 @@ from datetime import tzinfo
 import pandas as pd
 
 from narw_tf.annotations import columns
-from narw_tf.annotations.seconds import read_seconds
+from narw_tf.annotations.seconds import has_hours, read_seconds
 from narw_tf.annotations.table import Table, Times, shown
 
 
@@ -18,14 +18,18 @@ def read(table: Table, zone: tzinfo | None) -> Times:
 
 
 def read_spans(table: Table, start: pd.Series) -> Times:
+    return Times(*_spans_s(table, start), may_be_time_of_day=has_hours(start))
+
+
+def _spans_s(table: Table, start: pd.Series) -> tuple[pd.Series, pd.Series]:
     end_kind = columns.END + (columns.OFFSET if table.has(columns.ONSET) else ())
     if (end := table.column(end_kind)) is not None:
         start_s, end_s = read_seconds(table, start, end)
         table.refuse(end, end_s < start_s, f"which is before {shown(start.name)}; correct one")
-        return Times(start_s, end_s)
+        return start_s, end_s
     if (duration := table.column(columns.DURATION)) is not None:
         start_s, duration_s = read_seconds(table, start, duration)
-        return Times(start_s, (start_s + duration_s).round(9))
+        return start_s, (start_s + duration_s).round(9)
     table.notes.append(f"{table.path} gives no end or duration, so each row is a point in time.")
     (start_s,) = read_seconds(table, start)
-    return Times(start_s, start_s)
+    return start_s, start_s

@@ -21,7 +21,8 @@ def fits(table: Table) -> bool:
 def read(table: Table, zone: tzinfo | None) -> Times:
     start = _start(table)
     assert start is not None
-    if "local" in columns.header_key(str(start.name)) and zone is None:
+    has_zone = zone is not None or table.column(columns.ZONE) is not None
+    if "local" in columns.header_key(str(start.name)) and not has_zone:
         raise table.bad_cell(start, start.index[0], "in local time; give its zone with --timezone")
     start_s = read_moments(table, _dated(table, start), zone)
     is_plain = not columns.is_kind(str(start.name), columns.CLOCK_START)

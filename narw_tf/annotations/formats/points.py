@@ -4,7 +4,7 @@ from datetime import tzinfo
 
 from narw_tf.annotations import columns
 from narw_tf.annotations.formats import ketos
-from narw_tf.annotations.seconds import is_seconds, read_seconds
+from narw_tf.annotations.seconds import has_hours, is_seconds, read_seconds
 from narw_tf.annotations.sheets import Row
 from narw_tf.annotations.table import Table, Times
 
@@ -26,4 +26,4 @@ def read(table: Table, zone: tzinfo | None) -> Times:
     if table.has(columns.END + columns.DURATION):
         return ketos.read_spans(table, time)
     (time_s,) = read_seconds(table, time)
-    return Times(time_s, time_s)
+    return Times(time_s, time_s, may_be_time_of_day=has_hours(time))

@@ -1,5 +1,6 @@
 """Raven selection tables, for one recording or for many."""
 
+from dataclasses import replace
 from datetime import tzinfo
 
 from narw_tf.annotations import columns
@@ -22,7 +23,7 @@ def read(table: Table, zone: tzinfo | None) -> Times:
     running = ketos.read_spans(table, begin)
     offset = table.column(columns.FILE_OFFSET)
     if offset is None:
-        return Times(running.start_s, running.end_s, may_run_on=True)
+        return replace(running, may_run_on=True)
     offset_s, _ = read_seconds(table, offset, begin)
     if table.column(columns.FILE) is None:
         table.refuse(
