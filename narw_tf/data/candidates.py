@@ -44,6 +44,7 @@ def candidate_rows(
     recording: Any = "",
     moment: Any = "",
     day: Any = "",
+    stem: Any = "",
 ) -> pd.DataFrame:
     """Make the table. Each column but `filename` may be one value for all rows.
 
@@ -57,10 +58,12 @@ def candidate_rows(
         recording: What tells recordings apart; empty where a clip's origin is unknown.
         moment: The same for recordings that began at the same clock time.
         day: The same for recordings that began on the same day.
+        stem: The same for all spellings of a recording's name, and for namesakes in other folders.
     """
     columns = {"filename": filename, "recording": recording, "moment": moment, "day": day}
+    columns |= {"stem": stem}
     columns |= {"label": label, "kind": kind, "is_test": is_test, "item": item, "start": start}
-    types = [object] * 4 + [np.int64, np.int64, bool, np.int64, np.int64]
+    types = [object] * 5 + [np.int64, np.int64, bool, np.int64, np.int64]
     return pd.DataFrame(
         {
             name: pd.Series(values, index=range(len(filename)), dtype=dtype)

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from narw_tf.annotations.names import name_stem
 from narw_tf.audio import SAMPLE_RATE_HZ
 from narw_tf.data.candidates import Candidates, Kind, candidate_rows
 from narw_tf.data.clips import Clips
 from narw_tf.data.databases import table_candidates
 from narw_tf.data.decoding import check_length, decode_clips
-from narw_tf.data.naming import choose_classes, label_indices
+from narw_tf.data.naming import choose_classes, label_indices, with_class_names
 from narw_tf.data.recordings import identity, recording_candidates
 from narw_tf.data.request import DataRequest
 from narw_tf.data.sources import Sources
@@ -73,6 +74,7 @@ def make_catalogue(
     """Without `clip_samples`, the length is that of the ready-made clips, if there are any."""
     parts = []
     if files := sources.clip_files:
+        files = with_class_names(files, class_names, notes)
         crop = request.clip_samples is not None
         clips = decode_clips(
             files, class_names, notes, channel=request.channel, clip_samples=clip_samples, crop=crop
@@ -90,15 +92,15 @@ def make_catalogue(
         clip_samples = sources.tables[0].samples if sources.tables else DEFAULT_CLIP_SAMPLES
         check_length(clip_samples)
 
-    by_bare_name = {}
+    by_stem = {}
     if annotated := sources.annotated:
         counts = _count(annotated.rows["label"])
         labels = label_indices(counts, class_names, "the annotations", notes)
         parts.append(recording_candidates(annotated, labels, clip_samples, request, notes))
-        by_bare_name = {each.path.name: identity(each.path) for each in annotated.recordings}
+        by_stem = {name_stem(each.path.name): identity(each.path) for each in annotated.recordings}
     for table in sources.tables:
         labels = label_indices(_count(table.rows["label"]), class_names, str(table.path), notes)
-        parts.append(table_candidates(table, labels, clip_samples, by_bare_name, request))
+        parts.append(table_candidates(table, labels, clip_samples, by_stem, request))
     numbered = [part.rows.assign(source=number) for number, part in enumerate(parts)]
     return Catalogue(pd.concat(numbered, ignore_index=True), parts, class_names, clip_samples)
 

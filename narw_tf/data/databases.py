@@ -12,12 +12,13 @@ import soxr
 from numpy.typing import NDArray
 
 from narw_tf.annotations.labels import final_labels, parse_label_map
+from narw_tf.annotations.names import name_stem
 from narw_tf.audio import SAMPLE_RATE_HZ
 from narw_tf.audio.decoder import MAX_RATE_HZ
 from narw_tf.data.candidates import RECORDING_SPACING, Candidates, Kind, candidate_rows, clip_name
 from narw_tf.data.decoding import fitted
 from narw_tf.data.ketos_attributes import sample_rate_hz
-from narw_tf.data.recordings import clock_keys
+from narw_tf.data.recordings import ORIGIN_COLUMNS, clock_keys
 from narw_tf.data.request import DataRequest
 from narw_tf.errors import InputError
 
@@ -67,7 +68,7 @@ def table_candidates(
     recordings: Mapping[str, str],
     request: DataRequest,
 ) -> Candidates:
-    """The rows whose label is in `labels`. `recordings` identifies files by their bare names."""
+    """The rows whose label is in `labels`. `recordings` identifies files by their stems."""
     crop = request.clip_samples is not None
     fitted(str(table), np.zeros(table.samples, np.float32), clip_samples, crop)
     rows = table.rows[table.rows["label"].isin(list(labels))]
@@ -80,14 +81,14 @@ def table_candidates(
         keys = {
             name: clock_keys(
                 name,
-                recordings.get(name.rpartition("/")[2], name or str(table)),
+                recordings.get(name_stem(name), name_stem(name) or str(table)),
                 request.time_pattern,
             )
+            | {"recording": name or str(table)}
             for name in set(rows["filename"])
         }
         origin = {
-            column: [keys[name][column] for name in rows["filename"]]
-            for column in ("recording", "moment", "day")
+            column: [keys[name][column] for name in rows["filename"]] for column in ORIGIN_COLUMNS
         }
         places = zip(names, rows["filename"], start, strict=True)
         names = [f"{name} {clip_name(source, first)}" for name, source, first in places]

@@ -45,7 +45,7 @@ def decode_clips(
         if name_key(file.class_name) not in labels:
             raise InputError(
                 f"{file.path} is of the class {file.class_name}, which the model does not learn; "
-                f"name its folder as one of {', '.join(class_names)}"
+                f"name its folder as one of {', '.join(class_names)}, or rename it with --label_map"
             )
     progress = tqdm(files, "Reading clips", unit="clip", leave=False, delay=1, disable=None)
     with progress:

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 from narw_tf.annotations.labels import DEFAULT_LABEL
 from narw_tf.data.classes import is_background_name, is_call_name, name_key, named, order_classes
+from narw_tf.data.folders import ClipFile
 from narw_tf.data.request import DataRequest
 
 MIN_EXTRA_CLASS_CLIPS = 10
@@ -63,15 +65,11 @@ def label_indices(
     counts: Counter[str], class_names: tuple[str, ...], source: str, notes: list[str]
 ) -> dict[str, int]:
     """The class of each label of one source. Labels of no class are left out, with a note."""
-    call = next((name for name in class_names[1:] if is_call_name(name)), None)
     numbers = {name_key(name): number for number, name in enumerate(class_names)}
     indices = {}
-    for label, name in _synonyms(counts, class_names[0], call, class_names).items():
+    for label, name in _class_names(counts, class_names, source, notes).items():
         if name_key(name) in numbers:
             indices[label] = numbers[name_key(name)]
-        note = f"The label {label} in {source} counts as {name}."
-        if name_key(name) != name_key(label) and note not in notes:
-            notes.append(note)
     if unused := [f"{label} ({n:,})" for label, n in counts.most_common() if label not in indices]:
         notes.append(
             f"Left out of {source} the label(s) {', '.join(unused[:10])}"
@@ -79,6 +77,27 @@ def label_indices(
             f"needs {MIN_EXTRA_CLASS_CLIPS} training clips. --label_map merges labels."
         )
     return indices
+
+
+def with_class_names(
+    files: Sequence[ClipFile], class_names: tuple[str, ...], notes: list[str]
+) -> list[ClipFile]:
+    """Test folders may have other words for background and call than the model has."""
+    folders = dict.fromkeys(file.class_name for file in files if file.split == "test")
+    names = _class_names(folders, class_names, "the test folders", notes)
+    return [replace(f, class_name=names.get(f.class_name, f.class_name)) for f in files]
+
+
+def _class_names(
+    labels: Collection[str], class_names: tuple[str, ...], source: str, notes: list[str]
+) -> dict[str, str]:
+    call = next((name for name in class_names[1:] if is_call_name(name)), None)
+    names = _synonyms(labels, class_names[0], call, class_names)
+    for label, name in names.items():
+        note = f"The label {label} in {source} counts as {name}."
+        if name_key(name) != name_key(label) and note not in notes:
+            notes.append(note)
+    return names
 
 
 def _synonyms(

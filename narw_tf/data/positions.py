@@ -8,6 +8,7 @@ import pandas as pd
 from narw_tf.audio import SAMPLE_RATE_HZ
 from narw_tf.audio.reading import AudioInfo
 from narw_tf.data.candidates import RECORDING_SPACING, Integers, Kind, Mask, overlaps
+from narw_tf.data.neighbours import contiguous_pairs
 from narw_tf.data.request import DataRequest
 from narw_tf.errors import InputError
 
@@ -54,6 +55,8 @@ def place_clips(
     seconds = _longest(clip_samples) / SAMPLE_RATE_HZ
     _note(notes, rows[is_bout], f"that last over {seconds:g} s, and so do not locate one sound")
     wanted = rows[on_channel & ~is_bout & (rows["label"] != NO_CLASS)]
+    pairs = contiguous_pairs(names, infos, request.time_pattern)
+    rows = pd.concat([rows, *_carried_over(rows, pairs, lengths)], ignore_index=True)
     places = [_without_calls(_around(wanted, clip_samples), rows, clip_samples, notes)]
     if not request.partial_annotations:
         grid = _grid(channels, lengths, clip_samples)
@@ -74,6 +77,29 @@ def _in_samples(annotations: pd.DataFrame, lengths: Integers) -> pd.DataFrame:
         channel=annotations["channel"].astype(np.int64),
         length=lengths[annotations["number"]],
     ).reset_index(drop=True)
+
+
+def _carried_over(rows: pd.DataFrame, pairs: pd.DataFrame, lengths: Integers) -> list[pd.DataFrame]:
+    """The rows near a file's ends, as seen from the file that follows or precedes it."""
+    reach = GUARD_SAMPLES + _POINT_REACH_SAMPLES
+    late = rows[rows["end"] + reach > rows["length"]].merge(
+        pairs, left_on="number", right_on="earlier"
+    )
+    # A row that reaches the end may have been cut there, and the rest of the call is unmarked.
+    rest = _MAX_CALL_SAMPLES * (late["end"] >= late["length"])
+    early = rows[rows["start"] < reach].merge(pairs, left_on="number", right_on="later")
+    shift = lengths[early["earlier"]]
+    carried = [
+        late.assign(
+            number=late["later"],
+            start=late["start"] - late["length"],
+            end=late["end"] - late["length"] + rest,
+        ),
+        early.assign(
+            number=early["earlier"], start=early["start"] + shift, end=early["end"] + shift
+        ),
+    ]
+    return [some[rows.columns] for some in carried if len(some)]
 
 
 def _channels(

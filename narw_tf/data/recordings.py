@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from narw_tf.annotations.names import name_stem
 from narw_tf.annotations.reading import load_annotations
 from narw_tf.audio.clock import start_time
 from narw_tf.audio.reading import AudioInfo, probe, read_excerpts
@@ -19,6 +20,8 @@ from narw_tf.data.decoding import MAX_CLIP_SAMPLES
 from narw_tf.data.request import DataRequest
 from narw_tf.data.statuses import status_notes
 from narw_tf.errors import InputError
+
+ORIGIN_COLUMNS = ("recording", "moment", "day", "stem")
 
 
 @dataclass(frozen=True)
@@ -57,14 +60,18 @@ def annotate(
         )
         notes += tables.notes
         rows, listed = tables.rows, {*tables.listed, *tables.rows["filename"]}
-    used = [r for r in wanted if request.unlisted_are_call_free or r.filename in listed]
+    if request.unlisted_are_call_free:
+        used = _without_twins(wanted, [known[name] for name in listed], listed, notes)
+    else:
+        used = [r for r in wanted if r.filename in listed]
     if not used:
         raise InputError(
             f"no row of {request.annotations[0]} is about the recordings, such as "
             f"{wanted[0].path}; give the table that belongs to them"
         )
     _refuse_clips_of_calls([r for r in used if r.filename not in listed])
-    if unlisted := [r.filename for r in wanted if r.filename not in listed]:
+    counted = used if request.unlisted_are_call_free else wanted
+    if unlisted := [r.filename for r in counted if r.filename not in listed]:
         notes.append(
             f"Took {len(unlisted):,} recording(s) with no annotation as free of calls."
             if request.unlisted_are_call_free
@@ -104,7 +111,7 @@ def recording_candidates(
         is_test=[recordings[n].split == "test" for n in number],
         item=np.arange(len(places)),
         start=places["start"].to_numpy(),
-        **{name: [keys[n][name] for n in number] for name in ("recording", "moment", "day")},
+        **{name: [keys[n][name] for n in number] for name in ORIGIN_COLUMNS},
     )
     paths = [recording.path for recording in recordings]
     return Candidates(table, lambda some: _cut(places.iloc[some["item"]], paths, clip_samples))
@@ -125,8 +132,30 @@ def identity(path: Path) -> str:
 def clock_keys(filename: str, recording: str, time_pattern: str | None) -> dict[str, str]:
     """The columns that keep a recording's clips, and those of its day, on one side of a split."""
     began = start_time(filename, time_pattern)
-    moment, day = (began.isoformat(), began.date().isoformat()) if began else (recording,) * 2
-    return {"recording": recording, "moment": moment, "day": day}
+    moment = day = recording
+    if began:  # Without its zone, which a copy's name may not state.
+        moment, day = began.replace(tzinfo=None).isoformat(), began.date().isoformat()
+    stem = name_stem(filename) or recording
+    return {"recording": recording, "moment": moment, "day": day, "stem": stem}
+
+
+def _without_twins(
+    wanted: Sequence[Recording], annotated: Sequence[Path], listed: set[str], notes: list[str]
+) -> list[Recording]:
+    """A FLAC beside an annotated WAV of its name holds the same calls, though no row names it."""
+    names = {(path.parent, name_stem(path.name)) for path in annotated}
+    twins = [
+        r
+        for r in wanted
+        if r.filename not in listed and (r.path.parent, name_stem(r.path.name)) in names
+    ]
+    if twins:
+        notes.append(
+            f"Left out {len(twins):,} recording(s) that seem to be annotated ones in another "
+            f"format, such as {twins[0].filename}."
+        )
+    left_out = set(twins)
+    return [recording for recording in wanted if recording not in left_out]
 
 
 def _refuse_clips_of_calls(call_free: Sequence[Recording]) -> None:

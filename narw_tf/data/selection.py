@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from narw_tf.data.candidates import RECORDING_SPACING, Kind, Mask, overlaps
+from narw_tf.data.candidates import Kind, Mask
 from narw_tf.data.catalogue import Catalogue
 from narw_tf.data.clips import Clips
 from narw_tf.data.grouping import STRETCHES, hold_out_groups
+from narw_tf.data.sharing import shares_audio
 from narw_tf.data.splits import HELD_OUT_EVERY
 
 MAX_TEST_CLIPS = {Kind.ANNOTATED: 5_000, Kind.UNANNOTATED: 2_000}  # Per class.
@@ -24,7 +25,7 @@ def split_off_test(catalogue: Catalogue, notes: list[str]) -> tuple[pd.DataFrame
     rows = catalogue.rows
     if rows["is_test"].any():
         pool, test = rows[~rows["is_test"]], rows[rows["is_test"]]
-        if (is_shared := _shares_audio(pool, test, catalogue)).any():
+        if (is_shared := shares_audio(pool, test, catalogue)).any():
             notes.append(
                 f"Left out {is_shared.sum():,} training clip(s) that overlap test clips, such as "
                 f"{pool['filename'][is_shared].iloc[0]}."
@@ -138,20 +139,6 @@ def _first(pool: pd.DataFrame, counts: Sequence[int]) -> pd.DataFrame:
     slot = np.where(pool["is_validation"], rank * HELD_OUT_EVERY + 1, rank - rank // -others)
     pool = pool.iloc[np.lexsort([slot, pool["label"]])]
     return pool[pool.groupby("label").cumcount() < np.asarray(counts)[pool["label"]]]
-
-
-def _shares_audio(pool: pd.DataFrame, test: pd.DataFrame, catalogue: Catalogue) -> Mask:
-    test = test[test["recording"] != ""]
-    # A database made from clip files may use one name for different sounds in train and test.
-    twins = pool.reset_index().merge(test.reset_index(), on=["recording", "start", "kind"])
-    if len(twins := twins[twins["kind"] == Kind.DATABASE]):
-        one, other = catalogue.read(catalogue.rows.loc[twins[["index_x", "index_y"]].iloc[0]])
-        if not np.allclose(one, other, atol=0.1 * one.std()):
-            test = test[test["kind"] != Kind.DATABASE]
-    both = pd.concat([pool, test])
-    places = pd.factorize(both["recording"])[0] * RECORDING_SPACING + both["start"].to_numpy()
-    ours, theirs, samples = places[: len(pool)], places[len(pool) :], catalogue.clip_samples
-    return overlaps(ours, samples, theirs, theirs + samples)
 
 
 def _is_silent(rows: pd.DataFrame, waveforms: NDArray[np.float32]) -> Mask:

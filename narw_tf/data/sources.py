@@ -1,10 +1,12 @@
 """Telling clip folders, recordings and databases apart, and which of them are for testing."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
+from narw_tf.annotations.labels import parse_label_map, renamed
 from narw_tf.audio.finding import find_recordings, is_audio
 from narw_tf.data.classes import is_background_name, is_call_name, name_key
 from narw_tf.data.databases import DATABASE_SUFFIXES, Table, find_tables
@@ -14,6 +16,9 @@ from narw_tf.data.request import DataRequest
 from narw_tf.errors import InputError
 
 Part = TypeVar("Part", ClipFile, Table, Recording)
+
+# Of test data, a train/ is left out, unless it is also given by itself.
+_SPLIT_RANKS = {"train": 0, None: 1, "test": 2}
 
 
 @dataclass(frozen=True)
@@ -98,7 +103,8 @@ def _is_clip_folder(root: Path, request: DataRequest) -> bool:
     except InputError:
         return False
     flags = {name_key(name) for name in (request.positive_class, request.background_class) if name}
-    names = [file.class_name for file in firsts]
+    renames = parse_label_map(request.label_map)
+    names = [n for file in firsts for n in (file.class_name, renamed(file.class_name, renames))]
     has_class = any(is_call_name(n) or is_background_name(n) or name_key(n) in flags for n in names)
     return has_class and not any(is_long(file.path) for file in firsts)
 
@@ -108,7 +114,7 @@ def _first_of_each_class(files: list[ClipFile]) -> list[ClipFile]:
 
 
 def _clip_files(roots: list[Path], request: DataRequest, notes: list[str]) -> list[ClipFile]:
-    files = []
+    files, renames = [], parse_label_map(request.label_map)
     for root, prefix in zip(roots, _prefixes(roots), strict=True):
         is_recording = root.is_file() and is_audio(root)
         found = [] if is_recording else find_clip_files(root, notes)
@@ -118,8 +124,29 @@ def _clip_files(roots: list[Path], request: DataRequest, notes: list[str]) -> li
                 f"{root} holds recordings, not clips in class folders; give the table of their "
                 "calls with --annotations"
             )
-        files += [replace(file, filename=prefix + file.filename) for file in found]
-    return files
+        names = {name: renamed(name, renames) for name in {file.class_name for file in found}}
+        files += [
+            replace(file, filename=prefix + file.filename, class_name=names[file.class_name])
+            for file in found
+        ]
+    return _once_each(files, notes)
+
+
+def _once_each(files: list[ClipFile], notes: list[str]) -> list[ClipFile]:
+    """A clip that is reached twice counts once, and as a test clip if it is that anywhere."""
+    kept: dict[str, ClipFile] = {}
+    for file in files:
+        first = kept.setdefault(target := os.path.realpath(file.path), file)
+        if name_key(first.class_name) != name_key(file.class_name):
+            raise InputError(
+                f"{first.path} and {file.path} are one file, of both the classes "
+                f"{first.class_name} and {file.class_name}; give it once"
+            )
+        if _SPLIT_RANKS[file.split] > _SPLIT_RANKS[first.split]:
+            kept[target] = file
+    if repeats := len(files) - len(kept):
+        notes.append(f"{repeats:,} clip(s) are given more than once, and count once.")
+    return list(kept.values())
 
 
 def _recordings(

@@ -6,16 +6,22 @@ import pandas as pd
 
 from narw_tf.data import selection, splits
 from narw_tf.data.catalogue import make_catalogue, training_classes
-from narw_tf.data.classes import order_classes
+from narw_tf.data.classes import name_key, order_classes
 from narw_tf.data.clips import Clips
+from narw_tf.data.naming import MIN_EXTRA_CLASS_CLIPS
+from narw_tf.data.request import DataRequest
 from narw_tf.data.simulated import CLASS_NAMES, simulated_clips
-from narw_tf.data.sources import find_sources
+from narw_tf.data.sources import Sources, find_sources
 from narw_tf.errors import InputError
 from narw_tf.training.config import RunConfig
 from narw_tf.training.methods import SCENARIOS
 
 _SIMULATED_TEST_CLIPS = 256  # Per class.
 _MAX_SIMULATED_CLIPS = 100_000
+
+
+class _RareClassError(Exception):
+    """The further class that it names has too few clips to be learnt."""
 
 
 def choose_clips(config: RunConfig, notes: list[str]) -> splits.Splits:
@@ -67,15 +73,45 @@ def _read(config: RunConfig, notes: list[str]) -> splits.Splits:
     )
     sources = find_sources(request, notes)
     class_names = training_classes(sources, request)
+    # How many of a label's rows give a clip shows only once the clips are placed and split.
+    while True:
+        attempt = list(notes)
+        try:
+            clips = _select(config, request, sources, class_names, attempt)
+        except _RareClassError as rare:
+            class_names = tuple(name for name in class_names if name != str(rare))
+            notes.append(
+                f"Left out the class {rare}, as too few of its rows give a clip to train on: a row "
+                "gives none if it is long, silent or beside a call."
+            )
+        else:
+            notes[:] = attempt
+            return clips
+
+
+def _select(
+    config: RunConfig,
+    request: DataRequest,
+    sources: Sources,
+    class_names: tuple[str, ...],
+    notes: list[str],
+) -> splits.Splits:
     catalogue = make_catalogue(sources, request, class_names, request.clip_samples, notes)
+    # A folder was made to be a class, whereas a table holds whatever was heard.
+    folders = {name_key(file.class_name) for file in sources.clip_files if file.split != "test"}
+    optional = [name for name in class_names[2:] if name_key(name) not in folders]
+    offered = _available(catalogue.rows[~catalogue.rows["is_test"]], class_names)
+    for name in optional:
+        if offered[name] < MIN_EXTRA_CLASS_CLIPS:
+            raise _RareClassError(name)
     pool, test_rows = selection.split_off_test(catalogue, notes)
     pool = selection.split_off_validation(pool, catalogue, config.seed, notes)
-    _require_enough(pool, class_names, notes)
+    _require_enough(pool, class_names, optional, notes)
     counts = _counts(config, _available(pool, class_names))
     train, validation, pool = selection.read_training(pool, counts, catalogue, notes)
 
     # Again, as silence shows only once the audio is read.
-    _require_enough(pool, class_names, notes)
+    _require_enough(pool, class_names, optional, notes)
     available = _available(pool, class_names)
     _counts(config, available)
     test = selection.read_test(test_rows, catalogue, notes)
@@ -92,11 +128,15 @@ def _available(pool: pd.DataFrame, class_names: tuple[str, ...]) -> dict[str, in
     return {name: int((pool["label"] == label).sum()) for label, name in enumerate(class_names)}
 
 
-def _require_enough(pool: pd.DataFrame, class_names: tuple[str, ...], notes: list[str]) -> None:
+def _require_enough(
+    pool: pd.DataFrame, class_names: tuple[str, ...], optional: list[str], notes: list[str]
+) -> None:
     for label, name in enumerate(class_names):
         is_validation = pool["is_validation"][pool["label"] == label]
         # A further class may lie wholly in the recordings that are trained on.
         if is_validation.all() or len(is_validation) < 2 or (label < 2 and not is_validation.any()):
+            if name in optional:
+                raise _RareClassError(name)
             raise _shortage(
                 f"the class {name} has only {len(is_validation)} clip(s) beside its test clips; it "
                 "needs one to train on and one to validate on that do not overlap, so add more"

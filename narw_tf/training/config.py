@@ -36,7 +36,7 @@ class ClipJobConfig(Config):
         None, "The tables' column of labels. Default: found by name.", decides_result=False
     )
     label_map: str | None = setting(
-        None, "Renames labels of tables and databases: old=new,old2=new2.", decides_result=False
+        None, "Renames labels and class folders: old=new,old2=new2.", decides_result=False
     )
     timezone: str | None = setting(
         None,
@@ -58,7 +58,10 @@ class ClipJobConfig(Config):
         decides_result=False,
     )
     output_dir: PathLike | None = setting(
-        None, "Where the results go. Default: a folder under runs/.", decides_result=False
+        None,
+        "Where the results go. Default: a folder under runs/.",
+        is_path=True,
+        decides_result=False,
     )
     overwrite: bool = setting(
         False, "Replace earlier results in --output_dir.", bool, decides_result=False
@@ -124,7 +127,17 @@ class EvaluateConfig(ClipJobConfig):
     """The settings of `evaluate_clips`, named as the flags of `python -m narw_tf.evaluate`."""
 
     model: PathLike | None = setting(
-        None, "A model.keras, or the run folder that holds it.", decides_result=False
+        None, "A model.keras, or the run folder that holds it.", is_path=True, decides_result=False
+    )
+    positive_class: str | None = setting(
+        None,
+        "The data's class that is the model's class of interest. Default: found by name.",
+        decides_result=False,
+    )
+    background_class: str | None = setting(
+        None,
+        "The data's class that is the model's background. Default: found by name.",
+        decides_result=False,
     )
 
     def __post_init__(self) -> None:
@@ -157,7 +170,9 @@ class RunConfig(ClipJobConfig):
         None, "The initial weights. Default: by the scenario.", choices=("scratch", "imagenet")
     )
     imagenet_weights: PathLike = setting(
-        "microsoft/resnet-18", "A model on huggingface.co, or a folder with its model.safetensors."
+        "microsoft/resnet-18",
+        "A model on huggingface.co, or a folder with its model.safetensors.",
+        is_path=True,
     )
     positive_class: str | None = setting(None, "The class of interest. Default: found by name.")
     background_class: str | None = setting(None, "The negative class. Default: found by name.")

@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 
 from narw_tf.data.catalogue import make_catalogue
+from narw_tf.data.relabelling import relabelled
 from narw_tf.data.selection import read_test
 from narw_tf.data.sources import find_sources
 from narw_tf.errors import InputError
@@ -24,7 +25,7 @@ def evaluate_clips(config: EvaluateConfig) -> Result:
         InputError: If the model, the clips or the output folder cannot be used.
     """
     notes: list[str] = []
-    request = config.request(data=(), test_data=config.data)
+    request = config.request((), config.data, config.positive_class, config.background_class)
     sources = find_sources(request, notes)
     start_tensorflow()
     from narw_tf.models.classifier import load_model
@@ -36,19 +37,21 @@ def evaluate_clips(config: EvaluateConfig) -> Result:
         raise InputError(
             f"{config.model} takes {seconds:g} s clips; use --clip_seconds={seconds:g}"
         )
-    catalogue = make_catalogue(
-        sources, request, tuple(model.class_names), model.clip_samples, notes
-    )
+    class_names = tuple(model.class_names)
+    sources = relabelled(sources, request, class_names, notes)
+    catalogue = make_catalogue(sources, request, class_names, model.clip_samples, notes)
     clips = read_test(catalogue.rows, catalogue, notes)
     require_both_sides(clips, notes)
     if model.simulated:
         notes.append("The model was trained on simulated audio alone.")
 
     weights = hashlib.sha256(b"".join(array.tobytes() for array in model.get_weights()))
+    names = hashlib.sha256(ascii(clips.filenames.tolist()).encode())
     identity = {
         "command": "evaluate",
         "model_fingerprint": weights.hexdigest()[:16],
         "test_fingerprint": clips.fingerprint(),
+        "filenames_fingerprint": names.hexdigest()[:16],  # They are in predictions.csv.
     }
     record = {**config.values(deciding=False), **config.values(deciding=True)}
     path = Path(config.output_dir or default_path("evaluate", identity)).expanduser()

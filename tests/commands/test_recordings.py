@@ -5,6 +5,7 @@ import json
 
 from narw_tf import evaluate, run
 from tests.data.recorded import database_rows, write_database, write_deployment
+from tests.support import write_clip_folders
 
 SETTINGS = ["--scenario=imbalanced_scratch", "--steps=30", "--learning_rate=0.02"]
 
@@ -28,6 +29,13 @@ def test_run_and_evaluate_on_recordings(tmp_path, tiny_backbone):
     with (tmp_path / "run2/predictions.csv").open() as file:
         calls = [row["filename"] for row in csv.DictReader(file) if row["label"] == "upcall"]
     assert (len(calls), calls[0]) == (60, "'=a.wav@4.750s")
+
+    clips = write_clip_folders(tmp_path / "clips", {"noise": 3, "sweep": 3}, seconds=1)
+    command = ["evaluate", f"--data={clips}", f"--model={out}", "--positive_class=sweep"]
+    assert evaluate.main([*command, f"--output_dir={out}3"]) == 0
+    # The results name the clips, so they are not those of renamed clips.
+    (clips / "sweep/02.wav").rename(clips / "sweep/03.wav")
+    assert evaluate.main([*command, f"--output_dir={out}3"]) == 2
 
 
 def test_run_on_a_database_of_waveforms(tmp_path, tiny_backbone):
