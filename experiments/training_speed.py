@@ -52,7 +52,7 @@ def time_ours(precision: str) -> list[dict[str, float]]:
 
 
 def time_input_s(epoch: int) -> float:
-    """Seconds per batch with nothing to hide behind, start-up included: the most a step can wait."""
+    """Seconds per batch with nothing to hide behind, start-up included: the longest wait."""
     import narw_tf
 
     waveforms, labels = np.zeros((1152, 2000), np.float32), np.arange(1152) < 128
