@@ -10,8 +10,8 @@ from absl import flags
 
 from narw_tf.errors import InputError
 from narw_tf.reports.table import result_table
+from narw_tf.result import Result
 from narw_tf.settings import Config, settings_of
-from narw_tf.training.result import Result
 
 ConfigT = TypeVar("ConfigT", bound=Config)
 
@@ -24,22 +24,7 @@ _DEFINE: dict[type, Callable[..., Any]] = {
 }
 
 
-def run_command(
-    usage: str, config_class: type[ConfigT], job: Callable[[ConfigT], Result], argv: Sequence[str]
-) -> int:
-    """Parse the flags, do the job, print its result, and return the exit status."""
-    if {"-h", "-help", "--help", "--helpshort", "--helpfull"} & set(argv[1:]):
-        print(_help(usage, config_class))
-        return 0
-    _log_to_stderr()
-    try:
-        result = job(_parse(config_class, argv))
-    except InputError as error:
-        print(f"Error: {' '.join(str(error).splitlines())}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("\nInterrupted; repeat the command, without --overwrite, to go on.", file=sys.stderr)
-        return 130
+def print_clip_result(result: Result) -> int:
     print(f"\n{result_table(result.metrics)}\n\nReport: {result.output_dir / 'report.html'}")
     if (board := result.output_dir / "tensorboard").is_dir():
         print(
@@ -50,22 +35,58 @@ def run_command(
     return 0
 
 
-def _parse(config_class: type[ConfigT], argv: Sequence[str]) -> ConfigT:
-    values = flags.FlagValues()  # Not absl's global set, which belongs to the importing program.
-    for field, setting in settings_of(config_class):
-        _DEFINE[setting.kind](field.name, None, setting.help, flag_values=values)
+def run_command(
+    usage: str,
+    config_class: type[ConfigT],
+    job: Callable[[ConfigT], int],
+    argv: Sequence[str],
+    *,
+    positional: str | None = None,
+) -> int:
+    """Parse the flags, and return the exit status of the job, which prints its own result.
+
+    Args:
+        positional: The field of the config that takes the arguments which are not flags.
+    """
+    if {"-h", "-help", "--help", "--helpshort", "--helpfull"} & set(argv[1:]):
+        print(_help(usage, config_class, positional))
+        return 0
+    _log_to_stderr()
     try:
-        stray = values(list(argv))[1:]
+        return job(_parse(config_class, argv, positional))
+    except InputError as error:
+        print(f"Error: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("\nInterrupted; repeat the command, without --overwrite, to go on.", file=sys.stderr)
+        return 130
+
+
+def _parse(config_class: type[ConfigT], argv: Sequence[str], positional: str | None) -> ConfigT:
+    values = flags.FlagValues()  # Not absl's global set, which belongs to the importing program.
+    kinds = {field.name: setting.kind for field, setting in settings_of(config_class)}
+    for name, kind in kinds.items():
+        if name != positional:
+            _DEFINE[kind](name, None, name, flag_values=values)
+    try:
+        loose = values(list(argv))[1:]
     except flags.Error as error:
         raise InputError(f"{str(error).rstrip('.')} (--help lists the flags)") from None
-    if stray:
-        raise InputError(f"unexpected argument {stray[0]}; write flags as --name=value")
-    return config_class(**values.flag_values_dict())
+    given = values.flag_values_dict()
+    if positional and loose:
+        given[positional], loose = (
+            (loose, []) if kinds[positional] is tuple else (loose[0], loose[1:])
+        )
+    if loose:
+        raise InputError(f"unexpected argument {loose[0]}; write flags as --name=value")
+    return config_class(**given)
 
 
-def _help(usage: str, config_class: type[Config]) -> str:
+def _help(usage: str, config_class: type[Config], positional: str | None) -> str:
     lines = [usage.strip(), "", "Flags:"]
     for field, setting in settings_of(config_class):
+        if field.name == positional:
+            continue
         text = setting.help
         if setting.choices:
             text += f" One of: {', '.join(setting.choices)}."

@@ -10,13 +10,15 @@ import sys
 from collections.abc import Sequence
 
 import narw_tf
-from narw_tf.command_line import run_command
+from narw_tf.command_line import print_clip_result, run_command
 from narw_tf.training.config import RunConfig
 
 
 def main(argv: Sequence[str]) -> int:
     # The lambda leaves the job's imports until the flags have passed.
-    return run_command(__doc__, RunConfig, lambda config: narw_tf.train(config), argv)
+    return run_command(
+        __doc__, RunConfig, lambda config: print_clip_result(narw_tf.train(config)), argv
+    )
 
 
 if __name__ == "__main__":

@@ -10,10 +10,10 @@ from narw_tf.data.selection import read_test
 from narw_tf.data.sources import find_sources
 from narw_tf.errors import InputError
 from narw_tf.output_folder import OutputFolder, default_path
+from narw_tf.result import Result, read_result
 from narw_tf.runtime import start_tensorflow
 from narw_tf.training.choice import require_both_sides
 from narw_tf.training.config import EvaluateConfig
-from narw_tf.training.result import Result, read_result
 
 log = logging.getLogger(__name__)
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from narw_tf import __version__
 from narw_tf.models.imagenet import read_imagenet_weights
 from narw_tf.output_folder import OutputFolder, default_path
+from narw_tf.result import Result, read_result
 from narw_tf.runtime import start_tensorflow
 from narw_tf.training.config import RunConfig
 from narw_tf.training.plan import Plan, make_plan
-from narw_tf.training.result import Result, read_result
 
 log = logging.getLogger(__name__)
 
