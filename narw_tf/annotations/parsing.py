@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from narw_tf.annotations import columns
-from narw_tf.annotations.formats import audacity, ketos, noaa, points, raven
+from narw_tf.annotations.formats import audacity, ketos, noaa, points, raven, reviewed
 from narw_tf.annotations.labels import label_cells, without_formula_guard
 from narw_tf.annotations.layout import read_table
 from narw_tf.annotations.names import has_audio_suffix, name_stem
@@ -17,12 +17,12 @@ from narw_tf.annotations.table import Table
 # The first that fits reads the table.
 FORMATS = (audacity, raven, noaa, ketos, points)
 MAX_PATH_CHARACTERS = 1000
-ROW_COLUMNS = ["name", "channel", "start", "end", "label"]
+ROW_COLUMNS = ["name", "channel", "start", "end", "label", "verdict"]
 
 
 @dataclass(frozen=True)
 class Parsed:
-    """`rows` is indexed by row number. `name` and `label` are null where there is no column."""
+    """`rows` is indexed by row number. `name`, `label` and `verdict` are null with no column."""
 
     path: Path
     rows: pd.DataFrame
@@ -34,7 +34,11 @@ class Parsed:
 
 
 def parse_table(path: Path, zone: tzinfo | None, label_column: str | None) -> Parsed:
-    table = read_table(path)
+    return parse_cells(read_table(path), zone, label_column)
+
+
+def parse_cells(table: Table, zone: tzinfo | None, label_column: str | None) -> Parsed:
+    path = table.path
     if table.cells.empty:
         # With no rows to name a file, the table's own name says which recording has no calls.
         return Parsed(path, pd.DataFrame(columns=ROW_COLUMNS), False, [])
@@ -42,10 +46,13 @@ def parse_table(path: Path, zone: tzinfo | None, label_column: str | None) -> Pa
     module = next(module for module in FORMATS if module.fits(table))
     times = module.read(table, zone)
     names = _names(table)
-    # Audacity's labels have no header for --label_column to name.
-    labels = label_cells(
-        table, None if module is audacity else label_column, any_header=module is raven
-    )
+    if (verdicts := reviewed.verdict_cells(table, label_column)) is not None:
+        labels = reviewed.label_cells(table)
+    else:
+        # Audacity's labels have no header for --label_column to name.
+        labels = label_cells(
+            table, None if module is audacity else label_column, any_header=module is raven
+        )
     rows = pd.DataFrame(
         {
             "name": names,
@@ -53,6 +60,7 @@ def parse_table(path: Path, zone: tzinfo | None, label_column: str | None) -> Pa
             "start": times.start_s,
             "end": times.end_s,
             "label": labels,
+            "verdict": verdicts,
         },
         index=times.start_s.index,
     )

@@ -2,14 +2,15 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import tzinfo
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 
+from narw_tf.annotations.formats.reviewed import judged_labels
 from narw_tf.annotations.labels import final_labels, parse_label_map
 from narw_tf.annotations.layout import NotATableError
 from narw_tf.annotations.parsing import Parsed, parse_table
@@ -32,11 +33,16 @@ _FATES = {
 
 @dataclass(frozen=True)
 class Annotations:
-    """The calls, sentences for the user, and the recordings known to have been annotated."""
+    """The calls, sentences for the user, and the recordings known to have been annotated.
+
+    Attributes:
+        only_reviewed: Those of the `listed` that have verdicts on detections, and no other table.
+    """
 
     rows: pd.DataFrame
     notes: list[str]
     listed: frozenset[str]
+    only_reviewed: frozenset[str]
 
 
 def read_annotations(
@@ -96,32 +102,36 @@ def load_annotations(
     zone = parse_zone(timezone) if timezone else None
     renames = parse_label_map(label_map)
     notes: list[str] = []
-    tables = [table for path in paths for table in _parse(path, zone, label_column, notes)]
+    parse = partial(parse_table, zone=zone, label_column=label_column)
+    tables = [table for path in paths for table in parse_all(path, parse, notes)]
     placer = Placer(recordings, zone, time_pattern)
     placed = [placer.place(table, is_only_table=len(tables) == 1) for table in tables]
     notes += [note for table in tables for note in table.notes] + placer.notes
     filled = {number: rows for number, rows in enumerate(placed) if not rows.empty}
     rows = pd.DataFrame(columns=list(_DTYPES))
+    only_reviewed: set[str] = set()
     if filled:
         rows = _usable(pd.concat(filled, names=["table", "row"]).reset_index(), tables, notes)
-        rows = rows.assign(label=final_labels(rows["label"], renames, notes))
-        rows = _once_across_tables(rows, notes)
+        labels = final_labels(rows["label"], renames, notes)
+        rows = rows.assign(label=judged_labels(labels, rows["verdict"]))
+        only_reviewed = {*rows["filename"]} - {*rows["filename"][rows["verdict"].isna()]}
+        rows = once_across_tables(rows, notes)
     return Annotations(
         rows[list(_DTYPES)].astype(_DTYPES).reset_index(drop=True),
         list(dict.fromkeys(notes)),
         frozenset(placer.listed),
+        frozenset(only_reviewed),
     )
 
 
-def _parse(
-    path: Path, zone: tzinfo | None, label_column: str | None, notes: list[str]
-) -> list[Parsed]:
+def parse_all(path: Path, parse: Callable[[Path], Parsed], notes: list[str]) -> list[Parsed]:
+    """One table, or those of a folder."""
     if not os.path.isdir(path):
-        return [parse_table(path, zone, label_column)]
+        return [parse(path)]
     tables, skipped = [], []
     for file in _tables_in(path):
         try:
-            tables.append(parse_table(file, zone, label_column))
+            tables.append(parse(file))
         except NotATableError:  # Folders also hold read-me files and recorders' logs.
             skipped.append(file.relative_to(path).as_posix())
     if not tables:
@@ -154,7 +164,7 @@ def _usable(rows: pd.DataFrame, tables: list[Parsed], notes: list[str]) -> pd.Da
         table = tables[first["table"]]
         raise InputError(
             f"{table.path}, row {first['row']}: none of the {len(rows):,} rows fits a recording; "
-            + _cause_and_remedy(table, first)
+            + cause_and_remedy(table, first)
         )
     for fate, outcome in _FATES.items():
         if len(found := rows[rows["fate"] == fate]):
@@ -167,7 +177,7 @@ def _usable(rows: pd.DataFrame, tables: list[Parsed], notes: list[str]) -> pd.Da
     return usable
 
 
-def _cause_and_remedy(table: Parsed, row: pd.Series) -> str:
+def cause_and_remedy(table: Parsed, row: pd.Series) -> str:
     if table.on_clock and (row["fate"] == "outside" or not table.names_files):
         return "nothing was recording at this time, so check --timezone and the recordings' folder"
     if row["fate"] == "outside":
@@ -180,7 +190,7 @@ def _cause_and_remedy(table: Parsed, row: pd.Series) -> str:
     )
 
 
-def _once_across_tables(rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+def once_across_tables(rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     """A folder often holds one table twice, as in a text file and a workbook."""
     if rows["table"].nunique() == 1:
         return rows

@@ -58,7 +58,7 @@ def training_classes(sources: Sources, request: DataRequest) -> tuple[str, ...]:
         raise InputError(f"{request.data[0]} has only test data; add a train/ beside its test/")
     if annotated:
         counts.insert(0, _count(annotated.training_labels()))
-    has_unannotated = has_recordings and not request.partial_annotations
+    has_unannotated = bool(annotated and annotated.has_unannotated_training_audio())
     return choose_classes(
         list(dict.fromkeys(folders)), counts, request, has_unannotated=has_unannotated
     )

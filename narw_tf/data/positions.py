@@ -1,6 +1,6 @@
 """Where in the recordings the clips lie, worked out without reading any audio."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -25,6 +25,7 @@ def place_clips(
     annotations: pd.DataFrame,
     names: Sequence[str],
     infos: Sequence[AudioInfo],
+    partial: Collection[str],
     clip_samples: int,
     request: DataRequest,
     notes: list[str],
@@ -36,6 +37,7 @@ def place_clips(
             as an index, and whether it `is_blank`.
         names: The recordings' file names, by number.
         infos: What they hold.
+        partial: The names of those that may hold calls outside their rows.
         clip_samples: The length of a clip.
         request: The flags.
         notes: Receives what is left out, and why.
@@ -50,7 +52,7 @@ def place_clips(
         _note(notes, rows[~on_channel], f"on other channels than --channel={request.channel}")
     channels = _channels(rows[on_channel], names, infos, request.channel, notes)
 
-    _note(notes, rows[rows["is_blank"]], "with a blank label")
+    _note(notes, rows[rows["is_blank"]], "with a blank label or an unsure verdict")
     is_bout = (rows["label"] > 0) & (rows["end"] - rows["start"] > _longest(clip_samples))
     seconds = _longest(clip_samples) / SAMPLE_RATE_HZ
     _note(notes, rows[is_bout], f"that last over {seconds:g} s, and so do not locate one sound")
@@ -58,8 +60,9 @@ def place_clips(
     pairs = contiguous_pairs(names, infos, request.time_pattern)
     rows = pd.concat([rows, *_carried_over(rows, pairs, lengths)], ignore_index=True)
     places = [_without_calls(_around(wanted, clip_samples), rows, clip_samples, notes)]
-    if not request.partial_annotations:
-        grid = _grid(channels, lengths, clip_samples)
+    whole = [number for number, name in enumerate(names) if name not in partial]
+    if whole:
+        grid = _grid(channels[channels["number"].isin(whole)], lengths, clip_samples)
         places.append(grid[~_touches(grid, clip_samples, rows, GUARD_SAMPLES)])
     return pd.concat([some[_COLUMNS] for some in places], ignore_index=True)
 

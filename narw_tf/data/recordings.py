@@ -33,10 +33,18 @@ class Recording:
 
 @dataclass(frozen=True)
 class Annotated:
-    """Recordings whose content is known, and the rows of `filename,channel,start,end,label`."""
+    """Recordings whose content is known, and the rows of `filename,channel,start,end,label`.
+
+    Attributes:
+        partial: The file names of the recordings that may hold calls outside their rows.
+    """
 
     recordings: list[Recording]
     rows: pd.DataFrame
+    partial: frozenset[str]
+
+    def has_unannotated_training_audio(self) -> bool:
+        return any(r.split != "test" and r.filename not in self.partial for r in self.recordings)
 
     def training_labels(self) -> pd.Series:
         names = [recording.filename for recording in self.recordings if recording.split != "test"]
@@ -49,6 +57,7 @@ def annotate(
     """Match the tables to all `known` recordings, and keep what concerns the `wanted` ones."""
     rows = pd.DataFrame({name: [] for name in ("filename", "channel", "start", "end", "label")})
     listed: set[str] = set()
+    partial: frozenset[str] = frozenset()
     if request.annotations:
         tables = load_annotations(
             [Path(path).expanduser() for path in request.annotations],
@@ -60,6 +69,7 @@ def annotate(
         )
         notes += tables.notes
         rows, listed = tables.rows, {*tables.listed, *tables.rows["filename"]}
+        partial = frozenset(known) if request.partial_annotations else tables.only_reviewed
     if request.unlisted_are_call_free:
         used = _without_twins(wanted, [known[name] for name in listed], listed, notes)
     else:
@@ -76,9 +86,10 @@ def annotate(
             f"Took {len(unlisted):,} recording(s) with no annotation as free of calls."
             if request.unlisted_are_call_free
             else f"Left out {len(unlisted):,} recording(s) with no annotation, such as "
-            f"{unlisted[0]}; if they hold no calls, pass --unlisted_are_call_free."
+            f"{unlisted[0]}"
+            + ("." if partial else "; if they hold no calls, pass --unlisted_are_call_free.")
         )
-    return Annotated(used, rows[rows["filename"].isin([r.filename for r in used])])
+    return Annotated(used, rows[rows["filename"].isin([r.filename for r in used])], partial)
 
 
 def recording_candidates(
@@ -98,7 +109,9 @@ def recording_candidates(
         number=rows["filename"].map(numbers).astype(np.int64),
         label=rows["label"].map(dict(labels)).fillna(positions.NO_CLASS).astype(np.int64),
     )
-    places = positions.place_clips(rows, list(numbers), infos, clip_samples, request, notes)
+    places = positions.place_clips(
+        rows, list(numbers), infos, annotated.partial, clip_samples, request, notes
+    )
     number = places["number"].to_numpy()
     keys = [clock_keys(r.filename, identity(r.path), request.time_pattern) for r in recordings]
     table = candidate_rows(

@@ -1,0 +1,42 @@
+"""The table that `review` writes: detections with verdicts, which say nothing of other audio.
+
+Its times are read as those of any other table, so it may gain columns or be saved in another form.
+"""
+
+import pandas as pd
+
+from narw_tf.annotations import columns
+from narw_tf.annotations.table import Table
+
+CONFIRMED, REJECTED, UNSURE = VERDICTS = ("confirmed", "rejected", "unsure")
+HEADER = ("filename", "channel", "start", "end", "label", "verdict")
+REJECTED_LABEL = "background"
+
+_VERDICT: columns.Kind = ("verdicts?",)
+
+
+def verdict_cells(table: Table, label_column: str | None) -> pd.Series | None:
+    """Each row's verdict, or None if this is another kind of table. No verdict is `unsure`."""
+    if not table.has(_VERDICT):
+        return None
+    cells = table.column(_VERDICT)
+    if cells is None:
+        return pd.Series(UNSURE, table.cells.index, object)
+    words = cells.map({cell: columns.header_key(cell) if cell else UNSURE for cell in set(cells)})
+    is_known = words.isin(VERDICTS)
+    if label_column and not is_known[cells != ""].any():
+        return None  # The user's own column of that name.
+    problem = f"which is no verdict; write {CONFIRMED}, {REJECTED} or {UNSURE}, or leave it empty"
+    table.refuse(cells, ~is_known, problem)
+    return words
+
+
+def label_cells(table: Table) -> pd.Series | None:
+    """What the detections were taken for. `--label_column` is about the other tables."""
+    labels = table.column(columns.LABEL)
+    return None if labels is None else labels.mask(labels == "")
+
+
+def judged_labels(labels: pd.Series, verdicts: pd.Series) -> pd.Series:
+    """Rejected rows are background, and unsure ones get the blank label, which is no class."""
+    return labels.mask(verdicts == REJECTED, REJECTED_LABEL).mask(verdicts == UNSURE, "")
