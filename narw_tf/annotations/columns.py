@@ -52,6 +52,11 @@ LABEL: Kind = (
     "annotations?|tags?|class(name)?|category|species(code|name)?|commonname|(call|sound)?type"
     "|call|sound|soundidspecies",
 )
+SCORE: Kind = (
+    "scores?",
+    "(detection|detector|model|max|peak|class)?(score|confidence|conf|probability|prob)s?"
+    "(pct|percent)?|likelihood|logit|similarity",
+)
 COMMENT: Kind = (r"\w*(comments?|notes?|remarks?)",)
 
 TIMES = RAVEN_BEGIN + FILE_OFFSET + START + POINT + CLOCK_START

@@ -28,7 +28,7 @@ def label_cells(table: Table, label_column: str | None, *, any_header: bool) -> 
     With `any_header`, a lone column of words holds the labels whatever its name: in Raven, each
     user names that column.
     """
-    labels = _named_column(table, label_column) if label_column else _found(table, any_header)
+    labels = named_column(table, label_column) if label_column else _found(table, any_header)
     check_verdicts(table, labels, is_chosen=bool(label_column))
     return labels
 
@@ -104,13 +104,13 @@ def without_formula_guard(cell: str) -> str:
     return re.sub(r"^'(?=\s*[=+\-@])", "", cell)
 
 
-def _named_column(table: Table, header: str) -> pd.Series:
+def named_column(table: Table, header: str, flag: str = "label_column") -> pd.Series:
     if header in table.headers and table.headers.count(header) == 1:
         return table.at(table.headers.index(header))
     kind = (re.escape(columns.header_key(header)),)
     if not table.has(kind):
         raise InputError(
-            f"{table.path} has no column {shown(header)}; for --label_column, choose from "
+            f"{table.path} has no column {shown(header)}; for --{flag}, choose from "
             f"{', '.join(shown(name) for name in table.headers[:40] if name)}"
         )
     column = table.column(kind)

@@ -11,6 +11,7 @@ from narw_tf.annotations.columns import is_kind
 from narw_tf.annotations.table import Table
 
 MAX_SECONDS = 100_000_000  # Three years. Seconds since 1970 are ten times as many.
+_MAX_LEAD_S = 30
 
 _PLAIN = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 _COLONS = re.compile(r"(?:(\d{1,6}):(?=[0-5]?\d:))?(\d{1,6}):([0-5]\d(?:[.,]\d+)?)")
@@ -41,7 +42,8 @@ def read_seconds(table: Table, *columns: pd.Series) -> list[pd.Series]:
     for column, value in zip(columns, values, strict=True):
         assert value is not None
         table.refuse(column, value.isna(), "which is no time; write seconds, or mm:ss.s")
-        table.refuse(column, value < 0, "which is negative; count from the recording's start")
+        is_early = value < (-_MAX_LEAD_S if table.may_start_early else 0)
+        table.refuse(column, is_early, "which is negative; count from the recording's start")
         table.refuse(
             column, value > MAX_SECONDS, "which is years; count seconds from the recording's start"
         )

@@ -18,6 +18,7 @@ class Table:
     cells: pd.DataFrame
     separator: str
     notes: list[str] = field(default_factory=list)
+    may_start_early: bool = False  # A detector's window may begin before its file does.
 
     def has(self, kind: Kind) -> bool:
         return any(is_kind(header, kind) for header in self.headers)

@@ -1,0 +1,1 @@
+"""Scoring any tool's detections against annotated calls."""

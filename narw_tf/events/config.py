@@ -1,0 +1,103 @@
+"""What a user can ask of the scoring of detections."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from narw_tf.errors import InputError
+from narw_tf.settings import Config, PathLike, setting
+
+Paths = PathLike | Sequence[PathLike]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateEventsConfig(Config):
+    """The settings of `evaluate_events`, named as the flags of `python -m narw_tf.evaluate`."""
+
+    # The paths and the ways to read them only lead to the events, whose fingerprints count.
+    detections: Paths = setting(
+        (),
+        "Any tool's table of detections with scores, a folder of tables, or the folder that "
+        "detect wrote. Can be repeated.",
+        tuple,
+        decides_result=False,
+    )
+    annotations: Paths = setting(
+        (),
+        "A table of all the calls in the recordings, or a folder of tables. Can be repeated.",
+        tuple,
+        decides_result=False,
+    )
+    data: Paths = setting(
+        (),
+        "The recordings that were searched. Rows about others are counted and ignored. Can be "
+        "repeated.",
+        tuple,
+        decides_result=False,
+    )
+    threshold: float | None = setting(
+        None,
+        "The least score that counts for precision, recall and false alarms. Default: every "
+        "detection counts.",
+        float,
+    )
+    false_per_hour: float = setting(
+        5.0, "Report the threshold for this rate of false alarms.", float, minimum=0
+    )
+    recall: float = setting(
+        0.8, "Report the threshold for this recall.", float, minimum=0.001, maximum=1
+    )
+    tolerance_s: float = setting(
+        1.5,
+        "How far a detection's centre may lie from its call's, in seconds.",
+        float,
+        minimum=0,
+        maximum=3600,
+    )
+    positive_class: str | None = setting(
+        None, "The label to score. Default: found by name.", decides_result=False
+    )
+    channel: int | None = setting(
+        None, "The one channel to score. Default: those that the tables name.", int, minimum=1
+    )
+    score_column: str | None = setting(
+        None,
+        "The detections' column of scores, higher being better. Default: found by name.",
+        decides_result=False,
+    )
+    label_column: str | None = setting(
+        None, "The annotations' column of labels. Default: found by name.", decides_result=False
+    )
+    detection_label_column: str | None = setting(
+        None, "The detections' column of labels. Default: found by name.", decides_result=False
+    )
+    label_map: str | None = setting(
+        None, "Renames labels in all tables: old=new,old2=new2.", decides_result=False
+    )
+    timezone: str | None = setting(
+        None,
+        "The zone of clock times that state none, such as -05:00 or America/Halifax.",
+        decides_result=False,
+    )
+    time_pattern: str | None = setting(
+        None,
+        "The start time in recordings' names, such as %d%m%y-%H%M%S. Default: found by form.",
+        decides_result=False,
+    )
+    output_dir: PathLike | None = setting(
+        None,
+        "Where the results go. Default: a folder under runs/.",
+        is_path=True,
+        decides_result=False,
+    )
+    overwrite: bool = setting(
+        False, "Replace earlier results in --output_dir.", bool, decides_result=False
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        needed = {"detections": "TABLE", "annotations": "TABLE", "data": "RECORDINGS"}
+        if missing := [f"--{name}={kind}" for name, kind in needed.items() if not vars(self)[name]]:
+            raise InputError(
+                "detections are scored against the calls in the recordings that were searched; "
+                f"add {' and '.join(missing)}"
+            )
