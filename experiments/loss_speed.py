@@ -17,6 +17,10 @@ import time
 import numpy as np
 
 
+def peak_gb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
 def measure(side: str, size: int) -> dict[str, float]:
     import tensorflow as tf
 
@@ -34,13 +38,14 @@ def measure(side: str, size: int) -> dict[str, float]:
             value = loss(labels, embeddings)
         return value, tape.gradient(value, embeddings)
 
+    idle_gb = peak_gb()
     value, times_s = float(step(points)[0]), []
     for _ in range(3):
         start_s = time.perf_counter()
         step(points)
         times_s.append(time.perf_counter() - start_s)
-    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    return {"loss": value, "seconds": statistics.median(times_s), "peak_gb": peak_gb}
+    seconds = statistics.median(times_s)
+    return {"loss": value, "seconds": seconds, "idle_gb": idle_gb, "peak_gb": peak_gb()}
 
 
 def main() -> None:

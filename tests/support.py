@@ -33,6 +33,27 @@ def write_clip_folders(root, counts, *, seed=0, seconds=0.5):
     return root
 
 
+def untrained_model(path, backbone="compact", knn=False, seed=0, clip_samples=2000):
+    """Save a model with random weights, whose scores still vary with the audio."""
+    import keras
+
+    from narw_tf.layers import NearestNeighbours
+    from narw_tf.models.classifier import ClipClassifier, ModelFacts
+    from narw_tf.models.network import build_network
+
+    keras.utils.set_random_seed(seed)
+    graph = build_network(backbone, clip_samples, None if knn else 2)
+    if knn:
+        rng, labels = np.random.default_rng(seed), np.arange(16) % 2
+        clips = np.array([sound(rng, kind, seconds=clip_samples / 1000) for kind in labels])
+        vote = NearestNeighbours.from_references(graph(clips), labels, name="decision")
+        graph = keras.Model(graph.input, vote(graph.output))
+    facts = ModelFacts(["noise", "upcall"], 1000, clip_samples, 0.5, 0.5, 18.0, simulated=True)
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    ClipClassifier(graph, facts).save(path)
+    return path
+
+
 def python(*arguments, **options):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, cwd=ROOT, **options)

@@ -4,13 +4,14 @@ import json
 import os
 import zipfile
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import keras
 
-import narw_tf.layers  # noqa: F401  (registers the layers that a saved model names)
+import narw_tf.layers  # These register the layers that a saved model names.
+import narw_tf.models.front_ends  # noqa: F401
 from narw_tf.errors import InputError
+from narw_tf.models.locating import model_file
 
 FORMAT_VERSION = 1
 
@@ -62,7 +63,7 @@ class ClipClassifier(keras.Model):
 
 
 def load_model(path: str | os.PathLike[str]) -> ClipClassifier:
-    """Open a `model.keras`, or the run folder that holds it, in Keras's safe mode.
+    """Open a `model.keras`, the run folder that holds it or `"bundled"`, in Keras's safe mode.
 
     Returns:
         A Keras model from waveforms `(batch, clip_samples)` to probabilities `(batch, classes)`,
@@ -72,11 +73,7 @@ def load_model(path: str | os.PathLike[str]) -> ClipClassifier:
     Raises:
         InputError: If the file is missing, damaged, not ours, or from a newer release.
     """
-    file = Path(path).expanduser()
-    if file.is_dir():
-        file /= "model.keras"
-    if not file.is_file():
-        raise InputError(f"{file} does not exist; give the model.keras of a finished run")
+    file = model_file(path)
     try:
         with zipfile.ZipFile(file) as archive:
             version = json.loads(archive.read("config.json"))["config"]["facts"]["format_version"]

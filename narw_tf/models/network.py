@@ -6,11 +6,33 @@ import keras
 from keras import KerasTensor, layers
 
 from narw_tf.layers import Spectrogram, Standardize
+from narw_tf.models.compact import compact
 from narw_tf.models.kernels import PLAIN_LAYERS, LayerKit
+from narw_tf.models.lenet import lenet
 from narw_tf.models.resnet import resnet18
 
 EMBEDDING_SIZE = 512
-BACKBONES: dict[str, Callable[[KerasTensor, LayerKit], KerasTensor]] = {"resnet18": resnet18}
+
+# From waveforms to float32 features `(batch, d)`, in a layer of the given name.
+Backbone = Callable[[KerasTensor, LayerKit, str], KerasTensor]
+
+
+def on_study_spectrogram(backbone: Backbone) -> Backbone:
+    """Feed a backbone of images with the study's spectrogram, less its level and spread."""
+
+    def apply(waveforms: KerasTensor, kit: LayerKit, features_name: str) -> KerasTensor:
+        decibels = Standardize(name="standardize")(Spectrogram(name="spectrogram")(waveforms))
+        images = layers.Reshape((*decibels.shape[1:], 1), dtype="float32", name="image")(decibels)
+        return backbone(images, kit, features_name)
+
+    return apply
+
+
+BACKBONES: dict[str, Backbone] = {
+    "compact": compact,
+    "lenet": on_study_spectrogram(lenet),
+    "resnet18": on_study_spectrogram(resnet18),
+}
 
 
 def build_network(
@@ -22,14 +44,10 @@ def build_network(
     their weights in the same order.
     """
     waveforms = keras.Input((clip_samples,), dtype="float32", name="waveforms")
-    decibels = Standardize(name="standardize")(Spectrogram(name="spectrogram")(waveforms))
-    images = layers.Reshape((*decibels.shape[1:], 1), dtype="float32", name="image")(decibels)
-    maps = BACKBONES[backbone](images, kit)
+    features = BACKBONES[backbone](waveforms, kit, "embedding" if softmax_classes else "features")
     if softmax_classes:
-        features = layers.GlobalAveragePooling2D(dtype="float32", name="embedding")(maps)
         head = layers.Dense(softmax_classes, "softmax", dtype="float32", name="probabilities")
         return keras.Model(waveforms, head(features))
-    features = layers.GlobalAveragePooling2D(dtype="float32", name="features")(maps)
     # The normalisation cancels this kernel's scale, so a large one only makes it change slowly.
     # At the usual scale a few Adam steps grow one common direction, and the embedding collapses.
     wide = keras.initializers.RandomNormal(stddev=1.0)

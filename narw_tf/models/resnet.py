@@ -8,8 +8,8 @@ STAGE_FILTERS = (64, 128, 256, 512)
 BLOCKS_PER_STAGE = 2
 
 
-def resnet18(images: KerasTensor, kit: LayerKit) -> KerasTensor:
-    """From `(batch, height, width, channels)` to the last stage's feature maps."""
+def resnet18(images: KerasTensor, kit: LayerKit, features_name: str) -> KerasTensor:
+    """From `(batch, height, width, channels)` to the mean of the last stage's feature maps."""
     maps = layers.ReLU(dtype=kit.dtype)(_conv_norm(images, kit, "stem", 64, size=7, stride=2))
     # After a ReLU, padding with zeros equals PyTorch's padding with −∞.
     maps = layers.ZeroPadding2D(1, dtype=kit.dtype)(maps)
@@ -18,7 +18,7 @@ def resnet18(images: KerasTensor, kit: LayerKit) -> KerasTensor:
         for block in range(BLOCKS_PER_STAGE):
             stride = 2 if stage and not block else 1
             maps = _block(maps, kit, f"stage{stage}_block{block}", filters, stride)
-    return maps
+    return layers.GlobalAveragePooling2D(dtype="float32", name=features_name)(maps)
 
 
 def _block(maps: KerasTensor, kit: LayerKit, name: str, filters: int, stride: int) -> KerasTensor:

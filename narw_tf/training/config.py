@@ -165,7 +165,7 @@ class RunConfig(ClipJobConfig):
     sampling: str | None = setting(
         None, "How classes share a batch. Default: by the loss.", choices=SAMPLINGS
     )
-    backbone: str | None = setting(None, "The network.", choices=("resnet18",))
+    backbone: str | None = setting(None, "The network.", choices=("compact", "lenet", "resnet18"))
     init: str | None = setting(
         None, "The initial weights. Default: by the scenario.", choices=("scratch", "imagenet")
     )

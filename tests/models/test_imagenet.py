@@ -73,7 +73,8 @@ def test_features_equal_the_pytorch_original(kit, frames):
         expected = original(grey).last_hidden_state.permute(0, 2, 3, 1).numpy()
 
     inputs = keras.Input(images.shape[1:])
-    port = keras.Model(inputs, resnet18(inputs, kit))
+    pooled = keras.Model(inputs, resnet18(inputs, kit, "features"))
+    port = keras.Model(inputs, pooled.get_layer("features").input)
     for name, weights in read_imagenet_weights("microsoft/resnet-18").items():
         port.get_layer(name).set_weights(weights)
     difference = np.abs(port(images).numpy() - expected).max()

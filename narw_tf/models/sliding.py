@@ -1,0 +1,101 @@
+"""Scoring every window of a long signal."""
+
+import math
+from collections.abc import Callable
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from narw_tf.models.classifier import ClipClassifier
+from narw_tf.models.compact import OVER_TIME
+
+Floats = NDArray[np.float32]
+
+_WINDOW_STEP_SAMPLES = 500
+_WINDOWS_PER_BATCH = 32
+_DENSE_WINDOWS_PER_PASS = 4096
+
+
+class SlidingModel:
+    """A model's outputs for the windows `signal[i * step_samples :][:window_samples]`.
+
+    Attributes:
+        is_dense: Whether the windows share one pass, as those of `compact` can.
+    """
+
+    def __init__(self, model: ClipClassifier) -> None:
+        self.window_samples: int = model.clip_samples
+        self._chain = model.layers[1:]
+        self._names = [layer.name for layer in self._chain]
+        self.is_dense = OVER_TIME in self._names
+        if self.is_dense:
+            strides = [each.strides[0] for each in self._chain if hasattr(each, "strides")]
+            self.step_samples: int = self._chain[0].hop_samples * math.prod(strides)
+        else:
+            self.step_samples = min(_WINDOW_STEP_SAMPLES, self.window_samples // 2)
+        self._to_probabilities = self._up_to(self._names[-1])
+        self._to_embeddings = self._up_to("embedding")
+
+    def probabilities(self, signal: Floats) -> Floats:
+        """From mono samples to `(windows, classes)`."""
+        return self._to_probabilities(signal)
+
+    def embeddings(self, signal: Floats) -> Floats:
+        """From mono samples to `(windows, d)`."""
+        return self._to_embeddings(signal)
+
+    def _up_to(self, last_name: str) -> Callable[[Floats], Floats]:
+        last = self._names.index(last_name)
+        split = self._names.index(OVER_TIME) + 1 if self.is_dense else 0
+        at_once = _DENSE_WINDOWS_PER_PASS if self.is_dense else _WINDOWS_PER_BATCH
+        shared = _folded(self._chain[:split])
+
+        @tf.function(input_signature=[tf.TensorSpec([None], tf.float32)], autograph=False)
+        def outputs(signal: tf.Tensor) -> tf.Tensor:
+            if self.is_dense:
+                values = signal[None]
+                for step in shared:
+                    values = step(values)
+                values = values[0][:, None]  # Each position in time is one window.
+            else:
+                values = tf.signal.frame(signal, self.window_samples, self.step_samples)
+            for layer in self._chain[split : last + 1]:
+                values = layer(values, training=False)
+            return values
+
+        def apply(signal: Floats) -> Floats:
+            windows = (len(signal) - self.window_samples) // self.step_samples + 1
+            samples = (at_once - 1) * self.step_samples + self.window_samples
+            parts = [
+                outputs(signal[first * self.step_samples :][:samples]).numpy()[:at_once]
+                for first in range(0, windows, at_once)
+            ]
+            nothing = np.empty((0, self._chain[last].output.shape[-1]), np.float32)
+            # A dense pass may score one more, whose last samples no frame needs.
+            return np.concatenate([nothing, *parts])[:windows]
+
+        return apply
+
+
+def _folded(chain: list[keras.Layer]) -> list[Callable[[tf.Tensor], tf.Tensor]]:
+    """Fold each normalisation into the convolution before it, which then runs as one kernel."""
+    steps: list[Callable[[tf.Tensor], tf.Tensor]] = []
+    for layer in chain:
+        if isinstance(layer, keras.layers.BatchNormalization):
+            steps[-1] = _normalised_convolution(steps[-1], layer)
+        else:
+            steps.append(tf.nn.relu if isinstance(layer, keras.layers.ReLU) else layer)
+    return steps
+
+
+def _normalised_convolution(
+    convolution: keras.layers.Conv2D, norm: keras.layers.BatchNormalization
+) -> Callable[[tf.Tensor], tf.Tensor]:
+    gamma, beta, mean, variance = norm.get_weights()
+    scale = gamma / np.sqrt(variance + norm.epsilon)
+    kernel, bias = convolution.get_weights()[0] * scale, beta - mean * scale
+    return lambda maps: tf.nn.bias_add(
+        tf.nn.conv2d(maps, kernel, convolution.strides, "VALID"), bias
+    )
