@@ -8,12 +8,15 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from narw_tf.annotations.labels import without_formula_guard
+from narw_tf.annotations.names import NameIndex
 from narw_tf.audio.clock import start_time
 from narw_tf.audio.finding import find_recordings
 from narw_tf.audio.reading import probe
 from narw_tf.errors import InputError
 
 _JOIN_S = 1.0  # Names are rounded to a second.
+_NOTABLE_SHARE = 0.01
 
 
 def find_searched(roots: Sequence[Path]) -> dict[str, Path]:
@@ -59,6 +62,23 @@ def measure(
         },
         index=names,
     )
+
+
+def unscanned_hours(
+    detections: Sequence[Path], recordings: Mapping[str, Path], files: pd.DataFrame
+) -> float | None:
+    """How much of the recordings our own scans did not hear, if that is known and matters."""
+    folders = {path.parent if path.name == "detections.csv" else path for path in detections}
+    try:
+        effort = pd.concat(pd.read_csv(folder / "effort.csv", dtype=str) for folder in folders)
+        names = effort["filename"].fillna("").map(without_formula_guard)
+        found = names.map(NameIndex(recordings).match(dict.fromkeys(names, "effort.csv")))
+        heard_s = effort["seconds_scanned"].astype(float).groupby(found.to_numpy()).max()
+    except (OSError, ValueError, KeyError):  # Another tool's detections.
+        return None
+    scored_s = files["duration_s"][files["channels"] > 0]
+    missed_s = (scored_s - heard_s.reindex(scored_s.index, fill_value=0)).clip(lower=0).sum()
+    return float(missed_s / 3600) if missed_s > _NOTABLE_SHARE * scored_s.sum() else None
 
 
 def _joins(first: str, second: str, first_s: float, time_pattern: str | None) -> bool:

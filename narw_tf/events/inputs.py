@@ -16,7 +16,7 @@ from narw_tf.audio.clock import parse_zone
 from narw_tf.data.classes import name_key
 from narw_tf.errors import InputError
 from narw_tf.events.config import EvaluateEventsConfig, Paths
-from narw_tf.events.effort import find_searched, measure
+from narw_tf.events.effort import find_searched, measure, unscanned_hours
 from narw_tf.events.tables import Events, label_to_score, read_events
 
 
@@ -43,6 +43,11 @@ def read_inputs(config: EvaluateEventsConfig) -> Inputs:
     if misfits and all(events.rows.empty for events in tables.values()):
         raise InputError(misfits[0])
     warnings += [f"{misfit}." for misfit in misfits]
+    if tables["annotations"].has_verdicts:
+        warnings.append(
+            "The annotations are verdicts on detections, so a call that was never reviewed is "
+            "missing from them: recall is too high, and so may false alarms be."
+        )
     labels = _labels(tables, config.positive_class, notes)
     rows = {}
     for flag, events in tables.items():
@@ -55,6 +60,11 @@ def read_inputs(config: EvaluateEventsConfig) -> Inputs:
             rows[flag] = rows[flag][rows[flag]["channel"] == config.channel]
     calls, detections = rows["annotations"], _with_scores(rows["detections"], warnings)
     files = _with_scored_channels(files, calls, detections, config.channel, warnings)
+    if (missed := unscanned_hours(_paths(config.detections), recordings, files)) is not None:
+        warnings.append(
+            f"By its effort.csv, the scan left out {missed:.3g} h of --data, as silence or as "
+            "other files. They count as searched, which lowers the false alarms per hour."
+        )
     if calls.empty:
         warnings.append("The recordings have no annotated call, so every detection is false.")
     elif unlisted := files.index.difference(tables["annotations"].rows["filename"]).tolist():

@@ -28,7 +28,7 @@ from narw_tf.result import Result, read_result
 
 log = logging.getLogger(__name__)
 
-_LISTED_MISTAKES = 20
+_LISTED_MISTAKES = 10
 
 
 def evaluate_events(config: EvaluateEventsConfig) -> Result:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from narw_tf.annotations.formats.reviewed import judged_labels
 from narw_tf.annotations.labels import final_labels
 from narw_tf.annotations.parsing import Parsed
 from narw_tf.annotations.placing import Placer
@@ -31,6 +32,7 @@ class Events:
     labels: list[str]
     outside: int
     misfit: str | None
+    has_verdicts: bool = False
 
 
 def read_events(
@@ -52,7 +54,7 @@ def read_events(
         return Events(pd.DataFrame(columns=list(_DTYPES)).astype(_DTYPES), [], 0, None)
     rows = pd.concat(filled, names=["table", "row"]).reset_index()
     rows = rows.assign(
-        label=final_labels(rows["label"], renames, []),
+        label=judged_labels(final_labels(rows["label"], renames, []), rows["verdict"]),
         centre_s=(rows["start"] + rows["to_centre_s"]).round(6),
         score=rows.get("score", np.nan),
     )
@@ -70,6 +72,7 @@ def read_events(
         sorted(rows["label"].unique()),
         len(rows) - len(inside),
         misfit,
+        bool(inside["verdict"].notna().any()),
     )
 
 
@@ -88,7 +91,7 @@ def label_to_score(labels: Sequence[str], wanted: str | None, flag: str) -> str 
     by_key = {name_key(label): label for label in labels}
     if wanted and name_key(wanted) in by_key:
         return by_key[name_key(wanted)]
-    sounds = [label for label in labels if not is_background_name(label)]
+    sounds = [label for label in labels if label and not is_background_name(label)]
     calls = [label for label in sounds if is_call_name(label)]
     if not sounds:
         return None
