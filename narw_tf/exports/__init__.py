@@ -1,0 +1,1 @@
+"""Writing a model in the formats of other runtimes, and checking it there."""
