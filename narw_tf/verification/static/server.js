@@ -1,0 +1,59 @@
+// Requests, and the queue of verdicts that are not yet saved.
+
+const RETRY_MS = 1000;
+
+export async function ask(path, parameters = {}, body = undefined) {
+  const given = Object.entries(parameters).filter(([, value]) => (value ?? "") !== "");
+  const options = body && {
+    method: "POST",
+    headers: { "Content-Type": "application/json" },
+    body: JSON.stringify(body),
+  };
+  let response;
+  try {
+    response = await fetch(`${path}?${new URLSearchParams(given)}`, options);
+  } catch {
+    throw new Error("The review has stopped; start it again, and keep this tab open.");
+  }
+  const answer = await response.json();
+  if (!response.ok) throw new Error(answer.error);
+  return answer;
+}
+
+// Sends changes in their order, and keeps trying while the server is away.
+export class Outbox {
+  changes = [];
+  problem = "";
+  #sending = null;
+
+  constructor(onChange) {
+    this.onChange = onChange;
+  }
+
+  // The promise resolves once all is saved. Each change then has the verdict that it `replaced`.
+  send(changes = []) {
+    this.changes.push(...changes);
+    if (this.changes.length) this.#sending ??= this.#drain();
+    return this.#sending ?? Promise.resolve();
+  }
+
+  async #drain() {
+    while (this.changes.length) {
+      const batch = [...this.changes];
+      let status;
+      try {
+        status = await ask("/api/verdicts", {}, { changes: batch });
+      } catch (error) {
+        this.problem = error.message;
+        this.onChange();
+        await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+        continue;
+      }
+      batch.forEach((change, index) => (change.replaced = status.replaced[index]));
+      this.changes.splice(0, batch.length);
+      this.problem = "";
+      this.onChange(status);
+    }
+    this.#sending = null;
+  }
+}
