@@ -40,7 +40,7 @@ def read_inputs(config: EvaluateEventsConfig) -> Inputs:
     files = measure(recordings, config.time_pattern, warnings)
     tables = _read_tables(config, recordings, files, notes)
     misfits = [events.misfit for events in tables.values() if events.misfit]
-    if misfits and all(events.rows.empty for events in tables.values()):
+    if tables["detections"].misfit and tables["annotations"].rows.empty:
         raise InputError(misfits[0])
     warnings += [f"{misfit}." for misfit in misfits]
     if tables["annotations"].has_verdicts:
@@ -54,8 +54,9 @@ def read_inputs(config: EvaluateEventsConfig) -> Inputs:
         rows[flag] = events.rows[events.rows["label"] == labels[flag]]
         if events.outside:
             notes.append(f"{events.outside:,} {flag} lie outside the recordings, and are ignored.")
-        if others := len(events.rows) - len(rows[flag]):
-            notes.append(f"{others:,} {flag} have other labels, and are ignored.")
+        if len(others := events.rows["label"].drop(rows[flag].index)):
+            example = shown(others.mode().iloc[0])
+            notes.append(f"{len(others):,} {flag} have other labels, such as {example}: ignored.")
         if config.channel:
             rows[flag] = rows[flag][rows[flag]["channel"] == config.channel]
     calls, detections = rows["annotations"], _with_scores(rows["detections"], warnings)

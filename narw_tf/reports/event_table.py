@@ -33,7 +33,7 @@ def heading(metrics: Mapping[str, Any]) -> str:
 def wanted_points(metrics: Mapping[str, Any]) -> list[str]:
     """Thresholds are written in full: rounded up, one would lose the detection that set it."""
     by_rate, by_recall = metrics["at_false_per_hour"], metrics["at_recall"]
-    rate_text = "no threshold gives so few" if metrics["detections"] else "there is no detection"
+    rate_text = "a threshold above every score" if metrics["detections"] else "any threshold"
     if by_rate["threshold"] is not None:
         rate_text = f"threshold {by_rate['threshold']}"
         if metrics["calls"]:

@@ -163,7 +163,10 @@ def test_a_table_without_scores_is_one_point_until_they_are_named(score):
     [
         ((HEADER, CALLS), {"average_precision": 0, "precision": None, "false_per_hour": 0}),
         ((DETECTIONS, HEADER), {"average_precision": None, "recall": None, "precision": 0}),
-        ((HEADER, HEADER), {"average_precision": None, "false_per_hour": 0}),
+        (
+            (HEADER, CALLS.replace(".wav", "x.wav")),
+            {"average_precision": None, "false_per_hour": 0},
+        ),
     ],
 )
 def test_no_detections_or_no_calls_is_a_result(flags, tmp_path, tables, expected):
@@ -179,7 +182,10 @@ def test_no_detections_or_no_calls_is_a_result(flags, tmp_path, tables, expected
         ({"detections": DETECTIONS.replace("label", "score")}, "--score_column"),
         ({"calls": CALLS + "a.wav,1,2,RIWH\n"}, "--positive_class"),
         ({"calls": CALLS.replace("upcall", "gunshot"), "positive_class": "gunshot"}, "--label_map"),
-        ({"detections": HEADER, "calls": CALLS.replace(".wav", "x.wav")}, "none of the 3 rows"),
+        (
+            {"detections": HEADER + "ax.wav,1,2,upcall,1\n", "calls": HEADER},
+            "there is no 'ax.wav'",
+        ),
         ({"score_column": "level"}, "no column 'level'"),
         ({"channel": 2}, "no recording has channel 2"),
         ({"model": "bundled"}, "give either --model"),
