@@ -49,6 +49,20 @@ def start_time(name: str, pattern: str | None = None) -> datetime | None:
     return None
 
 
+def without_time(path: str, moment: datetime, pattern: str | None = None) -> str:
+    """What the POSIX paths of one recorder's files share, given this file's start time.
+
+    The time is cut from the name, and the file's own day or month from its folders.
+    """
+    if pattern:
+        path = _pattern_regex(pattern).sub("*", path)
+    folder, _, name = path.rpartition("/")
+    name = _SOUNDTRAP.sub(lambda found: found[0].replace(found[1], "*"), _YEAR_FIRST.sub("*", name))
+    year, month, day = moment.year, f"{moment:%m}", f"{moment:%d}"
+    own_date = rf"(?<!\d)(?:{year}/)?{year}[-_./]?{month}(?:[-_./]?{day})?(?!\d)"
+    return f"{re.sub(own_date, '*', folder)}/{name}"
+
+
 def parse_zone(text: str) -> tzinfo:
     """The zone of an IANA name such as `America/Halifax`, or of an offset such as `-05:00`."""
     key = text.strip().casefold().replace("−", "-")

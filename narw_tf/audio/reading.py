@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -98,16 +98,21 @@ def read_excerpts(path: Path, starts: Sequence[int], samples: int) -> Iterator[S
             yield from list(_excerpts_in_passing(decoder, starts, samples))
 
 
-def _resampled(decoder: Decoder) -> Iterator[Samples]:
-    info = decoder.info
-    if info.rate_hz == SAMPLE_RATE_HZ:
-        yield from decoder.blocks()
+def resampled(blocks: Iterable[Samples], rate_hz: int) -> Iterator[Samples]:
+    """Consecutive blocks at the models' rate, in pieces of any length."""
+    if rate_hz == SAMPLE_RATE_HZ:
+        yield from blocks
         return
-    resampler = soxr.ResampleStream(info.rate_hz, SAMPLE_RATE_HZ, info.channels)
-    frames = 0
-    for block in decoder.blocks():
-        frames += len(block)
-        yield resampler.resample_chunk(block, last=frames == info.frames)
+    resampler = None
+    for block in blocks:
+        resampler = resampler or soxr.ResampleStream(rate_hz, SAMPLE_RATE_HZ, block.shape[1])
+        yield resampler.resample_chunk(block)
+    if resampler:
+        yield resampler.resample_chunk(block[:0], last=True)
+
+
+def _resampled(decoder: Decoder) -> Iterator[Samples]:
+    return resampled(decoder.blocks(), decoder.info.rate_hz)
 
 
 def _excerpt(decoder: Decoder, start: int, samples: int) -> Samples:

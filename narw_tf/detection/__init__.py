@@ -1,0 +1,1 @@
+"""Scanning long recordings: from files to scores, to peaks, to tables."""

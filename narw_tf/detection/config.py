@@ -1,0 +1,71 @@
+"""What a user can ask of a scan."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from narw_tf.errors import InputError
+from narw_tf.settings import Config, PathLike, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanConfig(Config):
+    """The settings of every job that slides a model over recordings."""
+
+    paths: PathLike | Sequence[PathLike] = setting((), "Recordings, or folders of them.", tuple)
+    model: PathLike = setting(
+        "bundled", "A model.keras, or the run folder that holds it.", is_path=True
+    )
+    channels: str | int | Sequence[int] | None = setting(
+        None, "The channels to scan, from 1, such as 2 or 1,3-5. Default: all."
+    )
+    timezone: str | None = setting(
+        None, "The zone of the clock times in names that state none: -05:00, America/Halifax."
+    )
+    time_pattern: str | None = setting(
+        None, "The start time in recordings' names, such as %d%m%y-%H%M%S. Default: found by form."
+    )
+    output_dir: PathLike | None = setting(
+        None, "Where the results go. Default: a folder under runs/.", is_path=True
+    )
+    overwrite: bool = setting(False, "Replace earlier results in --output_dir.", bool)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.channels, list | tuple | range):
+            object.__setattr__(self, "channels", ",".join(map(str, self.channels)))
+        super().__post_init__()
+        if not self.paths:
+            raise InputError("the recordings are missing; give a folder or files as arguments")
+        self.channel_numbers()
+
+    def channel_numbers(self) -> list[int] | None:
+        """Ascending and from 1, or None for all."""
+        if self.channels is None or self.channels == "all":
+            return None
+        numbers: set[int] = set()
+        for part in str(self.channels).split(","):
+            found = re.fullmatch(r"\s*(\d{1,3})\s*(?:-\s*(\d{1,3})\s*)?", part)
+            first, last = (int(found[1]), int(found[2] or found[1])) if found else (0, 0)
+            if not 1 <= first <= last:
+                raise InputError(
+                    f"--channels={self.channels} is not allowed; count from 1, as in 2 or 1,3-5"
+                )
+            numbers.update(range(first, last + 1))
+        return sorted(numbers)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectConfig(ScanConfig):
+    """The settings of `scan_recordings`, named as the flags of `python -m narw_tf.detect`."""
+
+    threshold: float | None = setting(
+        None,
+        "The lowest score reported; 0 gives every stored peak. A new one never scans again. "
+        "Default: the model's detection_threshold.",
+        float,
+        minimum=0,
+        maximum=1,
+    )
+    scheduler: str | None = setting(
+        None, "The address of a Dask scheduler whose workers do the scan, such as tcp://host:8786."
+    )

@@ -1,0 +1,102 @@
+"""The peaks of each file, picked with its neighbours' scores on either side."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from narw_tf.audio import SAMPLE_RATE_HZ
+from narw_tf.detection.peaks import Indices, context_windows, pick_peaks
+from narw_tf.detection.recordings import Recording
+from narw_tf.detection.scanning import Scan
+from narw_tf.detection.scores import Floats
+
+SCORE_DECIMALS = 6
+
+
+class Detection(NamedTuple):
+    """The window around a peak, cut to its file."""
+
+    recording: Recording
+    channel: int
+    start_s: float
+    end_s: float
+    label: str
+    score: float
+
+
+@dataclass(frozen=True)
+class _Track:
+    """The scores `(channels, windows, labels)` of the windows that begin in one file."""
+
+    centres: Indices
+    scores: Floats
+
+    def part(self, windows: slice, shift_samples: int) -> "_Track":
+        return _Track(self.centres[windows] + shift_samples, self.scores[:, windows])
+
+
+def find_detections(scan: Scan, labels: Sequence[str], threshold: float) -> Iterator[Detection]:
+    """The peaks that score `threshold` or more, by file, channel and time."""
+    track_of = lru_cache(3)(lambda recording: _track(scan, recording))
+    for recording in scan.recordings:
+        effort = scan.efforts[recording.name]
+        if not (effort.info and effort.has_scores):
+            continue
+        track = _with_context(scan, recording, track_of)
+        half_s = effort.grid.window_samples / SAMPLE_RATE_HZ / 2
+        last_s = effort.info.frames * 1000 // effort.info.rate_hz / 1000  # Never rounded up.
+        for channel, by_label in zip(effort.silence_s, track.scores, strict=True):
+            peaks: list[tuple[float, str, float]] = []
+            for label, scores in zip(labels, by_label.T, strict=True):
+                centres, heights = pick_peaks(scores, track.centres, effort.grid)
+                # The threshold applies to the score as the tables show it.
+                shown = heights.astype(float).round(SCORE_DECIMALS)
+                kept = (centres >= 0) & (centres < effort.samples) & (shown >= threshold)
+                pairs = zip(centres[kept].tolist(), shown[kept].tolist(), strict=True)
+                peaks += [(centre / SAMPLE_RATE_HZ, label, score) for centre, score in pairs]
+            for centre_s, label, score in sorted(peaks):
+                start_s, end_s = max(centre_s - half_s, 0), min(centre_s + half_s, last_s)
+                yield Detection(
+                    recording, channel, round(start_s, 3), round(end_s, 3), label, score
+                )
+
+
+def _with_context(
+    scan: Scan, recording: Recording, track_of: Callable[[Recording], _Track]
+) -> _Track:
+    """A file's track between enough of its neighbours' that both sides pick the same peaks."""
+    context = context_windows(scan.efforts[recording.name].grid)
+    parts: list[_Track] = []
+    file, shift, wanted = recording, 0, context
+    while wanted > 0 and (earlier := scan.previous.get(file.name)):
+        file, shift = earlier, shift - scan.efforts[earlier.name].samples
+        parts.insert(0, track_of(file).part(slice(-wanted, None), shift))
+        wanted -= len(parts[0].centres)
+    parts.append(track_of(recording))
+    file, shift, wanted = recording, 0, context
+    while wanted > 0 and (later := scan.following.get(file.name)):
+        file, shift = later, shift + scan.efforts[file.name].samples
+        parts.append(track_of(file).part(slice(wanted), shift))
+        wanted -= len(parts[-1].centres)
+    return _Track(
+        np.concatenate([part.centres for part in parts]),
+        np.concatenate([part.scores for part in parts], axis=1),
+    )
+
+
+def _track(scan: Scan, recording: Recording) -> _Track:
+    effort, later = scan.efforts[recording.name], scan.following.get(recording.name)
+    across = scan.store.join_scores(recording, later) if later else None
+    own = scan.store.scores(recording)
+    scores = np.concatenate([own] if across is None else [own, across], axis=1)
+    grid = effort.grid
+    centres = np.arange(scores.shape[1]) * grid.step_samples + grid.window_samples // 2
+    # What is not effort holds no detection, whatever a model makes of silence.
+    for file, shift in [(recording, 0), *([(later, effort.samples)] if later else [])]:
+        for row, spans in enumerate(scan.efforts[file.name].silence_s.values()):
+            for first, last in np.searchsorted(centres, np.multiply(spans, SAMPLE_RATE_HZ) + shift):
+                scores[row, first:last] = 0
+    return _Track(centres, scores)

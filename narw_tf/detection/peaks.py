@@ -1,0 +1,77 @@
+"""From the scores of overlapping windows to one peak per call.
+
+Every window that holds a call scores high, so a call is a plateau, often a saturated one, and its
+highest point says little about the time. The scores are therefore smoothed over about a window, and
+a peak is the middle of a summit of that curve with no higher summit near it.
+
+A peak depends only on the scores within `context_windows` of it, and the sums are in integers, so
+the peaks are the same wherever the scores are cut.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from narw_tf.audio import SAMPLE_RATE_HZ
+from narw_tf.detection.scores import Floats, Grid
+
+Indices = NDArray[np.int64]
+
+_MIN_SPACING_SAMPLES = 2 * SAMPLE_RATE_HZ
+_UNITS_PER_SCORE = 2**24
+_SUMMIT_TOLERANCE = 0.01
+_WINDOWS_AT_ONCE = 2**16
+
+
+def context_windows(grid: Grid) -> int:
+    reach, spacing = _sizes(grid)
+    return 2 * (reach + spacing + 1)
+
+
+def pick_peaks(scores: Floats, centres: Indices, grid: Grid) -> tuple[Indices, Floats]:
+    """The centres and scores of the peaks, in order of time.
+
+    Args:
+        scores: One for each consecutive window. Beyond the ends they count as 0.
+        centres: The sample at the middle of each window.
+    """
+    context = context_windows(grid)
+    found = [(centres[:0], scores[:0])]
+    for first in range(0, len(scores), _WINDOWS_AT_ONCE):
+        part = slice(max(first - context, 0), first + _WINDOWS_AT_ONCE + context)
+        summits, left, right, heights = _summits(scores[part], grid)
+        is_own = (summits + part.start) // _WINDOWS_AT_ONCE == first // _WINDOWS_AT_ONCE
+        middles = (centres[part][left] + centres[part][right]) // 2
+        found.append((middles[is_own], heights[is_own]))
+    return np.concatenate([f[0] for f in found]), np.concatenate([f[1] for f in found])
+
+
+def _sizes(grid: Grid) -> tuple[int, int]:
+    """In windows: how far the smoothing reaches, and the distance at which two peaks can stand."""
+    spacing_samples = max(_MIN_SPACING_SAMPLES, 2 * grid.window_samples // 3)
+    width_samples = max(_MIN_SPACING_SAMPLES, grid.window_samples)
+    reach = max(round(width_samples / 2 / grid.step_samples) - 1, 1)
+    return reach, max(round(spacing_samples / grid.step_samples), 2)
+
+
+def _summits(scores: Floats, grid: Grid) -> tuple[Indices, Indices, Indices, Floats]:
+    """Each summit's index, the first and last index of its flat top, and the best score near it."""
+    reach, spacing = _sizes(grid)
+    margin = reach + spacing
+    padded = np.pad(np.fmax(scores, 0), margin)  # Unlike maximum, fmax drops NaN.
+    triangle = reach + 1 - np.abs(np.arange(-reach, reach + 1))
+    smooth = np.convolve(np.ceil(padded * _UNITS_PER_SCORE).astype(np.int64), triangle, "same")
+    is_summit = (smooth > np.roll(smooth, 1)) & (smooth >= np.roll(smooth, -1))
+    summits = np.flatnonzero(is_summit)[:, None]
+    heights, rivals = smooth[summits], np.where(is_summit, smooth, 0)
+    away = np.arange(1, spacing)
+    is_highest = (rivals[summits - away] < heights) & (rivals[summits + away] <= heights)
+    summits = summits[is_highest.all(axis=1)]
+
+    def flat_steps(offsets: Indices) -> Indices:
+        is_level = np.abs(smooth[summits + offsets] / smooth[summits] - 1) <= _SUMMIT_TOLERANCE
+        return np.asarray(np.cumprod(is_level, axis=1).sum(axis=1))
+
+    best = padded[summits + np.arange(-reach, reach + 1)].max(axis=1)
+    at = summits[:, 0] - margin
+    left, right = at - flat_steps(-away), at + flat_steps(away)
+    return at, np.maximum(left, 0), np.minimum(right, len(scores) - 1), best

@@ -1,0 +1,104 @@
+"""Bringing the stored scores up to date with the recordings."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+from tqdm import tqdm
+
+from narw_tf.audio.decoder import open_decoder
+from narw_tf.detection.recordings import Recording, contiguous_pairs
+from narw_tf.detection.runners import Pair, Runner
+from narw_tf.detection.scores import Effort, Floats, audio_across
+from narw_tf.detection.store import Store
+from narw_tf.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Recordings whose scores are all in the store. The mappings are by name.
+
+    Attributes:
+        previous: For each file that is joined to an earlier one, that file; `following` likewise.
+        new_files: How many files this call had to scan.
+    """
+
+    recordings: Sequence[Recording]
+    store: Store
+    efforts: dict[str, Effort]
+    previous: dict[str, Recording]
+    following: dict[str, Recording]
+    new_files: int
+
+
+def complete_scan(recordings: Sequence[Recording], store: Store, runner: Runner) -> Scan:
+    """Scan the files that are new or have changed, and then the joins that are."""
+    efforts = {each.name: effort for each in recordings if (effort := _still_valid(each, store))}
+    new = [each for each in recordings if each.name not in efforts]
+    if new:
+        earlier = f"; {len(efforts):,} done earlier" if efforts else ""
+        log.info("Scanning %s%s.", counted(len(new), "file"), earlier)
+        efforts |= _scan(new, store, runner)
+    infos = {name: e.info for name, e in efforts.items() if e.info and e.has_scores}
+    pairs = [
+        (earlier, later)
+        for earlier, later in contiguous_pairs(recordings, infos)
+        if efforts[earlier.name].grid == efforts[later.name].grid
+    ]
+    if unscored := [pair for pair in pairs if store.join_scores(*pair) is None]:
+        scored = runner.score_joins(_audio_of_joins(unscored, store, efforts))
+        for (earlier, later), scores in tqdm(
+            scored, "Joins", len(unscored), False, delay=2, disable=None
+        ):
+            store.save_join(earlier, later, scores)
+    previous = {later.name: earlier for earlier, later in pairs}
+    following = {earlier.name: later for earlier, later in pairs}
+    return Scan(recordings, store, efforts, previous, following, len(new))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _still_valid(recording: Recording, store: Store) -> Effort | None:
+    effort = store.effort(recording)
+    # Access or a network drive may have been the fault, and mending that changes no file.
+    return None if effort and not effort.info and _is_readable(recording) else effort
+
+
+def _is_readable(recording: Recording) -> bool:
+    try:
+        with open_decoder(recording.path) as decoder:
+            for _ in decoder.blocks():
+                pass
+    except InputError:
+        return False
+    return True
+
+
+def _scan(recordings: Sequence[Recording], store: Store, runner: Runner) -> dict[str, Effort]:
+    efforts: dict[str, Effort] = {}
+    total_bytes, done_bytes = sum(each.size_bytes for each in recordings), 0
+    bar = tqdm(desc="Scan", total=total_bytes, unit="B", unit_scale=True, leave=False, disable=None)
+
+    def advance(share: float) -> None:
+        bar.update(int(share * recordings[len(efforts)].size_bytes))
+
+    with bar, closing(runner.scan(recordings, advance)) as results:
+        for recording, scanned in results:
+            store.save(recording, scanned)
+            efforts[recording.name] = scanned.effort
+            done_bytes += recording.size_bytes
+            bar.update(done_bytes - bar.n)
+    return efforts
+
+
+def _audio_of_joins(
+    pairs: Sequence[Pair], store: Store, efforts: dict[str, Effort]
+) -> Iterator[tuple[Pair, Floats]]:
+    for earlier, later in pairs:
+        tail, head = store.edges(earlier)[1], store.edges(later)[0]
+        yield (earlier, later), audio_across(efforts[earlier.name], tail, head)

@@ -1,0 +1,116 @@
+"""The scores of a scan, saved file by file in one SQLite database."""
+
+import io
+import json
+import os
+import sqlite3
+import zlib
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from narw_tf.audio.decoder import AudioInfo
+from narw_tf.detection.recordings import Recording
+from narw_tf.detection.scores import Effort, Floats, Grid, ScannedFile
+from narw_tf.errors import InputError
+
+FORMAT_VERSION = 1
+STORE_FILE = "scores.sqlite"
+STORE_FILES = (STORE_FILE, f"{STORE_FILE}-wal")
+
+# Exclusive locking lets the write-ahead log work without shared memory, so on network drives too.
+_SETTINGS = "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = NORMAL;"
+_SCHEMA = f"""
+PRAGMA journal_mode = WAL;
+BEGIN;
+CREATE TABLE files (path BLOB PRIMARY KEY, version TEXT, effort TEXT, edges BLOB, scores BLOB);
+CREATE TABLE joins (earlier BLOB, later BLOB, scores BLOB, PRIMARY KEY (earlier, later));
+CREATE INDEX joins_by_later ON joins (later);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+
+class Store:
+    """Each file's own scores, and those of the windows across each join. A save is atomic."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+
+    def effort(self, recording: Recording) -> Effort | None:
+        """None if the file has not been scanned as it now is."""
+        query = "SELECT effort FROM files WHERE path = ? AND version = ?"
+        row = self._database.execute(query, (_key(recording), recording.version)).fetchone()
+        if row is None:
+            return None
+        stored = json.loads(row[0])
+        return Effort(
+            Grid(**stored["grid"]),
+            stored["info"] and AudioInfo(**stored["info"]),
+            {int(n): [(a, b) for a, b in spans] for n, spans in stored["silence_s"].items()},
+            stored["error"],
+        )
+
+    def paths(self) -> Iterator[Path]:
+        rows = self._database.execute("SELECT path FROM files")
+        return (Path(os.fsdecode(path)) for (path,) in rows)
+
+    def scores(self, recording: Recording) -> Floats:
+        query = "SELECT scores FROM files WHERE path = ?"
+        return _unpacked(self._database.execute(query, (_key(recording),)).fetchone()[0])
+
+    def edges(self, recording: Recording) -> Floats:
+        query = "SELECT edges FROM files WHERE path = ?"
+        return _unpacked(self._database.execute(query, (_key(recording),)).fetchone()[0])
+
+    def save(self, recording: Recording, scanned: ScannedFile) -> None:
+        key, effort = _key(recording), json.dumps(asdict(scanned.effort))
+        # Noise does not compress, unlike scores that are mostly 0.
+        row = (key, recording.version, effort, _packed(scanned.edges, 0), _packed(scanned.scores))
+        with self._database:
+            self._database.execute("DELETE FROM joins WHERE earlier = ? OR later = ?", (key, key))
+            self._database.execute("REPLACE INTO files VALUES (?, ?, ?, ?, ?)", row)
+
+    def join_scores(self, earlier: Recording, later: Recording) -> Floats | None:
+        query = "SELECT scores FROM joins WHERE earlier = ? AND later = ?"
+        row = self._database.execute(query, (_key(earlier), _key(later))).fetchone()
+        return None if row is None else _unpacked(row[0])
+
+    def save_join(self, earlier: Recording, later: Recording, scores: Floats) -> None:
+        with self._database:
+            row = (_key(earlier), _key(later), _packed(scores))
+            self._database.execute("REPLACE INTO joins VALUES (?, ?, ?)", row)
+
+
+@contextmanager
+def open_store(path: Path) -> Iterator[Store]:
+    try:
+        with closing(sqlite3.connect(path)) as database:
+            database.executescript(_SETTINGS)
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT_VERSION:
+                raise InputError(f"{path} was written by a newer narw_tf; upgrade narw_tf")
+            if not version:
+                database.executescript(_SCHEMA)
+            yield Store(database)
+    except sqlite3.OperationalError as error:
+        raise InputError(f"cannot use {path} ({error}); check the disk, and repeat") from None
+    except (sqlite3.DatabaseError, zlib.error) as error:
+        raise InputError(f"{path} is damaged ({error}); delete it to scan afresh") from None
+
+
+def _key(recording: Recording) -> bytes:
+    return os.fsencode(recording.path)  # A name need not be valid text.
+
+
+def _packed(values: Floats, level: int = 1) -> bytes:
+    buffer = io.BytesIO()
+    np.save(buffer, values, allow_pickle=False)
+    return zlib.compress(buffer.getbuffer(), level)
+
+
+def _unpacked(content: bytes) -> Floats:
+    return np.asarray(np.load(io.BytesIO(zlib.decompress(content)), allow_pickle=False))
