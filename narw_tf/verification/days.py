@@ -53,10 +53,12 @@ class Calendar:
             moment = recording.began or start_time(name, pattern)
             if moment is None:
                 undated.append(name)
-            elif (placed := in_zone(moment, zone) if zone else moment) is None:
-                unclear.append(name)
-            else:
-                moments[_recorder(name, recording, moment)][name] = placed
+                continue
+            if zone and not moment.tzinfo:
+                # An unclear hour is kept, as the day could otherwise pass as free of calls.
+                unclear += [] if in_zone(moment, zone) else [name]
+                moment = moment.replace(tzinfo=zone)
+            moments[_recorder(name, recording, moment)][name] = moment
         self._clocks = {recorder: _clock(moments[recorder], zone) for recorder in sorted(moments)}
         self._recorders = {name: recorder for recorder in moments for name in moments[recorder]}
         unzoned = [n for n, r in self._recorders.items() if moments[r][n].tzinfo is None]
@@ -67,8 +69,8 @@ class Calendar:
         )
         self._warn(
             unclear,
-            f"begin at a time that daylight saving repeats or skips in {zone}, so they are in no "
-            "day; give the recorder's offset from UTC, such as --timezone=-05:00",
+            f"begin at a time that daylight saving repeats or skips in {zone}, so they may be an "
+            "hour off; give the recorder's offset from UTC, such as --timezone=-05:00",
         )
         self._warn(
             unzoned,

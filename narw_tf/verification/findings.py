@@ -12,7 +12,7 @@ import pandas as pd
 
 from narw_tf.annotations.columns import header_key
 from narw_tf.annotations.labels import without_formula_guard
-from narw_tf.annotations.layout import read_table
+from narw_tf.annotations.layout import NotATableError, read_table
 from narw_tf.annotations.table import Table
 from narw_tf.errors import InputError
 from narw_tf.output_folder import CONFIG_FILE, FORMAT_VERSION
@@ -61,8 +61,12 @@ def read_findings(folder: Path) -> Findings:
     config = _config(folder / CONFIG_FILE)
     recordings = {}
     if config.get("command") == "detect" or (folder / EFFORT_FILE).exists():
-        recordings = _recordings(read_table(folder / EFFORT_FILE))
-    detections = _detections(read_table(folder / DETECTIONS_FILE))
+        recordings = _recordings(_table(folder / EFFORT_FILE, "start_time"))
+    detections = _detections(table := _table(folder / DETECTIONS_FILE, "start"))
+    if config.get("command") == "detect":
+        # Its day would look free of detections.
+        names = _column(table, "filename")
+        table.refuse(names, ~names.isin(recordings), f"which is not in {EFFORT_FILE}; {_REMEDY}")
     for name in detections["filename"].unique():
         recordings.setdefault(name, Recording(None, None, None, []))
     return Findings(config, recordings, detections)
@@ -79,6 +83,13 @@ def _config(path: Path) -> dict[str, Any]:
     if is_newer:
         raise InputError(f"{path.parent} was written by a newer narw_tf; upgrade")
     return config
+
+
+def _table(path: Path, time_header: str) -> Table:
+    try:
+        return read_table(path)
+    except NotATableError:
+        raise InputError(f"{path} has no column {time_header}; {_REMEDY}") from None
 
 
 def _detections(table: Table) -> pd.DataFrame:

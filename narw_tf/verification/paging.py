@@ -34,6 +34,7 @@ class Query:
     file: str | None = None
     day: int | None = None
     label: str | None = None
+    only_of_interest: bool = False
     min_score: float | None = None
     max_score: float | None = None
     after: int | None = None
@@ -59,7 +60,10 @@ class Pager:
         self._file_numbers, names = pd.factorize(rows["filename"])
         self._filenames = [name.casefold() for name in names]
         self._scores, self._days = rows["score"].to_numpy(), rows["day"].to_numpy()
-        self._labels = rows["label"].to_numpy()
+        self._labels, self._of_interest = (
+            rows["label"].to_numpy(),
+            rows["is_of_interest"].to_numpy(),
+        )
 
     def page(self, query: Query, states: NDArray[np.int8]) -> Page:
         rows = np.flatnonzero(self._passes(query, states))
@@ -90,6 +94,8 @@ class Pager:
             passes &= self._days == query.day
         if query.label is not None:
             passes &= self._labels == query.label
+        if query.only_of_interest:
+            passes &= self._of_interest
         if query.min_score is not None:
             passes &= self._scores >= query.min_score
         if query.max_score is not None:

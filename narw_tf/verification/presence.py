@@ -43,11 +43,11 @@ class Tally:
 
 
 def tally_days(
-    days: Sequence[Day], rows: pd.DataFrame, states: NDArray[np.int8], label: str, min_calls: int
+    days: Sequence[Day], rows: pd.DataFrame, states: NDArray[np.int8], min_calls: int
 ) -> list[Tally]:
-    """`rows` are detections that `Calendar.place` has placed, and `states` their verdicts."""
+    """`rows` are those of a `Review`, and `states` their verdicts."""
     numbers = rows["day"].to_numpy()
-    counted = (numbers != NO_DAY) & (rows["label"].to_numpy() == label)
+    counted = (numbers != NO_DAY) & rows["is_of_interest"].to_numpy()
     cells = numbers[counted] * len(STATES) + states[counted]
     counts = np.bincount(cells, minlength=len(days) * len(STATES)).reshape(-1, len(STATES))
     calls = _distinct_calls(days, rows[counted & (states == STATES.index("confirmed"))])

@@ -31,7 +31,8 @@ class Review:
     """Any thread may read it, and one at a time may change it.
 
     Attributes:
-        rows: The detections, with the columns of `with_verdicts` and `Calendar.place`.
+        rows: The detections, with the columns of `with_verdicts` and `Calendar.place`, and
+            whether each `is_of_interest`, and so counts towards presence.
         states: Their verdicts, as positions in `STATES`.
         label: The class whose presence is reported.
     """
@@ -52,13 +53,14 @@ class Review:
             with_verdicts(findings.detections, verdicts, recordings)
         )
         self.states = rows.pop("verdict").map(STATES.index).to_numpy(np.int8, copy=True)
+        self.label, *other_labels = findings.config.get("class_names", [])[1:] or [DEFAULT_LABEL]
+        rows["is_of_interest"] = ~rows["label"].isin(other_labels)
         self.rows = rows
         self.row_numbers = {key: number for number, key in enumerate(rows["id"].tolist())}
         self.pager = Pager(rows)
         self.locations = Locations({n: recordings[n] for n in rows["filename"].unique()}, store)
         self.min_calls: int = store.setting("min_calls", DEFAULT_MIN_CALLS)
         self.labels: list[str] = sorted(rows["label"].unique())
-        self.label: str = (findings.config.get("class_names", [])[1:] or [DEFAULT_LABEL])[0]
         # A search returns its best matches only, so it cannot show that a day had no calls.
         self.has_presence = findings.config.get("command") == "detect"
         self.warnings = list(self.calendar.warnings) if self.has_presence else []
@@ -113,6 +115,4 @@ class Review:
         )
 
     def _tally(self) -> None:
-        self.tallies = presence.tally_days(
-            self.days, self.rows, self.states, self.label, self.min_calls
-        )
+        self.tallies = presence.tally_days(self.days, self.rows, self.states, self.min_calls)

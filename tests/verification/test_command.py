@@ -71,6 +71,8 @@ def test_mistakes_in_the_command(folder, refusal):
         ("detections.csv", ",1,11,", ",0,11,", "no channel"),
         ("detections.csv", "score", "points", "no column score"),
         ("effort.csv", "2024-05-01T06:00:00+00:00", "5/1/2024 6:00", "row 2: 'start_time'"),
+        ("detections.csv", "buoy/", "boy/", "not in effort.csv"),
+        ("effort.csv", "start_time", "began", "no column start_time"),
         ("effort.csv", "+00:00,", "+00:00,12-Jan", "row 2: 'silent_spans_s'"),
     ],
 )

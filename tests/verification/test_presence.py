@@ -94,8 +94,11 @@ def test_a_call_on_several_channels_counts_once(tmp_path, windows, calls):
 
 def test_other_classes_are_no_part_of_presence(tmp_path):
     rows = [detection(FIRST, s, label="gunshot") for s in (1, 11, 21)]
-    Tab(folder := write_folder(tmp_path, rows)).judge(C, C, C)
-    assert presence(folder, "result", "label") == [("NOT_DETECTED", "upcall")]
+    rows.append(detection(SECOND, 1, label="Upcall"))
+    folder = write_folder(tmp_path, rows, class_names=["noise", "upcall", "gunshot"])
+    Tab(folder).judge(C, C, C)
+    assert presence(folder, "result") == ["NOT_DETECTED", "NOT_AVAILABLE"]
+    assert [item["label"] for item in Tab(folder).items(presence=1)] == ["Upcall"]
 
 
 def test_effort_is_split_at_midnight_without_silence_and_counts_channels_once(tmp_path):
@@ -152,19 +155,18 @@ def test_the_zone_of_detect_is_the_default(tmp_path):
     assert presence(folder, "date", "timezone") == [("2024-04-30", "UTC-08:00")]
 
 
-@pytest.mark.parametrize(
-    ("name", "settings", "remedy"),
-    [
-        ("a/010524-0600.wav", {"time_pattern": "%d%m%y-%H%M"}, "--time_pattern"),
-        ("a/20241103_013000.wav", {"timezone": "-04:00"}, "daylight saving"),
-    ],
-)
-def test_a_recording_with_no_clear_time_is_in_no_day(tmp_path, name, settings, remedy):
-    folder = write_folder(tmp_path, [detection(name, 1)], timezone="America/Halifax")
-    assert remedy in update(folder).metrics["warnings"][0]
+def test_a_recording_with_no_clock_time_is_in_no_day(tmp_path):
+    folder = write_folder(tmp_path, [detection("a/010524-0600.wav", 1)])
+    assert "--time_pattern" in update(folder).metrics["warnings"][0]
     assert not presence(folder, "date")
-    update(folder, **settings)
-    assert presence(folder, "n_unreviewed") == ["1"]
+    update(folder, time_pattern="%d%m%y-%H%M")
+    assert presence(folder, "date", "n_unreviewed") == [("2024-05-01", "1")]
+
+
+def test_an_hour_that_daylight_saving_repeats_stays_in_its_day(tmp_path):
+    folder = write_folder(tmp_path, [detection("a/20241103_013000.wav", 1)])
+    assert "daylight saving" in update(folder, timezone="America/Halifax").metrics["warnings"][0]
+    assert presence(folder, "date", "n_unreviewed") == [("2024-11-03", "1")]
 
 
 def test_a_recorder_is_a_folder_that_is_not_a_date(tmp_path):

@@ -71,13 +71,13 @@ function fetchPage(day, filters, cursor) {
 }
 
 // No verdict is taken from the start of a turn until the new tiles can be seen.
-async function turnTo(nextView) {
+async function turnTo(nextView, { needsSaving = true } = {}) {
   const turn = ++turns;
   isTurning = true;
   player.stop();
   redraw();
   try {
-    await outbox.send();
+    if (needsSaving) await outbox.send();
     const next = await nextView();
     if (turn !== turns || !next) return;
     view = next;
@@ -99,12 +99,17 @@ async function turnTo(nextView) {
 async function fetchAhead({ day, filters, items }) {
   if (!items.length) return;
   const page = await fetchPage(day, filters, { after: items.at(-1).key });
-  ahead = page.items.map((item) => Object.assign(new Image(), { src: draw.pictureUrl(item, TILE_S) }));
+  ahead = page.items.map((item) => preload(item, TILE_S));
+  if (page.items.length) ahead.push(preload(page.items[0], WIDE_S));
 }
+
+const preload = (item, spanS) => Object.assign(new Image(), { src: draw.pictureUrl(item, spanS) });
 
 async function pageView(day, cursor = {}) {
   const filters = Object.fromEntries(new FormData($("#filters")));
+  const unsaved = new Map(outbox.changes.map(({ id, verdict }) => [id, verdict]));
   const page = await fetchPage(day, filters, cursor);
+  for (const item of page.items) item.verdict = unsaved.get(item.id) ?? item.verdict;
   const selected = Math.max(0, page.items.findIndex(isOpen));
   return { ...page, day, filters, selected, layout: layout() };
 }
@@ -128,11 +133,13 @@ export const reload = () =>
 export function turnPage(step, selectLast = false) {
   if (!view.items.length || (step < 0 && !view.offset)) return;
   const cursor = step > 0 ? { after: view.items.at(-1).key } : { before: view.items[0].key };
-  return turnTo(async () => {
+  const nextView = async () => {
     const next = await pageView(view.day, cursor);
     if (selectLast) next.selected = next.items.length - 1;
     return next.items.length ? next : null;
-  });
+  };
+  // Verdicts on this page do not change the next, unless they decide the order.
+  return turnTo(nextView, { needsSaving: step < 0 || view.filters.sort === "verdict" });
 }
 
 function nextOpenDay() {
@@ -162,6 +169,7 @@ export function select(index) {
 }
 
 function arrive() {
+  if (view.selected + 1 < view.items.length) preload(view.items[view.selected + 1], WIDE_S);
   if ($("#options").autoplay.checked) play();
 }
 
@@ -193,6 +201,8 @@ async function apply(changes, nextIndex) {
   for (const { id, verdict } of changes) view.items.find((item) => item.id === id).verdict = verdict;
   const saved = outbox.send(changes);
   const isPageDone = nextIndex >= view.items.length;
+  const isLast = view.offset + view.items.length >= view.total;
+  if (isPageDone && !(wasOpen && (isLast || maySettle()))) return turnPage(1);
   if (!isPageDone) select(nextIndex);
   isTurning = isPageDone;
   redraw();
@@ -201,8 +211,12 @@ async function apply(changes, nextIndex) {
   if (wasOpen && currentDay()?.settled) return leaveSettledDay();
   if (!isPageDone) return;
   // At the end of a day that is not settled, some of its detections have been passed over.
-  const isLast = view.offset + view.items.length >= view.total;
-  return wasOpen && isLast ? resume(view.day) : turnPage(1);
+  return isLast ? resume(view.day) : turnPage(1);
+}
+
+function maySettle() {
+  const { changes } = outbox;
+  return changes.length >= currentDay()?.unreviewed || changes.some(({ verdict }) => verdict === "confirmed");
 }
 
 function leaveSettledDay() {
