@@ -6,6 +6,12 @@ from setuptools import find_packages, setup
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "narw_tf/__init__.py").read_text())[0]
 
+EXTRAS = {
+    "dask": ["distributed>=2025.1"],
+    "litert": ["ai-edge-litert>=2,<3"],
+    "onnx": ["onnxruntime>=1.20,<2", "tf2onnx>=1.17,<2"],
+}
+
 setup(
     name="narw_tf",
     version=VERSION,
@@ -19,6 +25,7 @@ setup(
         "absl-py>=2.1,<3",
         "beautifulsoup4>=4.13,<5",
         "filelock>=3.13,<5",
+        "flask>=3.1,<4",
         "h5py>=3.11,<4",
         "huggingface_hub>=1.0,<3",
         "jinja2>=3.1,<4",
@@ -38,16 +45,20 @@ setup(
         "threadpoolctl>=3.1,<4",
         "tqdm>=4.66,<5",
         "tzdata",
+        "waitress>=3.0.1,<4",
     ],
     extras_require={
+        **EXTRAS,
         "gpu": ["tensorflow[and-cuda]>=2.20,<3"],
         "dev": [
+            *(package for extra in EXTRAS.values() for package in extra),
             "build",
             "hypothesis",
             "import-linter",
             "jax",
             "librosa>=0.11,<2",
             "mypy",
+            "playwright",
             "pytest",
             "ruff",
         ],

@@ -1,0 +1,1 @@
+"""Finding the sounds in recordings that are most like some examples."""

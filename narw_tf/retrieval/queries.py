@@ -1,0 +1,96 @@
+"""From files of any length and rate to the one window of each that stands for it."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from narw_tf.audio import SAMPLE_RATE_HZ
+from narw_tf.audio.finding import find_recordings
+from narw_tf.audio.reading import probe, read_audio
+from narw_tf.detection.peaks import pick_peaks
+from narw_tf.detection.scores import Floats, Grid
+from narw_tf.errors import InputError
+
+if TYPE_CHECKING:
+    from narw_tf.models.sliding import SlidingModel
+
+log = logging.getLogger(__name__)
+
+MIN_QUERY_S, MAX_QUERY_S = 0.25, 60
+MAX_QUERIES = 1000
+
+_LIKELY_CALL = 0.5
+
+
+@dataclass(frozen=True)
+class Query:
+    """`samples` has the shape `(samples, channels)`, at the models' rate."""
+
+    path: Path
+    samples: Floats
+
+
+def read_queries(paths: Sequence[str]) -> list[Query]:
+    """Each file once."""
+    roots = [Path(path).expanduser() for path in paths]
+    files = {file.resolve(): file for root in roots for file in find_recordings(root).values()}
+    if len(files) > MAX_QUERIES:
+        raise InputError(
+            f"--query has {len(files):,} files, and the limit is {MAX_QUERIES:,}; with so many "
+            "examples, train a model with narw_tf.run"
+        )
+    return [Query(file, _read(file)) for file in files.values()]
+
+
+def fingerprint(queries: Sequence[Query]) -> str:
+    """Of the sounds, whatever their names and order."""
+    digests = sorted({hashlib.sha256(query.samples.tobytes()).digest() for query in queries})
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
+
+
+def query_window(query: Query, model: "SlidingModel") -> Floats:
+    """The window around the model's likeliest call, or else the middle of the loudest channel."""
+    grid = Grid(model.window_samples, model.step_samples)
+    signals = [_filled(signal, grid.window_samples) for signal in query.samples.T]
+    length, half = len(signals[0]), grid.window_samples // 2
+    best = _LIKELY_CALL, int(query.samples.std(axis=0).argmax()), length // 2
+    has_choice = grid.windows(length) > 1 or len(signals) > 1
+    for channel, signal in enumerate(signals if has_choice else ()):
+        scores = 1 - model.probabilities(signal)[:, 0]
+        centres = np.arange(len(scores)) * grid.step_samples + half
+        for centre, score in zip(*pick_peaks(scores, centres, grid), strict=True):
+            if score > best[0] and np.ptp(signal[centre - half :][: grid.window_samples]):
+                best = score, channel, centre
+    _, channel, centre = best
+    window = signals[channel][centre - half :][: grid.window_samples]
+    if not np.ptp(window):
+        raise InputError(f"{query.path} is silent in the middle; cut it down to the sound")
+    if has_choice:
+        middle_s = (centre - (length - len(query.samples)) // 2) / SAMPLE_RATE_HZ
+        where = f" of channel {channel + 1}" if len(signals) > 1 else ""
+        log.info("The example in %s is the sound around %.1f s%s.", query.path, middle_s, where)
+    return window
+
+
+def _read(path: Path) -> Floats:
+    duration_s = probe(path).duration_s
+    if not MIN_QUERY_S <= duration_s <= MAX_QUERY_S:
+        raise InputError(
+            f"{path} lasts {duration_s:g} s, and a query must last {MIN_QUERY_S} to {MAX_QUERY_S} "
+            "s; cut out one example, with a little of the background around it"
+        )
+    samples, _ = read_audio(path)
+    if not np.ptp(samples, axis=0).any():
+        raise InputError(f"{path} holds only digital silence; give an example of the sound")
+    return samples
+
+
+def _filled(signal: Floats, samples: int) -> Floats:
+    """A short example, in the middle of a window."""
+    missing = max(samples - len(signal), 0)
+    return np.pad(signal, (missing // 2, missing - missing // 2))
