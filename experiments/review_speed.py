@@ -8,10 +8,7 @@ loaded. The folder is a year of one recorder, with a file of simulated noise for
 
 import argparse
 import json
-import re
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -20,6 +17,9 @@ import numpy as np
 import pandas as pd
 import soundfile
 from playwright.sync_api import Page, sync_playwright
+
+import narw_tf
+from experiments.review_analyst import review_command, serving
 
 DAYS, FILE_S, RATE_HZ = 365, 3600, 2000
 TURNS = 15
@@ -103,21 +103,15 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         write_folder(Path(folder), options.detections, options.judged)
-        command = [sys.executable, "-m", "narw_tf.review", folder, "--port=0"]
-        subprocess.run([*command, "--noserve"], check=True, capture_output=True)  # Reads verdicts.
+        narw_tf.serve_review(narw_tf.ReviewConfig(directory=folder, serve=False))  # Reads verdicts.
         began_s = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-            try:
-                assert server.stdout
-                (address,) = re.findall(r"http://\S+", server.stdout.readline())
-                print(f"start: {time.perf_counter() - began_s:.1f} s")
-                browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-                page = browser.new_page(viewport={"width": 1440, "height": 860})
-                page.goto(address)
-                page.wait_for_selector("#grid[aria-busy=false] .tile")
-                time_turns(page)
-            finally:
-                server.kill()
+        with serving(review_command(Path(folder))) as address:
+            print(f"start: {time.perf_counter() - began_s:.1f} s")
+            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+            page = browser.new_page(viewport={"width": 1440, "height": 860})
+            page.goto(address)
+            page.wait_for_selector("#grid[aria-busy=false] .tile")
+            time_turns(page)
 
 
 if __name__ == "__main__":

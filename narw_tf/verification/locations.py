@@ -4,15 +4,18 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+import pandas as pd
+
 from narw_tf.annotations.names import NameIndex
 from narw_tf.audio.finding import find_recordings
 from narw_tf.audio.reading import AudioInfo, probe
 from narw_tf.errors import InputError
 from narw_tf.verification.findings import Recording
-from narw_tf.verification.store import Store
+from narw_tf.verification.store import STORE_FILE, Store
 
 _SETTING = "moved_recordings"
 _ROUNDING_S = 0.01
+_COMPARED_BYTES = 2**18
 
 
 class Locations:
@@ -70,3 +73,22 @@ class Locations:
                 f"{scanned_s:g} s; point to the folder that holds that one"
             )
         return info
+
+
+def refuse_namesakes(verdicts: pd.DataFrame, recordings: Mapping[str, Recording]) -> None:
+    """Recorders on one schedule give their files the same names, and verdicts go by name."""
+    for name, judged in verdicts[["filename", "path"]].dropna().drop_duplicates().to_numpy():
+        scanned = recordings[name].path if name in recordings else None
+        if scanned and scanned != Path(judged) and _differ(scanned, Path(judged)):
+            raise InputError(
+                f"the verdicts on {name} are about {judged}, but {scanned} was scanned; give each "
+                f"its own --output_dir, or if both hold the same sound, move {STORE_FILE} away"
+            )
+
+
+def _differ(first: Path, second: Path) -> bool:
+    try:
+        with first.open("rb") as one, second.open("rb") as other:
+            return one.read(_COMPARED_BYTES) != other.read(_COMPARED_BYTES)
+    except OSError:
+        return False  # A recording that has moved is at one place only.

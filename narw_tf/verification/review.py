@@ -13,7 +13,7 @@ from narw_tf.verification.config import DEFAULT_MIN_CALLS
 from narw_tf.verification.days import Calendar
 from narw_tf.verification.findings import KEY, read_findings
 from narw_tf.verification.joining import with_verdicts
-from narw_tf.verification.locations import Locations
+from narw_tf.verification.locations import Locations, refuse_namesakes
 from narw_tf.verification.paging import Pager
 from narw_tf.verification.store import STATES, Store
 
@@ -43,7 +43,7 @@ class Review:
         self._recordings = recordings = findings.recordings
         tables.restore_verdicts(folder, store)
         store.follow_names({str(each.path): name for name, each in recordings.items() if each.path})
-        verdicts = store.verdicts()
+        refuse_namesakes(verdicts := store.verdicts(), recordings)
         self.calendar = Calendar(
             recordings,
             store.setting("timezone", findings.config.get("timezone")),

@@ -2,14 +2,11 @@
 
 import csv
 import json
-import re
-import subprocess
-import sys
-from contextlib import contextmanager
 
 import numpy as np
 import soundfile
 
+from experiments import review_analyst
 from narw_tf import ReviewConfig, serve_review
 from narw_tf.audio.clock import start_time
 from narw_tf.files import write_csv
@@ -92,12 +89,5 @@ class Tab:
         return self.send(*({"id": i["id"], "verdict": verdict} for i, verdict in pairs if verdict))
 
 
-@contextmanager
 def serving(folder, port=0):
-    """The command in a process of its own, which is killed at the end. Yields its address."""
-    command = [sys.executable, "-m", "narw_tf.review", str(folder), f"--port={port}"]
-    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            yield re.search(r"http://\S+", process.stdout.readline())[0]
-        finally:
-            process.kill()
+    return review_analyst.serving(review_analyst.review_command(folder, port), ROOT)

@@ -22,12 +22,13 @@ CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))
 THIRD = "buoy/20240503T060000Z.wav"
 C, R, U, OPEN = "confirmed", "rejected", "unsure", "unreviewed"
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on the PATH")
 expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
 def browser():
+    if not CHROMIUM:
+        (pytest.fail if "CI" in os.environ else pytest.skip)("there is no chromium on the PATH")
     with sync_playwright() as playwright:
         arguments = ["--mute-audio", "--disable-background-networking"]
         yield playwright.chromium.launch(executable_path=CHROMIUM, args=arguments)

@@ -20,6 +20,7 @@ from tests.verification.folders import (
     update,
     verdicts_in,
     write_folder,
+    write_tones,
 )
 
 JUDGED = {1: "confirmed", 11: "rejected", 21: "unsure"}
@@ -114,6 +115,18 @@ def test_verdicts_follow_a_recording_that_is_scanned_from_another_folder(folder)
         table.write_text(table.read_text().replace("\nbuoy/", "\naudio/buoy/"))
     assert shown(folder) == JUDGED | {31: "unreviewed"}
     assert {row["filename"] for row in read_csv(folder / "reviewed.csv")} == {f"audio/{FIRST}"}
+
+
+def test_verdicts_go_to_a_copy_of_their_recording_but_not_to_a_namesake(folder, tmp_path):
+    for place in ("audio", "other"):
+        write_tones(tmp_path / place / FIRST)
+    effort = folder / "effort.csv"
+    effort.write_text(effort.read_text().replace(str(tmp_path / "audio"), str(tmp_path / "other")))
+    assert shown(folder) == JUDGED | {31: "unreviewed"}
+    write_tones(tmp_path / "other" / FIRST, [(1, 100, 1)])
+    with pytest.raises(InputError, match="its own --output_dir"):
+        update(folder)
+    assert verdicts_in(folder) == JUDGED
 
 
 def test_verdicts_on_recordings_that_are_no_longer_scanned_stay(folder):

@@ -1,0 +1,54 @@
+"""A stand-in for the analyst, which sends the page's requests and judges by a table of calls."""
+
+import json
+import re
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.request import ProxyHandler, Request, build_opener
+
+import pandas as pd
+
+TOLERANCE_S = 1.5  # Between centres, as in the scoring of events.
+
+
+def review_command(folder: Path, port: int = 0) -> list[str]:
+    return [sys.executable, "-m", "narw_tf.review", str(folder), f"--port={port}"]
+
+
+@contextmanager
+def serving(command: Sequence[str], cwd: Path | None = None) -> Iterator[str]:
+    """Yield the address of a review in a process of its own, which is killed at the end."""
+    with subprocess.Popen(command, cwd=cwd, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            address = process.stdout and re.search(r"http://\S+", process.stdout.readline())
+            if not address:
+                raise RuntimeError(f"{' '.join(command)} serves no page")
+            yield address[0]
+        finally:
+            process.kill()
+
+
+def judge_best(address: str, calls: pd.DataFrame, count: int) -> dict[str, int]:
+    """Judge the best unreviewed detections, and return how many now have each verdict.
+
+    Args:
+        calls: Rows of `filename,start,end`, with the names that the detections have.
+    """
+    centres_s = (calls["start"] + calls["end"]) / 2
+    changes = []
+    for item in _ask(f"{address}api/detections?verdict=unreviewed&size={count}")["items"]:
+        is_near = (centres_s - (item["start"] + item["end"]) / 2).abs() <= TOLERANCE_S
+        is_call = (is_near & (calls["filename"] == item["filename"])).any()
+        changes.append({"id": item["id"], "verdict": "confirmed" if is_call else "rejected"})
+    return dict(_ask(f"{address}api/verdicts", {"changes": changes})["counts"])
+
+
+def _ask(url: str, body: object = None) -> Any:
+    data = None if body is None else json.dumps(body).encode()
+    request = Request(url, data, {"Content-Type": "application/json"})
+    with build_opener(ProxyHandler({})).open(request) as response:
+        return json.load(response)
