@@ -1,5 +1,7 @@
 """The page's addresses. Audio is asked for by a detection's id, and never by a path."""
 
+import hashlib
+import os
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
@@ -28,10 +30,18 @@ def make_app(desk: Desk) -> Flask:
     app.after_request(guard.with_protective_headers)
     app.register_error_handler(HTTPException, lambda e: ({"error": e.description}, e.code))
     app.register_error_handler(InputError, lambda error: ({"error": str(error)}, 409))
+    folder = desk.review.folder.resolve()
+    folder_id = hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]
+
+    @app.before_request
+    def refuse_pages_of_other_folders() -> None:
+        """A tab may outlive its review, and the next one takes the same port."""
+        if request.args.get("folder", folder_id) != folder_id:
+            abort(409, "Another folder is now open here; review this tab's again, or reload it.")
 
     @app.get("/")
     def index() -> str:
-        return render_template("review.html", name=desk.review.folder.resolve().name, media=media)
+        return render_template("review.html", name=folder.name, folder_id=folder_id, media=media)
 
     @app.get("/api/detections")
     def detections() -> Json:
@@ -53,10 +63,10 @@ def make_app(desk: Desk) -> Flask:
     @app.post("/api/recordings")
     def recordings() -> Json:
         # Windows puts quotes around a path that is copied.
-        folder = _field(request.json, "folder", str).strip().strip('"')
-        if not folder:
+        typed = _field(request.json, "folder", str).strip().strip('"')
+        if not typed:
             abort(400, "Type the path of the folder that holds the recordings.")
-        return {"found": desk.point_to(usable_path("folder", folder))}
+        return {"found": desk.point_to(usable_path("folder", typed))}
 
     @app.get("/spectrogram/<key>.png")
     def spectrogram(key: str) -> Response:

@@ -122,6 +122,20 @@ def test_two_tabs_and_the_mouse(folder, open_tab):
     assert verdicts_in(folder) == {0: U, 6: C}
 
 
+def test_a_tab_that_outlives_its_detections_drops_no_verdict_silently(folder, open_tab, tmp_path):
+    other = shutil.copytree(folder, tmp_path / "other")
+    with serving(folder) as address:
+        page = open_tab(address)
+    with serving(other, port := urlsplit(address).port):
+        page.keyboard.press("c")
+        expect(page.locator("#problem")).to_contain_text("not saved yet. Another folder")
+    write_folder(tmp_path, [detection(FIRST, 50)])
+    with serving(folder, port):
+        expect(page.locator("#renewed")).to_contain_text("1 verdict(s) on the earlier ones")
+        expect(page.locator("#position")).to_have_text("1–1 of 1")
+    assert verdicts_in(folder) == verdicts_in(other) == {}
+
+
 def test_day_by_day_moves_on_when_a_day_is_settled(folder, open_tab):
     with serving(folder) as address:
         page = open_tab(address)

@@ -1,5 +1,7 @@
 // Putting the state on the page. Names and labels only ever go into textContent and attributes.
 
+import { url } from "./server.js";
+
 export const $ = (selector, parent = document) => parent.querySelector(selector);
 export const TILE_S = Number(document.body.dataset.tileSpan);
 export const WIDE_S = Number(document.body.dataset.wideSpan);
@@ -19,7 +21,7 @@ function element(tag, text, properties = {}) {
 }
 
 export function pictureUrl(item, spanS) {
-  return `/spectrogram/${item.id}.png?span=${spanS}&palette=${$("#options").palette.value}`;
+  return url(`/spectrogram/${item.id}.png`, { span: spanS, palette: $("#options").palette.value });
 }
 
 function drawPicture(picture, item, spanS) {
@@ -154,6 +156,13 @@ export function drawDays(status, current) {
   $("#day-title").textContent =
     `${current.recorder} · ${current.date} (zone ${current.zone}) · ${calls(current)} confirmed, ` +
     `${status.min_calls} needed · ${open ? `${count(open)} day(s) to do` : "every day is settled"}`;
+}
+
+export function drawRenewal(dropped) {
+  $("#renewed").hidden = false;
+  $("#renewed span").textContent =
+    "A new scan has replaced the detections." +
+    (dropped ? ` ${count(dropped)} verdict(s) on the earlier ones came too late, and were not saved.` : "");
 }
 
 export function drawToast(day) {

@@ -68,6 +68,10 @@ addEventListener("keydown", (event) => {
 for (const [id, key] of Object.entries(BUTTONS)) $(`#${id}`).onclick = () => run(actions.get(key));
 $("#mode-list").onclick = () => run(() => review.setMode(false));
 $("#mode-days").onclick = () => run(() => review.setMode(true));
+$("#renewed button").onclick = () => {
+  review.outbox.dropped = 0;
+  $("#renewed").hidden = true;
+};
 $("#days").onclick = ({ target }) => {
   const button = target.closest("button");
   if (button) run(() => review.resume(button.value));

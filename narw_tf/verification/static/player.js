@@ -1,5 +1,7 @@
 // Playback, with a line that moves over the picture.
 
+import { url } from "./server.js";
+
 const audio = document.createElement("audio");
 document.body.append(audio);
 let playhead = null;
@@ -17,7 +19,7 @@ export async function toggle(picture, id, spanS, speed) {
   stop();
   if (wasPlaying) return;
   playhead = line;
-  audio.src = `/audio/${id}.wav?span=${spanS}&speed=${speed}`;
+  audio.src = url(`/audio/${id}.wav`, { span: spanS, speed });
   try {
     await audio.play();
   } catch (error) {

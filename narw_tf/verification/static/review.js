@@ -18,6 +18,7 @@ let ahead = []; // Holds the next page's pictures in the browser's memory.
 const undoSteps = [];
 export const outbox = new Outbox((saved) => {
   saves += 1;
+  if (outbox.dropped) draw.drawRenewal(outbox.dropped);
   if (saved) takeStatus(saved);
   else redraw();
 });
@@ -58,10 +59,13 @@ export function report(error) {
 
 // Shows what other tabs have done. With `look`, the server also looks for the recordings again.
 export async function refresh(look = "") {
-  const before = saves;
-  const fresh = await ask("/api/status", { ids: view.items.map((item) => item.id).join(), look });
+  const [before, ids] = [saves, view.items.map((item) => item.id)];
+  const fresh = await ask("/api/status", { ids: ids.join(), look });
   problem = "";
   if (saves === before) takeStatus(fresh);
+  if (isTurning || ids.every((id) => id in fresh.verdicts)) return;
+  draw.drawRenewal(outbox.dropped);
+  await resume(currentDay()?.id ?? null);
 }
 
 function fetchPage(day, filters, cursor) {

@@ -2,8 +2,13 @@
 
 const RETRY_MS = 1000;
 
-export async function ask(path, parameters = {}, body = undefined) {
+// Names this page's folder, so that neither the server nor the cache takes it for another.
+export function url(path, parameters) {
   const given = Object.entries(parameters).filter(([, value]) => (value ?? "") !== "");
+  return `${path}?${new URLSearchParams([...given, ["folder", document.body.dataset.folder]])}`;
+}
+
+export async function ask(path, parameters = {}, body = undefined) {
   const options = body && {
     method: "POST",
     headers: { "Content-Type": "application/json" },
@@ -11,7 +16,7 @@ export async function ask(path, parameters = {}, body = undefined) {
   };
   let response;
   try {
-    response = await fetch(`${path}?${new URLSearchParams(given)}`, options);
+    response = await fetch(url(path, parameters), options);
   } catch {
     throw new Error("The review has stopped; start it again, and keep this tab open.");
   }
@@ -24,6 +29,7 @@ export async function ask(path, parameters = {}, body = undefined) {
 export class Outbox {
   changes = [];
   problem = "";
+  dropped = 0; // Verdicts on detections that a new scan had removed by the time they arrived.
   #sending = null;
 
   constructor(onChange) {
@@ -50,6 +56,7 @@ export class Outbox {
         continue;
       }
       batch.forEach((change, index) => (change.replaced = status.replaced[index]));
+      this.dropped += batch.filter(({ id }) => !(id in status.verdicts)).length;
       this.changes.splice(0, batch.length);
       this.problem = "";
       this.onChange(status);
