@@ -24,7 +24,7 @@ _WINDOWS_AT_ONCE = 2**16
 
 def context_windows(grid: Grid) -> int:
     reach, spacing = _sizes(grid)
-    return 2 * (reach + spacing + 1)
+    return reach + 3 * spacing + 2
 
 
 def pick_peaks(scores: Floats, centres: Indices, grid: Grid) -> tuple[Indices, Floats]:
@@ -56,7 +56,7 @@ def _sizes(grid: Grid) -> tuple[int, int]:
 def _summits(scores: Floats, grid: Grid) -> tuple[Indices, Indices, Indices, Floats]:
     """Each summit's index, the first and last index of its flat top, and the best score near it."""
     reach, spacing = _sizes(grid)
-    margin = reach + spacing
+    margin = reach + spacing + 1
     padded = np.pad(np.fmax(scores, 0), margin)  # Unlike maximum, fmax drops NaN.
     triangle = reach + 1 - np.abs(np.arange(-reach, reach + 1))
     smooth = np.convolve(np.ceil(padded * _UNITS_PER_SCORE).astype(np.int64), triangle, "same")
@@ -73,5 +73,9 @@ def _summits(scores: Floats, grid: Grid) -> tuple[Indices, Indices, Indices, Flo
 
     best = padded[summits + np.arange(-reach, reach + 1)].max(axis=1)
     at = summits[:, 0] - margin
-    left, right = at - flat_steps(-away), at + flat_steps(away)
+    # Two summits on one flat top share it, or both calls would be put at its middle.
+    along, halfway = np.arange(1, spacing + 1), (np.diff(at) - 1) // 2
+    left, right = at - flat_steps(-along), at + flat_steps(along)
+    left[1:] = np.maximum(left[1:], at[1:] - halfway)
+    right[:-1] = np.minimum(right[:-1], at[:-1] + halfway)
     return at, np.maximum(left, 0), np.minimum(right, len(scores) - 1), best

@@ -23,7 +23,6 @@ class Scan:
 
     Attributes:
         previous: For each file that is joined to an earlier one, that file; `following` likewise.
-        new_files: How many files this call had to scan.
     """
 
     recordings: Sequence[Recording]
@@ -31,7 +30,15 @@ class Scan:
     efforts: dict[str, Effort]
     previous: dict[str, Recording]
     following: dict[str, Recording]
-    new_files: int
+
+    def running_starts_s(self) -> dict[str, float]:
+        """Where each file begins if all are played in order, from unrounded durations."""
+        starts_s, elapsed_s = {}, 0.0
+        for recording in self.recordings:
+            starts_s[recording.name] = elapsed_s
+            info = self.efforts[recording.name].info
+            elapsed_s += info.duration_s if info else 0
+        return starts_s
 
 
 def complete_scan(recordings: Sequence[Recording], store: Store, runner: Runner) -> Scan:
@@ -56,7 +63,7 @@ def complete_scan(recordings: Sequence[Recording], store: Store, runner: Runner)
             store.save_join(earlier, later, scores)
     previous = {later.name: earlier for earlier, later in pairs}
     following = {earlier.name: later for earlier, later in pairs}
-    return Scan(recordings, store, efforts, previous, following, len(new))
+    return Scan(recordings, store, efforts, previous, following)
 
 
 def counted(count: int, noun: str) -> str:

@@ -54,7 +54,7 @@ def scan_files(
     """
     with (
         _read_ahead(item for path in paths for item in _read(path, channels)) as items,
-        ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool,
+        ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1), "scan-score") as pool,
     ):
         scorer = make_scorer()
         blocks = _Blocks(scorer, pool)
@@ -162,7 +162,7 @@ def _read_ahead(items: Iterator[_Piece | _End]) -> Iterator[Iterator[_Piece | _E
             yield item
         producer.result()
 
-    with ThreadPoolExecutor(1) as thread:
+    with ThreadPoolExecutor(1, "scan-read") as thread:
         producer = thread.submit(produce)
         try:
             yield consume()

@@ -1,0 +1,157 @@
+"""Speed and peak memory of `python -m narw_tf.detect`, start-up and report included.
+
+  python -m experiments.scan_speed [speed] [high_rate] [memory] [--model=bundled]
+
+speed      24 h at 2 kHz, against a plain float32 ResNet-18 on windows every 0.5 s
+high_rate  48 kHz audio, against only decoding and resampling it
+memory     2 h, 24 h, and 10,000 files of many lengths, all contiguous
+
+The audio is simulated: noise, with a rising sweep every minute.
+"""
+
+import argparse
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import soundfile
+
+BASELINE_STEP_S = 0.5
+BASELINE_BATCH, BASELINE_BATCHES = 64, 10
+# The libraries alone, and all the work that reading needs: nothing of narw_tf is in it.
+ONLY_READING = """
+import pathlib, sys, soundfile, soxr
+for path in sorted(pathlib.Path(sys.argv[1]).iterdir()):
+    with soundfile.SoundFile(path) as file:
+        resampler = soxr.ResampleStream(file.samplerate, 1000, 1)
+        for block in file.blocks(2**18, dtype="float32"):
+            resampler.resample_chunk(block)
+"""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_mb: float
+
+
+def write_recordings(folder: Path, rate_hz: int, durations_s: Iterable[int]) -> Path:
+    rng = np.random.default_rng(0)
+    minute = rng.normal(0, 600, 60 * rate_hz)
+    time_s = np.arange(rate_hz) / rate_hz
+    minute[2 * rate_hz : 3 * rate_hz] += 900 * np.sin(2 * np.pi * (90 + 45 * time_s) * time_s)
+    samples, start = minute.astype(np.int16), datetime(2024, 3, 1)
+    folder.mkdir()
+    for duration_s in durations_s:
+        with soundfile.SoundFile(folder / f"{start:%Y%m%d_%H%M%S}.wav", "w", rate_hz, 1) as file:
+            for done_s in range(0, duration_s, 60):
+                file.write(samples[: (duration_s - done_s) * rate_hz])
+        start += timedelta(seconds=duration_s)
+    return folder
+
+
+def run(*arguments: object) -> Cost:
+    start_s = time.perf_counter()
+    with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL) as job:
+        _, status, usage = os.wait4(job.pid, 0)
+    if status:
+        raise SystemExit(f"{arguments} failed")
+    return Cost(time.perf_counter() - start_s, usage.ru_maxrss * 1024 / 1e6)
+
+
+def detect(folder: Path, model: str, *flags: str) -> Cost:
+    return run(
+        "-m", "narw_tf.detect", folder, f"--model={model}", f"--output_dir={folder}_out", *flags
+    )
+
+
+def baseline_speed() -> float:
+    """Times real time, of the network alone: no start-up, reading or spectrogram is counted."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    import keras
+    from keras import layers
+
+    def convolved(maps: Any, filters: int, size: int, strides: int) -> Any:
+        maps = layers.Conv2D(filters, size, strides, "same", use_bias=False)(maps)
+        return layers.BatchNormalization()(maps)
+
+    images = keras.Input((94, 129, 1))
+    maps = layers.MaxPooling2D(3, 2, "same")(layers.ReLU()(convolved(images, 64, 7, 2)))
+    for filters in (64, 64, 128, 128, 256, 256, 512, 512):
+        strides = filters // maps.shape[-1]
+        inner = convolved(layers.ReLU()(convolved(maps, filters, 3, strides)), filters, 3, 1)
+        maps = layers.ReLU()(inner + (convolved(maps, filters, 1, 2) if strides > 1 else maps))
+    model = keras.Model(images, layers.Dense(2, "softmax")(layers.GlobalAveragePooling2D()(maps)))
+    batch = np.random.default_rng(0).normal(size=(BASELINE_BATCH, 94, 129, 1)).astype(np.float32)
+    model.predict_on_batch(batch)
+    start_s = time.perf_counter()
+    for _ in range(BASELINE_BATCHES):
+        model.predict_on_batch(batch)
+    return BASELINE_BATCH * BASELINE_BATCHES * BASELINE_STEP_S / (time.perf_counter() - start_s)
+
+
+def speed(scratch: Path, flags: argparse.Namespace) -> None:
+    folder = write_recordings(scratch / "day", 2000, [900] * 96)
+    with multiprocessing.get_context("spawn").Pool(1) as fresh:
+        baseline = fresh.apply(baseline_speed)
+    seconds = detect(folder, flags.model).seconds
+    print(f"ResNet-18 every 0.5 s: {baseline:,.0f} x real time")
+    print(
+        f"24 h at 2 kHz: {seconds:.1f} s, {86400 / seconds:,.0f} x real time, "
+        f"{86400 / seconds / baseline:.0f} x ResNet-18"
+    )
+    print(f"  repeated: {detect(folder, flags.model).seconds:.1f} s")
+    print(f"  another threshold: {detect(folder, flags.model, '--threshold=0.4').seconds:.1f} s")
+
+
+def high_rate(scratch: Path, flags: argparse.Namespace) -> None:
+    """One hour is written, and linked under other names, so the disk's speed plays no part."""
+    folder = write_recordings(scratch / "high", 48_000, [3600])
+    (first,) = folder.iterdir()
+    for hour in range(1, flags.high_rate_hours):
+        start = datetime(2024, 3, 1) + timedelta(hours=hour)
+        (folder / f"{start:%Y%m%d_%H%M%S}.wav").hardlink_to(first)
+    reading_s = run("-c", ONLY_READING, folder).seconds
+    seconds = detect(folder, flags.model).seconds
+    print(
+        f"{flags.high_rate_hours} h at 48 kHz: {seconds:.1f} s; only decoding and resampling: "
+        f"{reading_s:.1f} s; ratio {seconds / reading_s:.2f}"
+    )
+
+
+def memory(scratch: Path, flags: argparse.Namespace) -> None:
+    cases = {
+        "2 h in one file": [2 * 3600],
+        "24 h in one file": [24 * 3600],
+        "10,000 files of 3 to 30 s": np.random.default_rng(0).integers(3, 31, 10_000).tolist(),
+    }
+    for number, (title, durations_s) in enumerate(cases.items()):
+        cost = detect(write_recordings(scratch / f"case{number}", 2000, durations_s), flags.model)
+        print(f"{title}: {cost.peak_mb:,.0f} MB at the peak, {cost.seconds:.1f} s")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (speed, high_rate, memory)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", help="Default: all.")
+    parser.add_argument("--model", default="bundled")
+    parser.add_argument("--high_rate_hours", type=int, default=24)
+    flags = parser.parse_args()
+    if unknown := set(flags.parts) - parts.keys():
+        parser.error(f"{', '.join(unknown)} is unknown; choose from {', '.join(parts)}")
+    for name in flags.parts or parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[name](Path(scratch), flags)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+import json
+import os
+
+import numpy as np
+import pytest
+from bs4 import BeautifulSoup
+
+import narw_tf
+from tests.detection.tones import audio, rows, write, write_facts
+
+
+def page(folder):
+    return BeautifulSoup((folder / "report.html").read_text(encoding="utf-8"), "html.parser")
+
+
+def bars(folder):
+    return [bar.text for bar in page(folder).select("rect > title")]
+
+
+def test_the_raven_table_runs_on_over_files_and_reads_back(detect, data):
+    write(data / "a.wav", audio(10.0005))
+    (data / "b.wav").write_text("not audio")
+    write(data / "c.wav", np.stack([audio(20), audio(20, [5])], axis=1))
+    write(data / "d/e.wav", audio(10, [7]))
+    folder = detect()
+    found, table = rows(folder / "detections.csv"), folder / "detections.selections.txt"
+    selections = rows(table, "\t")
+    assert [row["Selection"] + row["Channel"] for row in selections] == ["12", "21"]
+    for selection, row, offset_s in zip(selections, found, [10.0005, 30.0005], strict=True):
+        assert selection["Begin Path"] == str(data / row["filename"])
+        assert selection["File Offset (s)"] == row["start"]
+        times_s = [float(selection[f"{edge} Time (s)"]) - offset_s for edge in ("Begin", "End")]
+        assert times_s == pytest.approx([float(row["start"]), float(row["end"])], abs=1e-6)
+    labels = ["c.wav.channel2.labels.txt", "d/e.wav.labels.txt"]
+    for tables in [table], [folder / "audacity" / name for name in labels]:
+        read = [each for path in tables for each in narw_tf.read_annotations(path).itertuples()]
+        assert [(each.start, each.end, each.label) for each in read] == [
+            (float(row["start"]), float(row["end"]), "upcall") for row in found
+        ]
+
+
+def test_odd_names_stay_text(detect, data, tmp_path):
+    names = ['=1+1\t<script>,".wav', "é" * 125 + ".wav", os.fsdecode(b"\xff.wav")]
+    for name in names:
+        write(data / "plain.wav", audio(10, [5])).rename(data / name)
+    folder = detect(model=write_facts(tmp_path / "odd.keras", ["noise", "@<script>", "b"]))
+    found = rows(folder / "detections.csv")
+    assert (found[0]["filename"], found[0]["label"]) == ("'" + names[0], "'@<script>")
+    selections = rows(folder / "detections.selections.txt", "\t")
+    assert [row["Label"] for row in selections] == ["'@<script>"] * 3
+    assert len(list((folder / "audacity").iterdir())) == 3
+    assert not page(folder).select("script") and "@<script>" in page(folder).text
+
+
+def test_the_report_shows_the_best_first_and_the_weakest_as_doubtful(detect, data):
+    gains = np.linspace(0.3, 0.72, 30)
+    calls = [gain * (audio(130, [3 + 4 * n]) - audio(130)) for n, gain in enumerate(gains)]
+    write(data / "a.wav", audio(130) + sum(calls))
+    folder = detect(threshold=0)
+    scores = sorted(float(row["score"]) for row in rows(folder / "detections.csv"))
+    best, doubtful = (
+        [float(caption.text.split()[1]) for caption in gallery.select("figcaption b")]
+        for gallery in page(folder).select(".gallery")
+    )
+    assert best == pytest.approx(scores[:-13:-1], abs=1e-3)
+    assert doubtful == pytest.approx(scores[:12], abs=1e-3)
+    assert len(page(folder).select("image[href^='data:image/png']")) == 24
+
+
+def test_the_timeline_tells_no_effort_from_no_calls(detect, data):
+    write(data / "20240501_120000.wav", audio(60, [5, 15]))
+    write(data / "20240601_120000.wav", np.append(audio(30), np.zeros(60_000)))
+    write(data / "20240801_120000.wav", np.zeros(60_000))
+    assert bars(detect()) == [
+        "2024-05-01 12:00: 2 detections",
+        "2024-05-01 12:00: 1.00 minutes",
+        "2024-06-01 12:00: 0.50 minutes",
+    ]
+    write(data / "undated.wav", audio(10, [2.5]))
+    assert "0:02:30: 1 detections" in bars(detect())
+
+
+def test_a_scan_with_nothing_to_hear_still_has_all_its_outputs(detect, data):
+    write(data / "a.wav", audio(1))
+    folder = detect()
+    assert (folder / "detections.csv").read_text().startswith("filename,channel,start,end,label,sc")
+    assert json.loads((folder / "metrics.json").read_text())["statuses"] == {"too_short": 1}
+    assert "shorter than the model's window" in page(folder).text
