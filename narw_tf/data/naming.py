@@ -8,6 +8,7 @@ from narw_tf.annotations.labels import DEFAULT_LABEL
 from narw_tf.data.classes import is_background_name, is_call_name, name_key, named, order_classes
 from narw_tf.data.folders import ClipFile
 from narw_tf.data.request import DataRequest
+from narw_tf.errors import InputError
 
 MIN_EXTRA_CLASS_CLIPS = 10
 
@@ -31,6 +32,12 @@ def choose_classes(
     """
     labels = [label for some in counts for label in some]
     names = _spellings([*folders, *labels])
+    if len(names) < 2 and request.annotations and not (folders or has_unannotated):
+        raise InputError(
+            f"{request.annotations[0]} gives only {f'the class {names[0]}' if names else 'blanks'}"
+            ", and says nothing of the audio between its rows; confirm some detections and reject "
+            "others, or add clips with another --data"
+        )
     positive = name_key(request.positive_class or "")
     backgrounds = [n for n in names if is_background_name(n) and name_key(n) != positive]
     # Ketos numbers its classes, which reads badly in a report.

@@ -1,5 +1,6 @@
 """Long recordings with their annotations: which of them are used, and reading clips from them."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,8 +60,10 @@ def annotate(
     listed: set[str] = set()
     partial: frozenset[str] = frozenset()
     if request.annotations:
+        paths = [Path(path).expanduser() for path in request.annotations]
+        _refuse_scans(paths)
         tables = load_annotations(
-            [Path(path).expanduser() for path in request.annotations],
+            paths,
             recordings=known,
             timezone=request.timezone,
             label_column=request.label_column,
@@ -74,6 +77,8 @@ def annotate(
         used = _without_twins(wanted, [known[name] for name in listed], listed, notes)
     else:
         used = [r for r in wanted if r.filename in listed]
+    if not used and rows.empty:
+        raise InputError(f"{request.annotations[0]} has no rows; annotate or review some calls")
     if not used:
         raise InputError(
             f"no row of {request.annotations[0]} is about the recordings, such as "
@@ -169,6 +174,16 @@ def _without_twins(
         )
     left_out = set(twins)
     return [recording for recording in wanted if recording not in left_out]
+
+
+def _refuse_scans(paths: Sequence[Path]) -> None:
+    """Read as a folder of tables, every detection would be a call, even a rejected one."""
+    for path in paths:
+        if all(os.path.isfile(path / name) for name in ("detections.csv", "effort.csv")):
+            raise InputError(
+                f"{path} holds detections, which may be wrong; judge them with narw_tf.review, "
+                f"and give --annotations={path / 'reviewed.csv'}"
+            )
 
 
 def _refuse_clips_of_calls(call_free: Sequence[Recording]) -> None:

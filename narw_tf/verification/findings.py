@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -15,7 +16,7 @@ from narw_tf.annotations.labels import without_formula_guard
 from narw_tf.annotations.layout import NotATableError, read_table
 from narw_tf.annotations.table import Table
 from narw_tf.errors import InputError
-from narw_tf.output_folder import CONFIG_FILE, FORMAT_VERSION
+from narw_tf.output_folder import CONFIG_FILE, FORMAT_VERSION, METRICS_FILE
 
 DETECTIONS_FILE, EFFORT_FILE = "detections.csv", "effort.csv"
 KEY = ["filename", "channel", "start_ms", "end_ms", "label"]  # What a verdict is about.
@@ -70,6 +71,14 @@ def read_findings(folder: Path) -> Findings:
     for name in detections["filename"].unique():
         recordings.setdefault(name, Recording(None, None, None, []))
     return Findings(config, recordings, detections)
+
+
+def removed_rows(folder: Path, findings: Findings) -> int:
+    """How many of the detections that the scan counted are no longer in its table."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        counted = int(json.loads((folder / METRICS_FILE).read_bytes())["detections"])
+        return max(0, counted - len(findings.detections))
+    return 0
 
 
 def _config(path: Path) -> dict[str, Any]:

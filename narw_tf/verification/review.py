@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from narw_tf.annotations.labels import DEFAULT_LABEL
+from narw_tf.data.classes import is_call_name, name_key
 from narw_tf.verification import presence, tables
 from narw_tf.verification.config import DEFAULT_MIN_CALLS
 from narw_tf.verification.days import Calendar
-from narw_tf.verification.findings import KEY, read_findings
+from narw_tf.verification.findings import DETECTIONS_FILE, KEY, read_findings, removed_rows
 from narw_tf.verification.joining import with_verdicts
 from narw_tf.verification.locations import Locations, refuse_namesakes
 from narw_tf.verification.paging import Pager
@@ -54,16 +55,24 @@ class Review:
         )
         self.states = rows.pop("verdict").map(STATES.index).to_numpy(np.int8, copy=True)
         self.label, *other_labels = findings.config.get("class_names", [])[1:] or [DEFAULT_LABEL]
-        rows["is_of_interest"] = ~rows["label"].isin(other_labels)
+        self.labels: list[str] = sorted(rows["label"].unique())
+        # Verdicts from the time of another model may be about a class that this one lacks.
+        counted = {n for n in self.labels if _is_same_class(n, self.label)}
+        counted.update(findings.detections["label"].unique())
+        rows["is_of_interest"] = rows["label"].isin(counted.difference(other_labels))
         self.rows = rows
         self.row_numbers = {key: number for number, key in enumerate(rows["id"].tolist())}
         self.pager = Pager(rows)
         self.locations = Locations({n: recordings[n] for n in rows["filename"].unique()}, store)
         self.min_calls: int = store.setting("min_calls", DEFAULT_MIN_CALLS)
-        self.labels: list[str] = sorted(rows["label"].unique())
         # A search returns its best matches only, so it cannot show that a day had no calls.
         self.has_presence = findings.config.get("command") == "detect"
         self.warnings = list(self.calendar.warnings) if self.has_presence else []
+        if self.has_presence and (removed := removed_rows(folder, findings)):
+            self.warnings.append(
+                f"{removed:,} row(s) have been removed from {DETECTIONS_FILE}, so their days may "
+                "pass as NOT_DETECTED; to review fewer, run detect with a higher --threshold."
+            )
         if not findings.config:
             self.warnings.append(f"{folder} has no config.json, so it gives no presence table.")
         if len(others := verdicts["filename"][~verdicts["filename"].isin(recordings)]):
@@ -116,3 +125,7 @@ class Review:
 
     def _tally(self) -> None:
         self.tallies = presence.tally_days(self.days, self.rows, self.states, self.min_calls)
+
+
+def _is_same_class(first: str, second: str) -> bool:
+    return name_key(first) == name_key(second) or (is_call_name(first) and is_call_name(second))

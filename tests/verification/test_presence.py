@@ -101,6 +101,14 @@ def test_other_classes_are_no_part_of_presence(tmp_path):
     assert [item["label"] for item in Tab(folder).items(presence=1)] == ["Upcall"]
 
 
+@pytest.mark.parametrize(("label", "result"), [("gunshot", "NOT_DETECTED"), ("NARW", "DETECTED")])
+def test_an_earlier_models_verdicts_count_if_they_are_about_this_class(tmp_path, label, result):
+    rows = [detection(FIRST, s, label=label) for s in (1, 11, 21)]
+    Tab(write_folder(tmp_path, rows, class_names=["noise", label])).judge(C, C, C)
+    update(folder := write_folder(tmp_path, [], [scanned(FIRST)]))
+    assert presence(folder, "result") == [result]
+
+
 def test_effort_is_split_at_midnight_without_silence_and_counts_channels_once(tmp_path):
     name = "buoy/20240501T230000Z.wav"
     effort = [
@@ -174,6 +182,13 @@ def test_a_recorder_is_a_folder_that_is_not_a_date(tmp_path):
     effort = [scanned(f"{folder}20240501T060000Z.wav") for folder in folders]
     update(folder := write_folder(tmp_path, [], effort))
     assert presence(folder, "recorder") == ["6716", "audio", "bay/01", "bay/02", "cape"]
+
+
+def test_rows_that_were_removed_from_the_detections_are_warned_of(tmp_path):
+    folder = write_folder(tmp_path, [detection(FIRST, 1)])
+    for counted, warnings in [(1, 0), (3, 1)]:
+        (folder / "metrics.json").write_text(f'{{"detections": {counted}}}')
+        assert str(update(folder).metrics["warnings"]).count("2 row(s) have been") == warnings
 
 
 def test_a_search_gives_no_presence_table(tmp_path):

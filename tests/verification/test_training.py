@@ -74,6 +74,28 @@ def test_beside_clip_folders_it_takes_their_classes(reviewed, tmp_path):
     assert [sum((side.labels == n).sum() for side in sides) for n in (0, 1)] == [17, 22]
 
 
+@pytest.mark.parametrize(
+    ("verdict", "message"),
+    [
+        ("confirmed", "only the class upcall.*reject others"),
+        ("rejected", "only the class background.*confirm some"),
+        ("unsure", "only blanks"),
+        (None, "has no rows"),
+    ],
+)
+def test_a_review_that_is_too_early_to_train_on_says_what_it_lacks(
+    reviewed, tmp_path, verdict, message
+):
+    rows = [(name, 1, 10, 12, "upcall", verdict) for name in NAMES if verdict]
+    with pytest.raises(InputError, match=message):
+        plan_for(**reviewed | {"annotations": write_table(tmp_path / "t.csv", rows, HEADER)})
+
+
+def test_the_reviewed_folder_does_not_pass_for_its_verdicts(reviewed):
+    with pytest.raises(InputError, match=r"give --annotations=.*reviewed\.csv"):
+        plan_for(**reviewed | {"annotations": reviewed["annotations"].parent})
+
+
 @pytest.mark.parametrize("label_map", [None, "=upcall", "upcall=narw"])
 @pytest.mark.filterwarnings("ignore:No row has")
 def test_unsure_rows_never_become_calls(tmp_path, label_map):
