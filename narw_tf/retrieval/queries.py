@@ -2,10 +2,10 @@
 
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -35,6 +35,12 @@ class Query:
     samples: Floats
 
 
+class _Peak(NamedTuple):
+    score: float
+    column: int
+    centre: int
+
+
 def read_queries(paths: Sequence[str]) -> list[Query]:
     """Each file once."""
     roots = [Path(path).expanduser() for path in paths]
@@ -53,28 +59,35 @@ def fingerprint(queries: Sequence[Query]) -> str:
     return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
 
 
-def query_window(query: Query, model: "SlidingModel") -> Floats:
-    """The window around the model's likeliest call, or else the middle of the loudest channel."""
+def query_window(query: Query, model: "SlidingModel", origin: Floats) -> Floats:
+    """The window around the model's likeliest call, or else the one farthest from `origin`."""
     grid = Grid(model.window_samples, model.step_samples)
     signals = [_filled(signal, grid.window_samples) for signal in query.samples.T]
-    length, half = len(signals[0]), grid.window_samples // 2
-    best = _LIKELY_CALL, int(query.samples.std(axis=0).argmax()), length // 2
-    has_choice = grid.windows(length) > 1 or len(signals) > 1
-    for channel, signal in enumerate(signals if has_choice else ()):
-        scores = 1 - model.probabilities(signal)[:, 0]
-        centres = np.arange(len(scores)) * grid.step_samples + half
-        for centre, score in zip(*pick_peaks(scores, centres, grid), strict=True):
-            if score > best[0] and np.ptp(signal[centre - half :][: grid.window_samples]):
-                best = score, channel, centre
-    _, channel, centre = best
-    window = signals[channel][centre - half :][: grid.window_samples]
-    if not np.ptp(window):
-        raise InputError(f"{query.path} is silent in the middle; cut it down to the sound")
-    if has_choice:
-        middle_s = (centre - (length - len(query.samples)) // 2) / SAMPLE_RATE_HZ
-        where = f" of channel {channel + 1}" if len(signals) > 1 else ""
-        log.info("The example in %s is the sound around %.1f s%s.", query.path, middle_s, where)
-    return window
+    length = len(signals[0])
+    if grid.windows(length) == 1 and len(signals) == 1:
+        return signals[0][(length - grid.window_samples) // 2 :][: grid.window_samples]
+    best = _best_peak(signals, grid, lambda signal: 1 - model.probabilities(signal)[:, 0])
+    if best.score <= _LIKELY_CALL:
+        best = _best_peak(
+            signals, grid, lambda signal: np.linalg.norm(model.embeddings(signal) - origin, axis=1)
+        )
+    if not best.score:
+        raise InputError(f"{query.path} is nearly all digital silence; cut it down to the sound")
+    middle_s = (best.centre - (length - len(query.samples)) // 2) / SAMPLE_RATE_HZ
+    where = f" of channel {best.column + 1}" if len(signals) > 1 else ""
+    log.info("The example in %s is the sound around %.1f s%s.", query.path, middle_s, where)
+    return signals[best.column][best.centre - grid.window_samples // 2 :][: grid.window_samples]
+
+
+def _best_peak(signals: Sequence[Floats], grid: Grid, score: Callable[[Floats], Floats]) -> _Peak:
+    """Digital silence is never the example, whatever a model makes of it."""
+    starts = np.arange(grid.windows(len(signals[0]))) * grid.step_samples
+    peaks = [_Peak(0, 0, 0)]
+    for column, signal in enumerate(signals):
+        is_heard = np.array([np.ptp(signal[i:][: grid.window_samples]) > 0 for i in starts])
+        found = pick_peaks(score(signal) * is_heard, starts + grid.window_samples // 2, grid)
+        peaks += [_Peak(height, column, centre) for centre, height in zip(*found, strict=True)]
+    return max(peaks, key=lambda peak: peak.score)
 
 
 def _read(path: Path) -> Floats:

@@ -151,16 +151,24 @@ def test_a_bad_query_gets_one_line(settings, tmp_path, capsys, samples, message)
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize(("threshold", "channel", "centre_s"), [(0.2, 1, 7.5), (1.0, 0, 5.0)])
-def test_a_long_query_is_cut_at_its_call_or_else_in_the_middle(threshold, channel, centre_s):
+@pytest.mark.parametrize(("threshold", "channel", "centre_s"), [(0.2, 1, 7.5), (1.0, 2, 3.0)])
+def test_a_long_query_is_cut_at_its_call_or_else_at_its_oddest_sound(threshold, channel, centre_s):
+    def windows(signal):
+        return np.lib.stride_tricks.sliding_window_view(signal, 2000)[::100]
+
     def probabilities(signal):
-        windows = np.lib.stride_tricks.sliding_window_view(signal, 2000)[::100]
-        is_call = np.float32(windows.max(axis=1) > threshold)
+        peaks = windows(signal).max(axis=1)
+        is_call = np.float32((peaks > threshold) | (peaks == 0))
         return np.stack([1 - is_call, is_call], axis=1)
 
-    loudness = SimpleNamespace(window_samples=2000, step_samples=100, probabilities=probabilities)
-    hum = 0.15 * np.sin(np.arange(10_000))
-    samples = np.stack([hum + audio(10) / 10, audio(10, [7.5])], axis=1).astype(np.float32)
-    window = query_window(Query("long.wav", samples), loudness)
+    def embeddings(signal):
+        return np.float32(np.abs(np.fft.rfft(windows(signal))[:, 620:621]))  # 310 Hz.
+
+    model = SimpleNamespace(
+        window_samples=2000, step_samples=100, probabilities=probabilities, embeddings=embeddings
+    )
+    channels = [np.zeros(10_000), audio(10, [7.5]), audio(10, [], [3.0]) / 2]
+    samples = np.stack(channels, axis=1).astype(np.float32)
+    window = query_window(Query("long.wav", samples), model, origin=np.zeros(1, np.float32))
     first = samples[:, channel].tobytes().index(window.tobytes()) // 4
     assert first / 1000 + 1 == pytest.approx(centre_s, abs=0.15)
