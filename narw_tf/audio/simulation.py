@@ -10,6 +10,7 @@ from narw_tf.audio import SAMPLE_RATE_HZ
 Signal = NDArray[np.float64]
 Range = tuple[float, float]
 
+ECHO_SAMPLES = SAMPLE_RATE_HZ // 4
 _CALL_BAND_HZ = (60, 250)
 
 
@@ -20,9 +21,12 @@ class SweepKind:
     start_hz: Range
     rise_hz: Range
     duration_s: Range
+    curvature: Range = (1, 3)
 
 
 UPCALL = SweepKind(start_hz=(60, 140), rise_hz=(50, 140), duration_s=(0.6, 1.5))
+# Laid over real background. The ranges were chosen on validation clips, and run higher and shorter.
+FIELD_UPCALL = SweepKind((75, 160), rise_hz=(60, 200), duration_s=(0.45, 1.2), curvature=(1, 2))
 CONFUSERS = (
     SweepKind(start_hz=(160, 280), rise_hz=(-120, -40), duration_s=(0.6, 1.5)),  # Downsweep.
     SweepKind(start_hz=(70, 260), rise_hz=(-8, 8), duration_s=(0.6, 1.8)),  # Moan.
@@ -54,29 +58,34 @@ def ocean_noise(rng: np.random.Generator, samples: int) -> Signal:
 
 def with_sweep(rng: np.random.Generator, noise: Signal, kind: SweepKind, snr_db: float) -> Signal:
     """Lay one sweep over `noise`, `snr_db` above the noise's level in the band of upcalls."""
-    sweep = _reverberate(rng, _sweep(rng, kind))[: len(noise)]
-    onset = rng.integers(0, len(noise) - len(sweep) + 1)
+    sound = sweep(rng, kind)[: len(noise)]
+    onset = rng.integers(0, len(noise) - len(sound) + 1)
     mixed = noise.copy()
-    mixed[onset : onset + len(sweep)] += sweep * _band_level(noise) * 10 ** (snr_db / 20)
+    mixed[onset : onset + len(sound)] += sound * _band_level(noise) * 10 ** (snr_db / 20)
     return mixed
 
 
-def _sweep(rng: np.random.Generator, kind: SweepKind) -> Signal:
+def sweep(rng: np.random.Generator, kind: SweepKind) -> Signal:
+    """A tone of unit power, followed by about `ECHO_SAMPLES` of its reverberation."""
+    return _reverberate(rng, _tone(rng, kind))
+
+
+def _tone(rng: np.random.Generator, kind: SweepKind) -> Signal:
     progress = np.linspace(0, 1, round(rng.uniform(*kind.duration_s) * SAMPLE_RATE_HZ))
-    rise_hz = rng.uniform(*kind.rise_hz) * progress ** rng.uniform(1, 3)
+    rise_hz = rng.uniform(*kind.rise_hz) * progress ** rng.uniform(*kind.curvature)
     frequency_hz = rng.uniform(*kind.start_hz) + rise_hz
     cycles = np.cumsum(frequency_hz) / SAMPLE_RATE_HZ
-    sweep = _sine(rng, cycles)
+    tone = _sine(rng, cycles)
     if rng.random() < 0.4:
         below_nyquist = np.clip((SAMPLE_RATE_HZ / 2 - 2 * frequency_hz) / 30, 0, 1)
-        sweep += rng.uniform(0.1, 0.5) * below_nyquist * _sine(rng, 2 * cycles)
-    sweep *= np.sqrt(np.abs(np.sin(np.pi * progress)))
-    sweep *= np.interp(progress, np.linspace(0, 1, 5), rng.uniform(0.5, 1, 5))
-    return np.asarray(sweep / sweep.std())
+        tone += rng.uniform(0.1, 0.5) * below_nyquist * _sine(rng, 2 * cycles)
+    tone *= np.sqrt(np.abs(np.sin(np.pi * progress)))
+    tone *= np.interp(progress, np.linspace(0, 1, 5), rng.uniform(0.5, 1, 5))
+    return np.asarray(tone / tone.std())
 
 
 def _reverberate(rng: np.random.Generator, sound: Signal) -> Signal:
-    lag_s = np.arange(SAMPLE_RATE_HZ // 4) / SAMPLE_RATE_HZ
+    lag_s = np.arange(ECHO_SAMPLES) / SAMPLE_RATE_HZ
     response = rng.standard_normal(len(lag_s)) * np.exp(-lag_s / rng.uniform(0.02, 0.1))
     response *= rng.uniform(0, 0.7) / np.linalg.norm(response)
     response[0] = 1

@@ -1,6 +1,6 @@
 """tf.data batches with an exact count of every class."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any
 
@@ -78,6 +78,18 @@ def gathered(indices: tf.data.Dataset, arrays: Any) -> tf.data.Dataset:
     return indices.map(
         lambda rows: tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), tensors)
     ).prefetch(2)
+
+
+def transformed(
+    batches: tf.data.Dataset, transform: Callable[..., NDArray[np.floating]], first_step: int
+) -> tf.data.Dataset:
+    """Replace each batch's waveforms by `transform(step, waveforms, labels)`, a pure function."""
+
+    def apply(step: tf.Tensor, batch: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, ...]:
+        new = tf.numpy_function(transform, [step, *batch[:2]], tf.float32, stateful=False)
+        return tf.ensure_shape(new, batch[0].shape), *batch[1:]
+
+    return batches.enumerate(first_step).map(apply).prefetch(2)
 
 
 def _passes(members: NDArray[np.integer], seed: tuple[int, int], start: int) -> tf.data.Dataset:

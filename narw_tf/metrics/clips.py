@@ -66,6 +66,7 @@ class Predictions:
         }
         return {
             **self.headline(),
+            "threshold": self.threshold,
             "class_names": list(self.class_names),
             "per_class": per_class,
             "confusion_matrix": self.confusion.tolist(),

@@ -7,6 +7,7 @@ from keras import KerasTensor, layers
 
 from narw_tf.layers import Spectrogram, Standardize
 from narw_tf.models.compact import compact
+from narw_tf.models.imagenet import LayerWeights
 from narw_tf.models.kernels import PLAIN_LAYERS, LayerKit
 from narw_tf.models.lenet import lenet
 from narw_tf.models.resnet import resnet18
@@ -56,3 +57,15 @@ def build_network(
     )(features)
     unit = layers.UnitNormalization(dtype="float32", name="embedding")(projected)
     return keras.Model(waveforms, unit)
+
+
+def set_fitting_weights(network: keras.Model, weights: LayerWeights) -> list[str]:
+    """Set every layer for which there are weights of its name and shape, and name the others."""
+    others = []
+    for layer in network.layers:
+        offered = weights.get(layer.name, [])
+        if [array.shape for array in offered] == [tuple(each.shape) for each in layer.weights]:
+            layer.set_weights(offered)
+        else:
+            others.append(layer.name)
+    return others

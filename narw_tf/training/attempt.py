@@ -26,6 +26,11 @@ def train_and_report(plan: Plan, initial_weights: LayerWeights, folder: Path) ->
     title = f"{plan.config.loss}, {plan.config.scenario}"
     audio = "simulated audio" if simulated else "your clips"
     log.info("Training %s on %s (%s, %s), into %s", title, audio, *machine.values(), folder)
+    if plan.start.file and trainer.fresh_layers:
+        plan.notes.append(
+            f"The --init model has no weights that fit {', '.join(trainer.fresh_layers)}, as its "
+            "classes, loss or clip length differ; the other layers start from it."
+        )
     for note in plan.notes:
         log.info(note)
     if checkpoint_path.exists():

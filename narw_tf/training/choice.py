@@ -14,9 +14,9 @@ from narw_tf.data.simulated import CLASS_NAMES, simulated_clips
 from narw_tf.data.sources import Sources, find_sources
 from narw_tf.errors import InputError
 from narw_tf.training.config import RunConfig
-from narw_tf.training.methods import SCENARIOS
 
 _SIMULATED_TEST_CLIPS = 256  # Per class.
+_SIMULATED_POSITIVES, _SIMULATED_NEGATIVES = 128, 1024  # Where the default is all there are.
 _MAX_SIMULATED_CLIPS = 100_000
 
 
@@ -53,9 +53,9 @@ def _simulate(config: RunConfig) -> tuple[Clips, Clips]:
         raise InputError("in simulated audio the class of interest is upcall; drop the class flags")
     if config.clip_seconds not in (None, 3):
         raise InputError("simulated clips last 3 s; drop --clip_seconds, or give --data")
-    scenario = SCENARIOS[config.scenario]
-    positives = config.positives or scenario.positives
-    negatives = config.negatives or scenario.negatives or positives
+    positives = config.positives or min(config.defaults.positives, _SIMULATED_POSITIVES)
+    usual_negatives = min(config.defaults.negatives or 0, _SIMULATED_NEGATIVES)
+    negatives = config.negatives or usual_negatives or positives
     if positives + negatives > _MAX_SIMULATED_CLIPS:
         raise InputError(
             f"at most {_MAX_SIMULATED_CLIPS:,} clips are made; lower --positives or --negatives"
@@ -154,7 +154,7 @@ def _shortage(message: str, notes: list[str]) -> InputError:
 
 def _counts(config: RunConfig, available: Mapping[str, int]) -> list[int]:
     """How many clips of each class to use. A default gives way to the data; a request does not."""
-    scenario, names, totals = SCENARIOS[config.scenario], list(available), list(available.values())
+    scenario, names, totals = config.defaults, list(available), list(available.values())
     for flag, label, asked in (
         ("negatives", 0, config.negatives),
         ("positives", 1, config.positives),

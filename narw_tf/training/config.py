@@ -8,7 +8,7 @@ from narw_tf.audio import SAMPLE_RATE_HZ
 from narw_tf.data.request import DataRequest
 from narw_tf.errors import InputError
 from narw_tf.settings import Config, PathLike, setting
-from narw_tf.training.methods import METHODS, SAMPLINGS, SCENARIOS, Method
+from narw_tf.training.methods import METHODS, SAMPLINGS, SCENARIOS, Method, Scenario
 
 Paths = PathLike | Sequence[PathLike]
 
@@ -161,13 +161,29 @@ class RunConfig(ClipJobConfig):
         decides_result=False,
     )
     loss: str = setting("cross_entropy", "The training loss.", choices=METHODS)
-    scenario: str = setting("imbalanced_pretrained", "A set of defaults.", choices=SCENARIOS)
+    scenario: str = setting("field", "A set of defaults.", choices=SCENARIOS)
     sampling: str | None = setting(
         None, "How classes share a batch. Default: by the loss.", choices=SAMPLINGS
     )
-    backbone: str | None = setting(None, "The network.", choices=("compact", "lenet", "resnet18"))
-    init: str | None = setting(
-        None, "The initial weights. Default: by the scenario.", choices=("scratch", "imagenet")
+    backbone: str | None = setting(
+        None,
+        "The network. Default: by --init, or by the scenario.",
+        choices=("compact", "lenet", "resnet18"),
+    )
+    init: PathLike | None = setting(
+        None,
+        "The initial weights: scratch, imagenet, bundled, or a model.keras or its run folder. "
+        "Default: by the scenario.",
+        is_path=True,
+    )
+    augment: str | None = setting(
+        None, "none, or some of shift,speed,mix,mask. Default: by the scenario."
+    )
+    simulated_calls: str | None = setting(
+        None,
+        "Whether simulated upcalls and look-alikes are laid over the background clips; auto does "
+        "so if the calls look like upcalls. Default: by the scenario.",
+        choices=("auto", "on", "off"),
     )
     imagenet_weights: PathLike = setting(
         "microsoft/resnet-18",
@@ -185,9 +201,14 @@ class RunConfig(ClipJobConfig):
     steps: int | None = setting(
         None, "Batches to train on. Default: by the scenario.", int, minimum=1
     )
-    steps_per_epoch: int = setting(25, "Batches between validations.", int, minimum=1)
-    batch_size: int = setting(
-        32, "Clips per batch, rounded down to keep the class ratio exact.", int, minimum=2
+    steps_per_epoch: int | None = setting(
+        None, "Batches between validations. Default: 25, or more in a long run.", int, minimum=1
+    )
+    batch_size: int | None = setting(
+        None,
+        "Clips per batch, rounded down to keep the class ratio exact. Default: by the scenario.",
+        int,
+        minimum=2,
     )
     oversample_ratio: int = setting(
         9, "Positives per negative with --sampling=oversample.", int, minimum=1
@@ -196,7 +217,7 @@ class RunConfig(ClipJobConfig):
         None, "Adam's initial rate. Default: by the scenario.", float, minimum=1e-12
     )
     weight_decay: float | None = setting(
-        None, "Adam's decoupled weight decay. Default: by the loss.", float, minimum=0
+        None, "Adam's decoupled weight decay. Default: by the scenario and loss.", float, minimum=0
     )
     margin: float | None = setting(
         None, "The margin between classes. Default: by the loss.", float, minimum=0
@@ -236,3 +257,7 @@ class RunConfig(ClipJobConfig):
     @property
     def method(self) -> Method:
         return METHODS[self.loss]
+
+    @property
+    def defaults(self) -> Scenario:
+        return SCENARIOS[self.scenario]

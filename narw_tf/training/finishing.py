@@ -4,6 +4,7 @@ import keras
 import numpy as np
 
 from narw_tf.audio import SAMPLE_RATE_HZ
+from narw_tf.metrics.thresholds import fit_threshold
 from narw_tf.models.classifier import ClipClassifier, ModelFacts
 from narw_tf.models.inference import batched
 from narw_tf.models.network import build_network
@@ -22,15 +23,18 @@ def best_classifier(trainer: Trainer) -> ClipClassifier:
     network.set_weights(trainer.best_weights)
     forward = batched(network, "Finishing the model")
     decide = trainer.objective.decision(forward)
-    background_scores = np.asarray(decide(forward(clips.waveforms[clips.labels == 0])))[:, 1]
+    scores = np.asarray(decide(forward(clips.waveforms)))[:, 1]
+    background_scores, threshold = scores[clips.labels == 0], _THRESHOLD
+    if trainer.plan.config.defaults.fits_threshold and len(clips.class_names) == 2:
+        threshold = fit_threshold(scores[clips.labels == 1], background_scores)
     rarely_passed = np.quantile(background_scores, 1 - _FALSE_ALARM_SHARE, method="higher")
     clips_per_hour = 3600 * SAMPLE_RATE_HZ / clips.clip_samples
     facts = ModelFacts(
         class_names=list(clips.class_names),
         sample_rate_hz=SAMPLE_RATE_HZ,
         clip_samples=clips.clip_samples,
-        threshold=_THRESHOLD,
-        detection_threshold=max(_THRESHOLD, float(rarely_passed)),
+        threshold=threshold,
+        detection_threshold=max(threshold, float(rarely_passed)),
         # Few background clips cannot vouch for a rate below one among them.
         detection_false_per_hour=clips_per_hour
         * max(_FALSE_ALARM_SHARE, 1 / len(background_scores)),

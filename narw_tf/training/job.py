@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 from narw_tf import __version__
-from narw_tf.models.imagenet import read_imagenet_weights
+from narw_tf.errors import InputError
 from narw_tf.output_folder import OutputFolder, default_path
 from narw_tf.result import Result, read_result
 from narw_tf.runtime import start_tensorflow
@@ -30,8 +30,7 @@ def train(config: RunConfig) -> Result:
     if folder.is_finished():
         log.info("This run has finished already; --overwrite repeats it.")
         return read_result(folder.path)
-    is_pretrained = plan.init == "imagenet"
-    weights = read_imagenet_weights(str(config.imagenet_weights)) if is_pretrained else {}
+    weights = plan.start.weights(config)
     with folder.claimed():
         start_tensorflow()
         from narw_tf.training.attempt import train_and_report
@@ -49,10 +48,13 @@ def _output_folder(plan: Plan) -> OutputFolder:
     }
     record = {
         **config.values(deciding=False),
+        "init_path": plan.start.file and str(plan.start.file),
         "class_names": plan.class_names,
         "clips": {name: clips.counts() for name, clips in splits.items()},
         "narw_tf_version": __version__,
     }
     title = f"{'simulated_' if not config.data else ''}{config.scenario}_{config.loss}"
     path = Path(config.output_dir or default_path(title, identity)).expanduser()
+    if plan.start.file and plan.start.file.resolve() == (path / "model.keras").resolve():
+        raise InputError(f"the --init model in {path} would be replaced; use another --output_dir")
     return OutputFolder(path, identity, record, _PRODUCTS, config.overwrite)

@@ -47,7 +47,14 @@ METHODS = {
 
 @dataclass(frozen=True)
 class Scenario:
-    """Defaults that single settings override. Without `negatives`, they equal the positives."""
+    """Defaults that single settings override. The values here are the study's.
+
+    Attributes:
+        steps: With `grows_with_data`, for 16 calls; they then grow as the root of the calls.
+        negatives: None for as many as the positives.
+        anneals: Whether the rate follows a cosine to 0 and the last weights are kept. Otherwise it
+            falls on plateaus, and the best weights on the validation clips are kept.
+    """
 
     init: str
     learning_rate: float
@@ -55,9 +62,35 @@ class Scenario:
     negatives: int | None
     positives: int = 128
     backbone: str = "resnet18"
+    batch_size: int = 32
+    weight_decay: float = 0.0
+    label_smoothing: float = 0.0
+    augment: str = "none"
+    simulated_calls: str = "off"
+    grows_with_data: bool = False
+    anneals: bool = False
+    fits_threshold: bool = False
 
+
+_ALL_THAT_FITS = 20_000  # Clips of a class; 240 MB at 3 s each.
 
 SCENARIOS = {
+    "field": Scenario(
+        "scratch",
+        3e-3,
+        steps=200,
+        negatives=_ALL_THAT_FITS,
+        positives=_ALL_THAT_FITS,
+        backbone="compact",
+        batch_size=64,
+        weight_decay=0.05,
+        label_smoothing=0.1,
+        augment="shift,speed,mix,mask",
+        simulated_calls="auto",
+        grows_with_data=True,
+        anneals=True,
+        fits_threshold=True,
+    ),
     "balanced_scratch": Scenario("scratch", 3e-3, steps=300, negatives=None),
     "balanced_pretrained": Scenario("imagenet", 3e-4, steps=200, negatives=None),
     "imbalanced_scratch": Scenario("scratch", 3e-3, steps=300, negatives=1024),

@@ -35,7 +35,7 @@ class Objective:
 
     @property
     def steps_per_epoch(self) -> int:
-        return self.plan.config.steps_per_epoch
+        return self.plan.steps_per_epoch
 
     def batches(self, first_step: int, forward: Forward) -> tf.data.Dataset:
         """The training batches from `first_step` on."""
@@ -53,7 +53,7 @@ class Objective:
             self.plan.config,
         )
         if counts is None:  # Drawing at random is drawing from one class that holds every clip.
-            labels, counts = np.zeros_like(labels), {0: config.batch_size}
+            labels, counts = np.zeros_like(labels), {0: self.plan.batch_size}
         return batches.index_batches(labels, counts, seed=config.seed, first_batch=first_step)
 
 

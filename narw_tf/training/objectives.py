@@ -12,7 +12,14 @@ from narw_tf.training.plan import Plan
 
 
 def _cross_entropy(plan: Plan) -> Objective:
-    return Objective(plan, keras.losses.SparseCategoricalCrossentropy())
+    if not (smoothing := plan.config.defaults.label_smoothing):
+        return Objective(plan, keras.losses.SparseCategoricalCrossentropy())
+
+    def smoothed(labels: Any, probabilities: Any) -> Any:
+        truth = keras.ops.one_hot(keras.ops.cast(labels, "int32"), len(plan.class_names))
+        return keras.losses.categorical_crossentropy(truth, probabilities, False, smoothing)
+
+    return Objective(plan, smoothed)
 
 
 def _contrastive(plan: Plan) -> Objective:

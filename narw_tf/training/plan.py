@@ -5,12 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from narw_tf.data.augmentation import Augmenter
 from narw_tf.data.classes import named
 from narw_tf.data.splits import Splits
 from narw_tf.errors import InputError
 from narw_tf.training.choice import choose_clips
 from narw_tf.training.config import RunConfig
-from narw_tf.training.methods import SCENARIOS
+from narw_tf.training.recipe import choose_augmenter
+from narw_tf.training.start import Start, choose_start
+
+_FEW_CALLS, _MOST_GROWTH = 16, 20
+_STEPS_PER_EPOCH, _MOST_ANNEALED_EPOCHS = 25, 12
+_FINE_TUNING_RATE = 1e-3  # A higher one would undo what the --init model has learnt.
 
 
 @dataclass(frozen=True)
@@ -26,9 +32,11 @@ class Plan:
     config: RunConfig
     clips: Splits
     sampling: str
-    backbone: str
-    init: str
+    start: Start
+    augmenter: Augmenter | None
     steps: int
+    steps_per_epoch: int
+    batch_size: int
     learning_rate: float
     weight_decay: float
     margin: float
@@ -40,15 +48,26 @@ class Plan:
     def class_names(self) -> tuple[str, ...]:
         return self.clips.train.class_names
 
+    @property
+    def backbone(self) -> str:
+        return self.start.backbone
+
     def settings(self) -> dict[str, Any]:
         """Everything that decides the result, with the defaults filled in."""
         seen = np.bincount(np.concatenate([self.clips.train.labels, self.clips.validation.labels]))
+        augmentations = self.augmenter.augmentations if self.augmenter else ()
+        simulated_share = self.augmenter.simulated_share if self.augmenter else 0
         return {
             **self.config.values(deciding=True),
             "sampling": self.sampling,
             "backbone": self.backbone,
-            "init": self.init,
+            "init": self.start.name,
+            "init_fingerprint": self.start.fingerprint,
+            "augment": ",".join(augmentations) or "none",
+            "simulated_calls": "on" if simulated_share else "off",
             "steps": self.steps,
+            "steps_per_epoch": self.steps_per_epoch,
+            "batch_size": self.batch_size,
             "learning_rate": self.learning_rate,
             "weight_decay": self.weight_decay,
             "margin": self.margin,
@@ -61,26 +80,41 @@ class Plan:
 
 
 def make_plan(config: RunConfig) -> Plan:
-    scenario = SCENARIOS[config.scenario]
+    scenario, start = config.defaults, choose_start(config)
     notes: list[str] = []
     clips = choose_clips(config, notes)
     class_names = clips.train.class_names
     method, anchor_labels = config.method, _anchor_labels(config, class_names)
     sampling = config.sampling or method.samplings[0]
+    batch_size, steps = config.batch_size or scenario.batch_size, _steps(config, clips)
+    epoch_steps = max(_STEPS_PER_EPOCH, -(-steps // _MOST_ANNEALED_EPOCHS) * scenario.anneals)
+    learning_rate = min(scenario.learning_rate, _FINE_TUNING_RATE if start.file else np.inf)
+    weight_decay = max(method.weight_decay, scenario.weight_decay)
     return Plan(
         config=config,
         clips=clips,
         sampling=sampling,
-        backbone=config.backbone or scenario.backbone,
-        init=config.init or scenario.init,
-        steps=config.steps or scenario.steps,
-        learning_rate=config.learning_rate or scenario.learning_rate,
-        weight_decay=method.weight_decay if config.weight_decay is None else config.weight_decay,
+        start=start,
+        augmenter=choose_augmenter(config, clips.train, notes),
+        steps=steps,
+        steps_per_epoch=config.steps_per_epoch or epoch_steps,
+        batch_size=batch_size,
+        learning_rate=config.learning_rate or learning_rate,
+        weight_decay=weight_decay if config.weight_decay is None else config.weight_decay,
         margin=method.margin if config.margin is None else config.margin,
         anchor_labels=anchor_labels,
-        batch_counts=_batch_counts(config, sampling, len(class_names), anchor_labels),
+        batch_counts=_batch_counts(config, batch_size, sampling, len(class_names), anchor_labels),
         notes=notes,
     )
+
+
+def _steps(config: RunConfig, clips: Splits) -> int:
+    """With few calls, training for longer only learns them by heart."""
+    if config.steps or not config.defaults.grows_with_data:
+        return config.steps or config.defaults.steps
+    calls = sum(np.count_nonzero(each.labels) for each in (clips.train, clips.validation))
+    growth = float(np.clip((calls / _FEW_CALLS) ** 0.5, 1, _MOST_GROWTH))
+    return round(config.defaults.steps * growth)
 
 
 def _anchor_labels(config: RunConfig, class_names: tuple[str, ...]) -> list[int]:
@@ -91,7 +125,7 @@ def _anchor_labels(config: RunConfig, class_names: tuple[str, ...]) -> list[int]
 
 
 def _batch_counts(
-    config: RunConfig, sampling: str, classes: int, anchor_labels: list[int]
+    config: RunConfig, batch_size: int, sampling: str, classes: int, anchor_labels: list[int]
 ) -> dict[int, int] | None:
     if sampling == "random":
         return None
@@ -103,10 +137,10 @@ def _batch_counts(
     per_anchor = config.method.clips_per_anchor
     needs_pairs = config.loss != "cross_entropy" and per_anchor == 1
     fewest_repeats = 2 if needs_pairs and max(shares) == 1 else 1
-    repeats = config.batch_size // (sum(shares) * per_anchor)
+    repeats = batch_size // (sum(shares) * per_anchor)
     if repeats < fewest_repeats:
         raise InputError(
-            f"--batch_size={config.batch_size} is too small for --loss={config.loss} with "
+            f"--batch_size={batch_size} is too small for --loss={config.loss} with "
             f"--sampling={sampling} over {classes} classes; "
             f"use {fewest_repeats * sum(shares) * per_anchor} or more"
         )

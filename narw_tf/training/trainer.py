@@ -7,18 +7,20 @@ from collections.abc import Callable
 import keras
 import numpy as np
 
+from narw_tf.data.batches import transformed
 from narw_tf.errors import InputError
 from narw_tf.metrics.clips import Predictions
 from narw_tf.metrics.embeddings import COLLAPSED_SPREAD, embedding_spread
 from narw_tf.models.imagenet import LayerWeights
 from narw_tf.models.inference import batched
-from narw_tf.models.network import build_network
+from narw_tf.models.network import build_network, set_fitting_weights
 from narw_tf.training.checkpoint import Checkpoint, Epoch
 from narw_tf.training.hardware import choose_hardware, make_reproducible
 from narw_tf.training.objectives import OBJECTIVES
 from narw_tf.training.plan import Plan
 
 MONITOR = "validation/loss"
+_WARM_UP_SHARE = 0.1
 _SPREAD = "validation/embedding_spread"
 
 
@@ -36,10 +38,9 @@ class Trainer:
             self.objective.softmax_classes,
             self.hardware.kit,
         )
-        for name, weights in initial_weights.items():
-            self.network.get_layer(name).set_weights(weights)
+        self.fresh_layers = set_fitting_weights(self.network, initial_weights)
         self.network.compile(
-            self.hardware.adam(plan.learning_rate, weight_decay=plan.weight_decay or None),
+            self.hardware.adam(_learning_rate(plan), weight_decay=plan.weight_decay or None),
             self.objective.loss,
             metrics=[
                 keras.metrics.MeanMetricWrapper(term, name=name)
@@ -64,6 +65,8 @@ class Trainer:
     @property
     def best_epoch(self) -> Epoch:
         """The lowest validation loss, but a collapsed embedding only if there was no other."""
+        if self.plan.config.defaults.anneals:  # A few held-out calls cannot rank the epochs.
+            return self.history[-1]
         return min(self.history, key=lambda epoch: (_is_collapsed(epoch), epoch[MONITOR]))
 
     def train_epoch(self, after_step: Callable[[], object]) -> Epoch:
@@ -71,6 +74,8 @@ class Trainer:
         learning_rate = float(self.network.optimizer.learning_rate)
         ticker = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: after_step())
         batches = self.objective.batches(self.step, self._forward)
+        if self.plan.augmenter:
+            batches = transformed(batches, self.plan.augmenter.batch, self.step)
         start_s = time.perf_counter()
         logs = self.network.fit(
             batches,
@@ -98,7 +103,7 @@ class Trainer:
         if self.best_epoch is epoch:
             self.best_weights = self.network.get_weights()
         # Triplet losses often pass through a collapse, and need the full rate to leave it.
-        if not _is_collapsed(epoch):
+        if not (_is_collapsed(epoch) or self.plan.config.defaults.anneals):
             self._plateau.on_epoch_end(len(self.history), dict(epoch))
         return epoch
 
@@ -124,6 +129,18 @@ class Trainer:
         decide, outputs = self.objective.decision(self._forward), self._forward(clips.waveforms)
         spread = {} if self.objective.softmax_classes else {_SPREAD: embedding_spread(outputs)}
         return Predictions(clips.labels, np.asarray(decide(outputs)), clips.class_names), spread
+
+
+def _learning_rate(plan: Plan) -> float | keras.optimizers.schedules.LearningRateSchedule:
+    if not plan.config.defaults.anneals:
+        return plan.learning_rate
+    warm_up = int(plan.steps * _WARM_UP_SHARE)
+    return keras.optimizers.schedules.CosineDecay(
+        plan.learning_rate / 10,
+        plan.steps - warm_up,
+        warmup_target=plan.learning_rate,
+        warmup_steps=warm_up,
+    )
 
 
 def _is_collapsed(epoch: Epoch) -> bool:

@@ -33,7 +33,7 @@ def test_weights_from_a_folder_reach_every_layer_of_the_backbone(tmp_path, clips
     tensors = random_timm_checkpoint()
     safetensors.numpy.save_file(tensors, tmp_path / "model.safetensors")
     weights = read_imagenet_weights(str(tmp_path))
-    network = Trainer(make_plan(RunConfig(data=clips_folder)), weights).network
+    network = Trainer(make_plan(RunConfig(data=clips_folder, init="imagenet")), weights).network
     assert {layer.name for layer in network.layers if layer.weights} == {*weights, "probabilities"}
     stem = network.get_layer("stem_conv").get_weights()[0]
     assert stem[1, 2, 0, 5] == pytest.approx(tensors["conv1.weight"][5, :, 1, 2].sum())

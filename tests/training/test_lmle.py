@@ -12,7 +12,9 @@ pytestmark = pytest.mark.usefixtures("tiny_backbone")
 
 
 def config(data, **settings):
-    return narw_tf.RunConfig(data=data, loss="lmle", init="scratch", learning_rate=0.01, **settings)
+    return narw_tf.RunConfig(
+        data=data, loss="lmle", scenario="imbalanced_scratch", learning_rate=0.01, **settings
+    )
 
 
 def test_batches_hold_balanced_quintuplets(clips_folder):

@@ -43,7 +43,8 @@ def test_testing_on_the_training_clips_is_pointed_out(clips_folder):
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        ({}, (128, 1024, "imagenet")),
+        ({}, (128, 1024, "scratch")),
+        ({"scenario": "imbalanced_pretrained"}, (128, 1024, "imagenet")),
         ({"scenario": "imbalanced_scratch", "positives": 16}, (16, 1024, "scratch")),
         ({"scenario": "balanced_scratch"}, (128, 128, "scratch")),
         ({"scenario": "balanced_pretrained", "positives": 16}, (16, 16, "imagenet")),
@@ -74,7 +75,7 @@ def test_simulated_clips_are_seeded_and_loudness_gives_nothing_away():
     ],
 )
 def test_batch_counts(clips_folder, settings, counts):
-    assert make_plan(RunConfig(data=clips_folder, **settings)).batch_counts == counts
+    assert make_plan(RunConfig(data=clips_folder, batch_size=32, **settings)).batch_counts == counts
 
 
 def test_test_clips_need_both_classes(clips_folder, tmp_path):

@@ -1,0 +1,58 @@
+"""Whether a set of calls looks like upcalls, judged by straight template matching."""
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.metrics import roc_auc_score
+
+from narw_tf.audio import SAMPLE_RATE_HZ
+
+Floats = NDArray[np.floating]
+
+_WINDOW_SAMPLES, _HOP_SAMPLES = 128, 32
+_BIN_HZ = SAMPLE_RATE_HZ / _WINDOW_SAMPLES
+_LOWEST_BINS = range(8, 23)  # A template's lowest point lies from 62 to 172 Hz.
+_TEMPLATE_FRAMES = (14, 22)
+_RISES_HZ = (45, 65, 85, 110, 140)
+_NOISE_CONTRAST = 0.4  # The mean of `_contrast` where there is only noise.
+_MOST_CLIPS = 256
+# Real upcalls give a median of about 4 and an AUC of about 0.89; noise gives 0 and 0.5.
+_LEAST_MEDIAN, _LEAST_AUC = 1.0, 0.7
+
+
+def look_like_upcalls(calls: Floats, others: Floats) -> bool:
+    """Whether most of `calls` hold a low upsweep, and more plainly so than `others` do."""
+    if calls.shape[1] < _WINDOW_SAMPLES + _HOP_SAMPLES * max(_TEMPLATE_FRAMES):
+        return False
+    ours, theirs = _upsweepness(calls[:_MOST_CLIPS]), _upsweepness(others[:_MOST_CLIPS])
+    auc = roc_auc_score([1] * len(ours) + [0] * len(theirs), np.concatenate([ours, theirs]))
+    return bool(np.median(ours) > _LEAST_MEDIAN and auc > _LEAST_AUC)
+
+
+def _upsweepness(waveforms: Floats) -> Floats:
+    """How much better each clip fits a rising tone than a falling or a flat one."""
+    contrast = _contrast(waveforms)
+    rival = _best_ridge(contrast[:, ::-1], (0, *_RISES_HZ))
+    return np.asarray(_best_ridge(contrast, _RISES_HZ) - rival)
+
+
+def _contrast(waveforms: Floats) -> Floats:
+    frames = np.lib.stride_tricks.sliding_window_view(waveforms, _WINDOW_SAMPLES, axis=1)
+    spectra = np.fft.rfft(frames[:, ::_HOP_SAMPLES] * np.hanning(_WINDOW_SAMPLES))
+    levels = np.log(np.abs(spectra) ** 2 + 1e-20)
+    for axis in (1, 2):
+        levels -= np.median(levels, axis, keepdims=True)
+    return np.asarray(np.maximum(levels, 0) - _NOISE_CONTRAST)
+
+
+def _best_ridge(contrast: Floats, rises_hz: tuple[int, ...]) -> Floats:
+    best = np.full(len(contrast), -np.inf)
+    for frames in _TEMPLATE_FRAMES:
+        onsets = contrast.shape[1] - frames + 1
+        for rise_hz in rises_hz:
+            path = np.round(np.linspace(0, 1, frames) ** 1.5 * rise_hz / _BIN_HZ).astype(int)
+            along = [
+                contrast[:, frame : frame + onsets, np.add(_LOWEST_BINS, offset)]
+                for frame, offset in enumerate(path)
+            ]
+            best = np.maximum(best, np.sum(along, axis=0).max(axis=(1, 2)) / np.sqrt(frames))
+    return best

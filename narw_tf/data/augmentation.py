@@ -1,0 +1,111 @@
+"""New training waveforms from few: warped, mixed, masked, or with simulated sweeps laid over."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft
+
+from narw_tf.audio import SAMPLE_RATE_HZ, simulation
+from narw_tf.data.clips import Clips
+
+Waveform = NDArray[np.floating]
+
+AUGMENTATIONS = ("shift", "speed", "mix", "mask")
+
+_SHIFT_SHARE = 0.1  # Of a clip's length, each way.
+_LOG_SPEED = 0.12
+_MIX_CHANCE, _MASK_CHANCE, _CONFUSER_CHANCE, _SILENCE_CHANCE = 0.8, 0.3, 0.2, 0.02
+_MASK_WIDTH_HZ = (5, 30)
+_LEVEL_BAND_HZ = (80, 220)
+_SWEEP_SNR_DB = (-4, 8)
+_SWEEP_JITTER_SAMPLES = 150
+_CALL_BAND_SHARE = 0.38  # Of white noise's power, from 60 to 250 Hz.
+
+
+@dataclass(frozen=True)
+class Augmenter:
+    """Treats every class alike, so that no augmentation is a cue to the label.
+
+    Attributes:
+        clips: The training clips, whose background is mixed in and lies under simulated sweeps.
+        augmentations: Some of `AUGMENTATIONS`.
+        simulated_share: How much of the class of interest is replaced by simulated upcalls.
+    """
+
+    clips: Clips
+    augmentations: tuple[str, ...]
+    simulated_share: float
+    seed: int
+
+    def batch(self, step: int, waveforms: Waveform, labels: NDArray[np.integer]) -> Waveform:
+        """The result depends only on the arguments and the seed."""
+        rng = np.random.default_rng([self.seed, step])
+        background = np.flatnonzero(self.clips.labels == 0)
+        partners = self.clips.waveforms[rng.choice(background, len(labels))]
+        examples = zip(waveforms, labels, partners, strict=True)
+        return np.array([self._example(rng, *example) for example in examples], np.float32)
+
+    def _example(
+        self, rng: np.random.Generator, waveform: Waveform, label: int, partner: Waveform
+    ) -> Waveform:
+        if label == 0 and rng.random() < _SILENCE_CHANCE:
+            return np.zeros_like(waveform)  # Recorders drop out, and that is no call.
+        partner = self._warped(rng, partner)
+        example: Waveform
+        if kind := self._sweep_kind(rng, label):
+            example = partner + _centred_sweep(rng, kind, len(partner))
+        else:
+            example = self._warped(rng, waveform)
+            if "mix" in self.augmentations and rng.random() < _MIX_CHANCE:
+                example = example + rng.random() * partner
+        is_masked = "mask" in self.augmentations and rng.random() < _MASK_CHANCE
+        return _masked(rng, example) if is_masked else example
+
+    def _sweep_kind(self, rng: np.random.Generator, label: int) -> simulation.SweepKind | None:
+        if label == 1 and rng.random() < self.simulated_share:
+            return simulation.FIELD_UPCALL
+        # A further class may be just what a confuser imitates.
+        has_confusers = self.simulated_share and len(self.clips.class_names) == 2
+        if label == 0 and has_confusers and rng.random() < _CONFUSER_CHANCE:
+            return simulation.CONFUSERS[rng.integers(len(simulation.CONFUSERS))]
+        return None
+
+    def _warped(self, rng: np.random.Generator, waveform: Waveform) -> Waveform:
+        """Sped up or slowed and shifted, with its background at the level of unit white noise."""
+        samples = stretched = len(waveform)
+        if "speed" in self.augmentations:
+            stretched = fft.next_fast_len(round(samples * np.exp(rng.uniform(-1, 1) * _LOG_SPEED)))
+        waveform = waveform - waveform.mean()
+        scale = float(np.sqrt(stretched / samples) / _background_level(waveform))
+        resampled = fft.irfft(fft.rfft(waveform), stretched) * scale
+        reach = round(_SHIFT_SHARE * samples) if "shift" in self.augmentations else 0
+        start = samples + (stretched - samples) // 2 + rng.integers(-reach, reach + 1)
+        return np.pad(resampled, samples, "reflect")[start : start + samples]
+
+
+def _background_level(waveform: Waveform) -> float:
+    """The spread of white noise as dense as the band of calls, in which peaks count little."""
+    window = np.hanning(len(waveform))
+    low, high = (hz * len(waveform) // SAMPLE_RATE_HZ for hz in _LEVEL_BAND_HZ)
+    power = np.abs(fft.rfft(waveform * window)[low:high]) ** 2 / np.sum(window**2)
+    return float(np.exp((np.log(power + 1e-20).mean() + np.euler_gamma) / 2))
+
+
+def _centred_sweep(rng: np.random.Generator, kind: simulation.SweepKind, samples: int) -> Waveform:
+    sweep = simulation.sweep(rng, kind)
+    jitter = rng.integers(-_SWEEP_JITTER_SAMPLES, _SWEEP_JITTER_SAMPLES + 1)
+    sounding = len(sweep) - simulation.ECHO_SAMPLES
+    start = samples + (sounding - samples) // 2 + jitter
+    gain = np.sqrt(_CALL_BAND_SHARE) * 10 ** (rng.uniform(*_SWEEP_SNR_DB) / 20)
+    return np.asarray(np.pad(sweep, samples)[start : start + samples] * gain)
+
+
+def _masked(rng: np.random.Generator, waveform: Waveform) -> Waveform:
+    """One band is replaced by noise as loud as the band's surroundings."""
+    spectrum = fft.rfft(waveform)
+    width = round(rng.uniform(*_MASK_WIDTH_HZ) * len(waveform) / SAMPLE_RATE_HZ)
+    first = rng.integers(width, len(spectrum) - 2 * width)
+    level = np.median(np.abs(spectrum[first - width : first + 2 * width]))
+    spectrum[first : first + width] = level * np.exp(2j * np.pi * rng.random(width))
+    return np.asarray(fft.irfft(spectrum, len(waveform)))

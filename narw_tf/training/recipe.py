@@ -1,0 +1,53 @@
+"""The augmentation of a run, and whether simulated upcalls may stand in for its calls."""
+
+from narw_tf.audio.upsweeps import look_like_upcalls
+from narw_tf.data.augmentation import AUGMENTATIONS, Augmenter
+from narw_tf.data.clips import Clips
+from narw_tf.errors import InputError
+from narw_tf.training.config import RunConfig
+
+# The more real calls there are, the less simulated ones have to add.
+_FEW_CALLS, _SIMULATED_SHARES = 128, (0.15, 0.5)
+
+
+def choose_augmenter(config: RunConfig, clips: Clips, notes: list[str]) -> Augmenter | None:
+    augmentations, share = _augmentations(config), 0.0
+    if _simulates_calls(config, clips, notes):
+        least, most = _SIMULATED_SHARES
+        share = round(max(least, most * min(1, _FEW_CALLS / (clips.labels == 1).sum()) ** 0.5), 2)
+        notes.append(
+            f"{share:.0%} of the calls in training were simulated upcalls, laid over the "
+            "background clips; --simulated_calls=off trains without simulated sounds."
+        )
+    return Augmenter(clips, augmentations, share, config.seed) if augmentations or share else None
+
+
+def _augmentations(config: RunConfig) -> tuple[str, ...]:
+    text = config.augment or config.defaults.augment
+    names = {name.strip() for name in text.split(",")}
+    if names != {"none"} and not names <= set(AUGMENTATIONS):
+        raise InputError(
+            f"--augment={text} is unknown; give none, or some of {','.join(AUGMENTATIONS)}"
+        )
+    return tuple(name for name in AUGMENTATIONS if name in names)
+
+
+def _simulates_calls(config: RunConfig, clips: Clips, notes: list[str]) -> bool:
+    wish = config.simulated_calls or config.defaults.simulated_calls
+    if config.method.clips_per_anchor > 1 and wish == "on":
+        raise InputError(
+            f"--loss={config.loss} mines among the real clips, so it cannot use "
+            "--simulated_calls=on; drop one"
+        )
+    if wish != "auto" or config.method.clips_per_anchor > 1:
+        return wish == "on"
+    is_call = clips.labels == 1
+    # A further class may hold upsweeps too, which simulated ones would then contradict.
+    others = [clips.waveforms[clips.labels == label] for label in set(clips.labels[~is_call])]
+    if all(look_like_upcalls(clips.waveforms[is_call], each) for each in others):
+        return True
+    notes.append(
+        f"No simulated upcalls were used, as the {clips.class_names[1]} clips do not stand out "
+        "from the others as low upsweeps; --simulated_calls=on uses them anyway."
+    )
+    return False
