@@ -37,7 +37,8 @@ _TIME_A_TURN = """async ({key, shiftKey, maxScore}) => {
   const press = new KeyboardEvent("keydown", {key, shiftKey, bubbles: true});
   if (key) document.body.dispatchEvent(press);
   else filters.dispatchEvent(new Event("change"));
-  await turned;
+  const late = new Promise((_, reject) => setTimeout(reject, 10_000, "the page did not turn"));
+  await Promise.race([turned, late]);
   if (![...grid.querySelectorAll("img")].every((image) => image.naturalWidth)) throw "no picture";
   return (performance.now() - began) / 1000;
 }"""
@@ -46,7 +47,8 @@ _TIME_A_TURN = """async ({key, shiftKey, maxScore}) => {
 _TIME_A_VERDICT = """async () => {
   const saved = document.querySelector("#saved"), began = performance.now();
   document.body.dispatchEvent(new KeyboardEvent("keydown", {key: "x", bubbles: true}));
-  while (saved.textContent !== "Saved") await new Promise((resolve) => setTimeout(resolve));
+  while (saved.textContent === "Saving…") await new Promise((resolve) => setTimeout(resolve));
+  if (saved.textContent !== "Saved") throw "the verdict was not saved";
   return (performance.now() - began) / 1000;
 }"""
 
@@ -79,11 +81,10 @@ def time_turns(page: Page) -> None:
         "a page that was not fetched ahead": [{"maxScore": 0.7 - n / 50} for n in range(TURNS)],
         "next page": [{"key": "n"}] * TURNS,
         "12 verdicts, then the next page": [{"key": "X", "shiftKey": True}] * TURNS,
-        "day by day, the same": [{"key": "X", "shiftKey": True}] * TURNS,
+        "to or from day by day": [{"key": "d"}] * 5,
+        "day by day, 12 verdicts and the next page": [{"key": "X", "shiftKey": True}] * TURNS,
     }
     for title, turns in ways.items():
-        if title.startswith("day by day"):
-            page.keyboard.press("d")
         report(page, title, _TIME_A_TURN, turns)
     report(page, "a verdict is in the store and both tables", _TIME_A_VERDICT, [{}] * 10)
 
@@ -93,7 +94,7 @@ def report(page: Page, title: str, script: str, arguments: list[dict[str, object
     for argument in arguments:
         page.wait_for_timeout(LOOKING_MS)
         times_s.append(page.evaluate(script, argument))
-    print(f"{title}: median {np.median(times_s):.3f} s, slowest {max(times_s):.3f} s")
+    print(f"{title}: median {np.median(times_s):.3f} s, slowest {max(times_s):.3f} s", flush=True)
 
 
 def main() -> None:
