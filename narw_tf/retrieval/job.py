@@ -26,6 +26,7 @@ from narw_tf.detection.tables import (
     write_detections,
     write_effort,
 )
+from narw_tf.errors import InputError
 from narw_tf.files import write_json
 from narw_tf.output_folder import FORMAT_VERSION, METRICS_FILE, OutputFolder, default_path
 from narw_tf.result import Result, read_result
@@ -62,6 +63,8 @@ def search_recordings(config: SearchConfig) -> Result:
         else:
             (folder.path / METRICS_FILE).unlink(missing_ok=True)
             metrics = _write_tables(folder, scan, config.top, channels)
+            if model.simulated:
+                metrics["warnings"].append("The model was trained on simulated audio alone.")
             write_json(
                 folder.path / METRICS_FILE,
                 {**metrics, "queries": len(queries), "fingerprint": searched},
@@ -91,6 +94,11 @@ def _output_folder(
         "narw_tf_version": __version__,
     }
     path = Path(config.output_dir or default_path("search", identity)).expanduser()
+    if (path / "report.html").exists():
+        raise InputError(
+            f"{path} holds the results of another command, which would be lost; use another "
+            "--output_dir"
+        )
     return OutputFolder(path, identity, record, (*_TABLES, *STORE_FILES), config.overwrite)
 
 

@@ -124,13 +124,23 @@ def test_repeating_reads_only_new_files_and_keeps_verdicts(settings, tmp_path, c
     assert (tmp_path / "out/review.sqlite").read_text() == "verdicts"
 
 
+def test_the_results_of_another_command_are_never_overwritten(settings, tmp_path):
+    (tmp_path / "out").mkdir()
+    for name in ("report.html", "metrics.json"):
+        (tmp_path / "out" / name).write_text("of a run")
+    assert search.main([*command(tmp_path, settings), "--overwrite"]) == 2
+    assert (tmp_path / "out/metrics.json").read_text() == "of a run"
+
+
 def test_bad_and_silent_recordings_are_named_and_give_no_hits(settings, tmp_path):
     (tmp_path / "site/bad.wav").write_text("not audio")
     write(tmp_path / "site/silent.wav", np.zeros(20_000))
     assert search.main(command(tmp_path, settings)) == 3
     assert set(pd.read_csv(tmp_path / "out/detections.csv")["filename"]) == {"a.wav"}
-    statuses = json.loads((tmp_path / "out/metrics.json").read_text())["statuses"]
-    assert statuses == {"ok": 1, "unreadable": 1, "silent": 1}
+    metrics = json.loads((tmp_path / "out/metrics.json").read_text())
+    assert metrics["statuses"] == {"ok": 1, "unreadable": 1, "silent": 1}
+    faulty, simulated = metrics["warnings"]
+    assert "bad.wav" in faulty and "simulated" in simulated
 
 
 @pytest.mark.parametrize(
