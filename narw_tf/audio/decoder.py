@@ -26,6 +26,8 @@ _SAMPLE_BYTES = {
     **dict.fromkeys(("PCM_S8", "PCM_U8", "ULAW", "ALAW"), 1),
     **{"PCM_16": 2, "PCM_24": 3, "PCM_32": 4, "FLOAT": 4, "DOUBLE": 8},
 }
+# libsndfile takes up to five times as long as NumPy to turn these into the same floats.
+_INTEGER_TYPES = {"PCM_16": "int16", "PCM_24": "int32", "PCM_32": "int32"}
 _REMEDY = "replace or remove it"
 
 
@@ -106,13 +108,16 @@ class Decoder:
         return self._next(first, frames)
 
     def _next(self, first: int, frames: int) -> NDArray[np.float32]:
+        integer_type = _INTEGER_TYPES.get(self._sound.subtype)
         try:
-            block = self._sound.read(frames, dtype="float32", always_2d=True)
+            block = self._sound.read(frames, dtype=integer_type or "float32", always_2d=True)
         except soundfile.LibsndfileError:
             raise self._damaged(first + frames) from None
         # An OGG decoder skips a damaged page without a word, and all later times are then wrong.
         if len(block) < frames:
             raise self._damaged(first + frames)
+        if integer_type:
+            return np.asarray(np.multiply(block, -1 / np.iinfo(integer_type).min, dtype=np.float32))
         if not np.isfinite(block).all():
             raise InputError(f"{self.path} holds samples that are NaN or infinite; {_REMEDY}")
         return np.asarray(block)
