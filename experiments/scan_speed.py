@@ -1,6 +1,6 @@
 """Speed and peak memory of `python -m narw_tf.detect`, start-up and report included.
 
-  python -m experiments.scan_speed [speed] [high_rate] [memory] [--model=bundled]
+  python -m experiments.scan_speed [memory] [speed] [high_rate] [--model=bundled]
 
 speed      24 h at 2 kHz, against a plain float32 ResNet-18 on windows every 0.5 s
 high_rate  48 kHz audio, against only decoding and resampling it
@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -25,7 +26,7 @@ import numpy as np
 import soundfile
 
 BASELINE_STEP_S = 0.5
-BASELINE_BATCH, BASELINE_BATCHES = 64, 10
+BASELINE_BATCH, BASELINE_BATCHES = 64, 20
 # The libraries alone, and all the work that reading needs: nothing of narw_tf is in it.
 ONLY_READING = """
 import pathlib, sys, soundfile, soxr
@@ -39,6 +40,7 @@ for path in sorted(pathlib.Path(sys.argv[1]).iterdir()):
 
 class Cost(NamedTuple):
     seconds: float
+    cpu_seconds: float
     peak_mb: float
 
 
@@ -63,7 +65,8 @@ def run(*arguments: object) -> Cost:
         _, status, usage = os.wait4(job.pid, 0)
     if status:
         raise SystemExit(f"{arguments} failed")
-    return Cost(time.perf_counter() - start_s, usage.ru_maxrss * 1024 / 1e6)
+    seconds = time.perf_counter() - start_s
+    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
 
 
 def detect(folder: Path, model: str, *flags: str) -> Cost:
@@ -73,8 +76,9 @@ def detect(folder: Path, model: str, *flags: str) -> Cost:
 
 
 def baseline_speed() -> float:
-    """Times real time, of the network alone: no start-up, reading or spectrogram is counted."""
+    """Times real time in the fastest batch. No start-up, reading or spectrogram is counted."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # The faster kernels, as in training.
     import keras
     from keras import layers
 
@@ -90,22 +94,21 @@ def baseline_speed() -> float:
         maps = layers.ReLU()(inner + (convolved(maps, filters, 1, 2) if strides > 1 else maps))
     model = keras.Model(images, layers.Dense(2, "softmax")(layers.GlobalAveragePooling2D()(maps)))
     batch = np.random.default_rng(0).normal(size=(BASELINE_BATCH, 94, 129, 1)).astype(np.float32)
-    model.predict_on_batch(batch)
-    start_s = time.perf_counter()
-    for _ in range(BASELINE_BATCHES):
-        model.predict_on_batch(batch)
-    return BASELINE_BATCH * BASELINE_BATCHES * BASELINE_STEP_S / (time.perf_counter() - start_s)
+    times_s = timeit.repeat(
+        lambda: model.predict_on_batch(batch), number=1, repeat=BASELINE_BATCHES
+    )
+    return BASELINE_BATCH * BASELINE_STEP_S / min(times_s)
 
 
 def speed(scratch: Path, flags: argparse.Namespace) -> None:
     folder = write_recordings(scratch / "day", 2000, [900] * 96)
     with multiprocessing.get_context("spawn").Pool(1) as fresh:
         baseline = fresh.apply(baseline_speed)
-    seconds = detect(folder, flags.model).seconds
+    seconds, cpu_seconds, _ = detect(folder, flags.model)
     print(f"ResNet-18 every 0.5 s: {baseline:,.0f} x real time")
     print(
-        f"24 h at 2 kHz: {seconds:.1f} s, {86400 / seconds:,.0f} x real time, "
-        f"{86400 / seconds / baseline:.0f} x ResNet-18"
+        f"24 h at 2 kHz: {seconds:.1f} s ({cpu_seconds:.1f} s of CPU), "
+        f"{86400 / seconds:,.0f} x real time, {86400 / seconds / baseline:.0f} x ResNet-18"
     )
     print(f"  repeated: {detect(folder, flags.model).seconds:.1f} s")
     print(f"  another threshold: {detect(folder, flags.model, '--threshold=0.4').seconds:.1f} s")
@@ -115,15 +118,17 @@ def high_rate(scratch: Path, flags: argparse.Namespace) -> None:
     """One hour is written, and linked under other names, so the disk's speed plays no part."""
     folder = write_recordings(scratch / "high", 48_000, [3600])
     (first,) = folder.iterdir()
-    for hour in range(1, flags.high_rate_hours):
-        start = datetime(2024, 3, 1) + timedelta(hours=hour)
-        (folder / f"{start:%Y%m%d_%H%M%S}.wav").hardlink_to(first)
-    reading_s = run("-c", ONLY_READING, folder).seconds
-    seconds = detect(folder, flags.model).seconds
-    print(
-        f"{flags.high_rate_hours} h at 48 kHz: {seconds:.1f} s; only decoding and resampling: "
-        f"{reading_s:.1f} s; ratio {seconds / reading_s:.2f}"
-    )
+    for hours in 1, 24:
+        for hour in range(1, hours):
+            start = datetime(2024, 3, 1) + timedelta(hours=hour)
+            (folder / f"{start:%Y%m%d_%H%M%S}.wav").hardlink_to(first)
+        reading = run("-c", ONLY_READING, folder)
+        scan = detect(folder, flags.model, "--overwrite")
+        print(
+            f"{hours} h at 48 kHz: {scan.seconds:.1f} s ({scan.cpu_seconds:.1f} s of CPU); only "
+            f"decoding and resampling: {reading.seconds:.1f} s; "
+            f"ratio {scan.seconds / reading.seconds:.2f}"
+        )
 
 
 def memory(scratch: Path, flags: argparse.Namespace) -> None:
@@ -138,13 +143,13 @@ def memory(scratch: Path, flags: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, high_rate, memory)}
+    # Memory comes first, as a child's peak counts from its parent's.
+    parts = {part.__name__: part for part in (memory, speed, high_rate)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("parts", nargs="*", help="Default: all.")
     parser.add_argument("--model", default="bundled")
-    parser.add_argument("--high_rate_hours", type=int, default=24)
     flags = parser.parse_args()
     if unknown := set(flags.parts) - parts.keys():
         parser.error(f"{', '.join(unknown)} is unknown; choose from {', '.join(parts)}")

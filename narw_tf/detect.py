@@ -19,7 +19,7 @@ def _detect(config: DetectConfig) -> int:
     result = narw_tf.scan_recordings(config)
     metrics, folder = result.metrics, result.output_dir
     print(
-        f"Detections: {metrics['detections']:,} at a threshold of {metrics['threshold']:g}\n"
+        f"Detections: {metrics['detections']:,} at a threshold of {metrics['threshold']:.15g}\n"
         f"Files:      {metrics['files']:,}, with {metrics['hours_scanned']:,.2f} channel-hours\n"
         f"Table:      {folder / 'detections.csv'}\n"
         f"Report:     {folder / 'report.html'}"

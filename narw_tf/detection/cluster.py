@@ -3,15 +3,18 @@
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
+from threadpoolctl import threadpool_limits
+
 from narw_tf.detection.model import ScanModel
 from narw_tf.detection.recordings import Recording
-from narw_tf.detection.runners import Pair
-from narw_tf.detection.scores import Floats, ScannedFile, Scorer
+from narw_tf.detection.runners import OnProgress, Pair
+from narw_tf.detection.scores import Floats, ScannedFile, Scorer, Scores
 from narw_tf.detection.streaming import scan_files
 from narw_tf.errors import InputError
 
@@ -41,12 +44,12 @@ class DaskRunner:
         self._address, self._model, self._channels = address, model, channels
 
     def scan(
-        self, recordings: Sequence[Recording], on_progress: Callable[[float], object]
+        self, recordings: Sequence[Recording], on_progress: OnProgress
     ) -> Generator[tuple[Recording, ScannedFile], None, None]:
         tasks = ((each, (each.path, each.size_bytes, self._channels)) for each in recordings)
         yield from self._map(_scan_file, tasks, lambda recording: recording.path)
 
-    def score_joins(self, joins: Iterable[tuple[Pair, Floats]]) -> Iterator[tuple[Pair, Floats]]:
+    def score_joins(self, joins: Iterable[tuple[Pair, Floats]]) -> Iterator[tuple[Pair, Scores]]:
         tasks = ((pair, (audio,)) for pair, audio in joins)
         return self._map(_score_join, tasks, lambda pair: pair[0].path)
 
@@ -106,11 +109,11 @@ def _scan_file(
         raise InputError(
             f"a worker cannot see {path}; mount the recordings at the same path on all"
         )
-    (scanned,) = scan_files([path], lambda: _scorer(model), channels)
+    (scanned,) = scan_files([path], _scorer(model), channels)
     return scanned
 
 
-def _score_join(model: ScanModel, audio: Floats) -> Floats:
+def _score_join(model: ScanModel, audio: Floats) -> Scores:
     return _scorer(model).score_channels(audio)
 
 
@@ -119,4 +122,8 @@ def _scorer(model: ScanModel) -> Scorer:
         return _loaded(model)
 
 
-_loaded = lru_cache(1)(ScanModel.scorer)
+@lru_cache(1)
+def _loaded(model: ScanModel) -> Scorer:
+    """Dask runs a task on each core, so each keeps to one."""
+    threadpool_limits(1, "blas")
+    return replace(model.scorer(), threads=1)

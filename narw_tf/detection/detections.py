@@ -11,9 +11,7 @@ from narw_tf.audio import SAMPLE_RATE_HZ
 from narw_tf.detection.peaks import Indices, context_windows, pick_peaks
 from narw_tf.detection.recordings import Recording
 from narw_tf.detection.scanning import Scan
-from narw_tf.detection.scores import Floats
-
-SCORE_DECIMALS = 6
+from narw_tf.detection.scores import MIN_DECIMALS, Scores, rounded_scores
 
 
 class Detection(NamedTuple):
@@ -26,13 +24,17 @@ class Detection(NamedTuple):
     label: str
     score: float
 
+    @property
+    def score_text(self) -> str:
+        return np.format_float_positional(self.score, min_digits=MIN_DECIMALS)
+
 
 @dataclass(frozen=True)
 class _Track:
     """The scores `(channels, windows, labels)` of the windows that begin in one file."""
 
     centres: Indices
-    scores: Floats
+    scores: Scores
 
     def part(self, windows: slice, shift_samples: int) -> "_Track":
         return _Track(self.centres[windows] + shift_samples, self.scores[:, windows])
@@ -53,7 +55,7 @@ def find_detections(scan: Scan, labels: Sequence[str], threshold: float) -> Iter
             for label, scores in zip(labels, by_label.T, strict=True):
                 centres, heights = pick_peaks(scores, track.centres, effort.grid)
                 # The threshold applies to the score as the tables show it.
-                shown = heights.astype(float).round(SCORE_DECIMALS)
+                shown = rounded_scores(heights)
                 kept = (centres >= 0) & (centres < effort.samples) & (shown >= threshold)
                 pairs = zip(centres[kept].tolist(), shown[kept].tolist(), strict=True)
                 peaks += [(centre / SAMPLE_RATE_HZ, label, score) for centre, score in pairs]

@@ -65,7 +65,7 @@ def write_outputs(
             {"filename": row.recording.name, **row._asdict()} for row in rows if row.status != OK
         ],
         notes=[
-            f"The model's own threshold is {model.detection_threshold:g}, chosen for about "
+            f"The model's own threshold is {model.detection_threshold:.15g}, chosen for about "
             f"{model.detection_false_per_hour:.3g} false alarms an hour on its validation data; "
             "another site may give more."
         ],

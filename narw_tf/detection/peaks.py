@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narw_tf.audio import SAMPLE_RATE_HZ
-from narw_tf.detection.scores import Floats, Grid
+from narw_tf.detection.scores import Grid, Scores
 
 Indices = NDArray[np.int64]
 
@@ -27,7 +27,7 @@ def context_windows(grid: Grid) -> int:
     return reach + 3 * spacing + 2
 
 
-def pick_peaks(scores: Floats, centres: Indices, grid: Grid) -> tuple[Indices, Floats]:
+def pick_peaks(scores: Scores, centres: Indices, grid: Grid) -> tuple[Indices, Scores]:
     """The centres and scores of the peaks, in order of time.
 
     Args:
@@ -53,7 +53,7 @@ def _sizes(grid: Grid) -> tuple[int, int]:
     return reach, max(round(spacing_samples / grid.step_samples), 2)
 
 
-def _summits(scores: Floats, grid: Grid) -> tuple[Indices, Indices, Indices, Floats]:
+def _summits(scores: Scores, grid: Grid) -> tuple[Indices, Indices, Indices, Scores]:
     """Each summit's index, the first and last index of its flat top, and the best score near it."""
     reach, spacing = _sizes(grid)
     margin = reach + spacing + 1

@@ -1,10 +1,13 @@
 """Bringing the stored scores up to date with the recordings."""
 
 import logging
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from narw_tf.audio.decoder import open_decoder
@@ -43,6 +46,11 @@ class Scan:
 
 def complete_scan(recordings: Sequence[Recording], store: Store, runner: Runner) -> Scan:
     """Scan the files that are new or have changed, and then the joins that are."""
+    with threadpool_limits(1, "blas"):  # The scan has a thread for each core already.
+        return _complete_scan(recordings, store, runner)
+
+
+def _complete_scan(recordings: Sequence[Recording], store: Store, runner: Runner) -> Scan:
     efforts = {each.name: effort for each in recordings if (effort := _still_valid(each, store))}
     new = [each for each in recordings if each.name not in efforts]
     if new:
@@ -88,18 +96,22 @@ def _is_readable(recording: Recording) -> bool:
 
 def _scan(recordings: Sequence[Recording], store: Store, runner: Runner) -> dict[str, Effort]:
     efforts: dict[str, Effort] = {}
-    total_bytes, done_bytes = sum(each.size_bytes for each in recordings), 0
-    bar = tqdm(desc="Scan", total=total_bytes, unit="B", unit_scale=True, leave=False, disable=None)
+    sizes_bytes = {each.path: each.size_bytes for each in recordings}
+    left_bytes, lock = dict(sizes_bytes), threading.Lock()
+    total = sum(sizes_bytes.values())
+    bar = tqdm(desc="Scan", total=total, unit="B", unit_scale=True, leave=False, disable=None)
 
-    def advance(share: float) -> None:
-        bar.update(int(share * recordings[len(efforts)].size_bytes))
+    def advance(path: Path, share: float) -> None:
+        with lock:
+            step = min(int(share * sizes_bytes[path]), left_bytes[path])
+            left_bytes[path] -= step
+            bar.update(step)
 
     with bar, closing(runner.scan(recordings, advance)) as results:
         for recording, scanned in results:
             store.save(recording, scanned)
             efforts[recording.name] = scanned.effort
-            done_bytes += recording.size_bytes
-            bar.update(done_bytes - bar.n)
+            advance(recording.path, 1)
     return efforts
 
 

@@ -10,6 +10,9 @@ from narw_tf.audio.decoder import AudioInfo
 from narw_tf.audio.silence import Span
 
 Floats = NDArray[np.float32]
+Scores = NDArray[np.floating]  # float64 where scores near 1 must stay apart.
+
+MIN_DECIMALS, _MAX_DECIMALS = 6, 15
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,13 +35,15 @@ class Scorer:
 
     Attributes:
         score: From a mono signal to `(windows, labels)`. Higher is better, and a score of 0 or less
-            is never a peak. It is called from several threads at once.
+            is never a peak.
+        threads: How many may call it at once.
     """
 
     grid: Grid
-    score: Callable[[Floats], Floats]
+    score: Callable[[Floats], Scores]
+    threads: int = 2
 
-    def score_channels(self, samples: Floats) -> Floats:
+    def score_channels(self, samples: Floats) -> Scores:
         """From `(samples, channels)` to `(channels, windows, labels)`."""
         return np.stack([self.score(np.ascontiguousarray(signal)) for signal in samples.T])
 
@@ -77,8 +82,15 @@ class ScannedFile:
     """
 
     effort: Effort
-    scores: Floats = field(default_factory=lambda: np.empty((0, 0, 0), np.float32))
+    scores: Scores = field(default_factory=lambda: np.empty((0, 0, 0), np.float32))
     edges: Floats = field(default_factory=lambda: np.empty((2, 0, 0), np.float32))
+
+
+def rounded_scores(scores: Scores | np.float64) -> Scores:
+    """Near 1, to as many decimals as leave four digits of 1 − score, so that these still rank."""
+    decimals = 3 - np.floor(np.log10(np.maximum(1 - scores, 10.0**-_MAX_DECIMALS)))
+    units = 10 ** decimals.clip(MIN_DECIMALS, _MAX_DECIMALS).astype(np.int64)
+    return np.asarray(np.rint(scores * units) / units)
 
 
 def audio_across(earlier: Effort, tail: Floats, head: Floats) -> Floats:

@@ -12,7 +12,7 @@ from itertools import groupby
 from pathlib import Path
 
 from narw_tf.audio import SAMPLE_RATE_HZ
-from narw_tf.detection.detections import SCORE_DECIMALS, Detection
+from narw_tf.detection.detections import Detection
 from narw_tf.detection.scanning import Scan
 from narw_tf.files import replaced_atomically
 
@@ -37,12 +37,12 @@ def writing_raven(path: Path, scan: Scan, detections: Iterable[Detection]) -> It
     ):
         print(*_RAVEN_COLUMNS, sep="\t", file=file)
         for number, detection in enumerate(detections, 1):
-            recording, channel, start_s, end_s, label, score = detection
+            recording, channel, start_s, end_s, label, _ = detection
             offset_s = offsets_s[recording.name]
             file.write(
                 f"{number}\tSpectrogram 1\t{channel}\t{offset_s + start_s:.6f}\t"
                 f"{offset_s + end_s:.6f}\t0.0\t{SAMPLE_RATE_HZ / 2}\t{_cell(str(recording.path))}\t"
-                f"{start_s:.3f}\t{_cell(label)}\t{score:.{SCORE_DECIMALS}f}\n"
+                f"{start_s:.3f}\t{_cell(label)}\t{detection.score_text}\n"
             )
             yield detection
 

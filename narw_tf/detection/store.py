@@ -14,7 +14,7 @@ import numpy as np
 
 from narw_tf.audio.decoder import AudioInfo
 from narw_tf.detection.recordings import Recording
-from narw_tf.detection.scores import Effort, Floats, Grid, ScannedFile
+from narw_tf.detection.scores import Effort, Floats, Grid, ScannedFile, Scores
 from narw_tf.errors import InputError
 
 FORMAT_VERSION = 1
@@ -26,8 +26,8 @@ _SETTINGS = "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = NORMAL;"
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
 BEGIN;
-CREATE TABLE files (path BLOB PRIMARY KEY, version TEXT, effort TEXT, edges BLOB, scores BLOB);
-CREATE TABLE joins (earlier BLOB, later BLOB, scores BLOB, PRIMARY KEY (earlier, later));
+CREATE TABLE files (path BLOB PRIMARY KEY, version TEXT, effort TEXT, edges BLOB, doubts BLOB);
+CREATE TABLE joins (earlier BLOB, later BLOB, doubts BLOB, PRIMARY KEY (earlier, later));
 CREATE INDEX joins_by_later ON joins (later);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
@@ -58,9 +58,9 @@ class Store:
         rows = self._database.execute("SELECT path FROM files")
         return (Path(os.fsdecode(path)) for (path,) in rows)
 
-    def scores(self, recording: Recording) -> Floats:
-        query = "SELECT scores FROM files WHERE path = ?"
-        return _unpacked(self._database.execute(query, (_key(recording),)).fetchone()[0])
+    def scores(self, recording: Recording) -> Scores:
+        query = "SELECT doubts FROM files WHERE path = ?"
+        return _from_doubts(self._database.execute(query, (_key(recording),)).fetchone()[0])
 
     def edges(self, recording: Recording) -> Floats:
         query = "SELECT edges FROM files WHERE path = ?"
@@ -69,19 +69,19 @@ class Store:
     def save(self, recording: Recording, scanned: ScannedFile) -> None:
         key, effort = _key(recording), json.dumps(asdict(scanned.effort))
         # Noise does not compress, unlike scores that are mostly 0.
-        row = (key, recording.version, effort, _packed(scanned.edges, 0), _packed(scanned.scores))
+        row = (key, recording.version, effort, _packed(scanned.edges, 0), _doubts(scanned.scores))
         with self._database:
             self._database.execute("DELETE FROM joins WHERE earlier = ? OR later = ?", (key, key))
             self._database.execute("REPLACE INTO files VALUES (?, ?, ?, ?, ?)", row)
 
-    def join_scores(self, earlier: Recording, later: Recording) -> Floats | None:
-        query = "SELECT scores FROM joins WHERE earlier = ? AND later = ?"
+    def join_scores(self, earlier: Recording, later: Recording) -> Scores | None:
+        query = "SELECT doubts FROM joins WHERE earlier = ? AND later = ?"
         row = self._database.execute(query, (_key(earlier), _key(later))).fetchone()
-        return None if row is None else _unpacked(row[0])
+        return None if row is None else _from_doubts(row[0])
 
-    def save_join(self, earlier: Recording, later: Recording, scores: Floats) -> None:
+    def save_join(self, earlier: Recording, later: Recording, scores: Scores) -> None:
         with self._database:
-            row = (_key(earlier), _key(later), _packed(scores))
+            row = (_key(earlier), _key(later), _doubts(scores))
             self._database.execute("REPLACE INTO joins VALUES (?, ?, ?)", row)
 
 
@@ -106,7 +106,16 @@ def _key(recording: Recording) -> bytes:
     return os.fsencode(recording.path)  # A name need not be valid text.
 
 
-def _packed(values: Floats, level: int = 1) -> bytes:
+def _doubts(scores: Scores) -> bytes:
+    """1 − score, of which float32 keeps the digits that rank the scores near 1."""
+    return _packed((1 - scores).astype(np.float32), 1)
+
+
+def _from_doubts(content: bytes) -> Scores:
+    return 1 - _unpacked(content).astype(np.float64)
+
+
+def _packed(values: Floats, level: int) -> bytes:
     buffer = io.BytesIO()
     np.save(buffer, values, allow_pickle=False)
     return zlib.compress(buffer.getbuffer(), level)

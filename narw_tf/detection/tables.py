@@ -7,7 +7,7 @@ from typing import NamedTuple
 from narw_tf.audio import SAMPLE_RATE_HZ
 from narw_tf.audio.headers import HEADER_REPAIRED, OK, TRUNCATED
 from narw_tf.audio.silence import Span
-from narw_tf.detection.detections import SCORE_DECIMALS, Detection
+from narw_tf.detection.detections import Detection
 from narw_tf.detection.recordings import Recording
 from narw_tf.detection.scanning import Scan, counted
 from narw_tf.detection.scores import Effort
@@ -62,11 +62,11 @@ def write_effort(path: Path, rows: Iterable[EffortRow]) -> None:
 def write_detections(path: Path, detections: Iterable[Detection]) -> None:
     cells = (
         (
-            *(recording.name, channel, f"{start_s:.3f}", f"{end_s:.3f}", label),
-            f"{score:.{SCORE_DECIMALS}f}",
-            *(recording.clock_time(start_s), recording.clock_time(end_s)),
+            *(each.recording.name, each.channel, f"{each.start_s:.3f}", f"{each.end_s:.3f}"),
+            *(each.label, each.score_text),
+            *(each.recording.clock_time(each.start_s), each.recording.clock_time(each.end_s)),
         )
-        for recording, channel, start_s, end_s, label, score in detections
+        for each in detections
     )
     write_csv(path, _DETECTION_COLUMNS.split(), cells)
 

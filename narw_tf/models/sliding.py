@@ -82,20 +82,37 @@ class SlidingModel:
 def _folded(chain: list[keras.Layer]) -> list[Callable[[tf.Tensor], tf.Tensor]]:
     """Fold each normalisation into the convolution before it, which then runs as one kernel."""
     steps: list[Callable[[tf.Tensor], tf.Tensor]] = []
-    for layer in chain:
-        if isinstance(layer, keras.layers.BatchNormalization):
-            steps[-1] = _normalised_convolution(steps[-1], layer)
+    for earlier, layer in zip([None, *chain], chain, strict=False):
+        if _can_fold(earlier, layer):
+            steps[-1] = _normalised_convolution(earlier, layer)
+        elif isinstance(layer, keras.layers.ReLU) and _is_plain(layer):
+            steps.append(tf.nn.relu)
         else:
-            steps.append(tf.nn.relu if isinstance(layer, keras.layers.ReLU) else layer)
+            steps.append(layer)
     return steps
+
+
+def _can_fold(convolution: keras.Layer | None, norm: keras.Layer) -> bool:
+    return (
+        isinstance(convolution, keras.layers.Conv2D)
+        and convolution.activation is keras.activations.linear
+        and (convolution.padding, convolution.dilation_rate) == ("valid", (1, 1))
+        and isinstance(norm, keras.layers.BatchNormalization)
+        and norm.center
+        and norm.scale
+    )
+
+
+def _is_plain(relu: keras.layers.ReLU) -> bool:
+    return relu.max_value is None and not (relu.negative_slope or relu.threshold)
 
 
 def _normalised_convolution(
     convolution: keras.layers.Conv2D, norm: keras.layers.BatchNormalization
 ) -> Callable[[tf.Tensor], tf.Tensor]:
     gamma, beta, mean, variance = norm.get_weights()
-    scale = gamma / np.sqrt(variance + norm.epsilon)
-    kernel, bias = convolution.get_weights()[0] * scale, beta - mean * scale
+    scale, (kernel, *bias) = gamma / np.sqrt(variance + norm.epsilon), convolution.get_weights()
+    kernel, shift = kernel * scale, beta + (sum(bias) - mean) * scale
     return lambda maps: tf.nn.bias_add(
-        tf.nn.conv2d(maps, kernel, convolution.strides, "VALID"), bias
+        tf.nn.conv2d(maps, kernel, convolution.strides, "VALID"), shift
     )

@@ -1,12 +1,17 @@
 import json
 import os
+from functools import partial
 
 import numpy as np
 import pytest
 from bs4 import BeautifulSoup
 
 import narw_tf
+from narw_tf.detection.model import ScanModel
+from narw_tf.detection.scores import Grid, Scorer
 from tests.detection.tones import audio, rows, write, write_facts
+
+GRID = Grid(2000, 128)
 
 
 def page(folder):
@@ -37,6 +42,27 @@ def test_the_raven_table_runs_on_over_files_and_reads_back(detect, data):
         assert [(each.start, each.end, each.label) for each in read] == [
             (float(row["start"]), float(row["end"]), "upcall") for row in found
         ]
+
+
+def test_scores_that_are_1_in_float32_still_rank(detect, data, monkeypatch):
+    logits = [5, 12, 20, 20.01, 30]
+
+    def probabilities(signal):
+        values = np.full(GRID.windows(len(signal)), -20, np.float32)
+        values[50:500:100] = logits
+        return 1 / (1 + np.exp(np.stack([values, -values, 50 + 0 * values], axis=1)))
+
+    monkeypatch.setattr(
+        ScanModel, "scorer", lambda self: Scorer(GRID, partial(self._score, probabilities))
+    )
+    write(data / "a.wav", audio(70))
+    folder = detect()
+    written = [row["score"] for row in rows(folder / "detections.csv")]
+    assert written[:3] == ["0.993307", "0.999993856", "0.999999997939"]
+    assert [-np.log(1 - float(score)) for score in written[1:]] == pytest.approx(logits[1:], 1e-3)
+    assert sorted(set(written)) == written
+    assert [row["Score"] for row in rows(folder / "detections.selections.txt", "\t")] == written
+    assert len(rows(detect(threshold=float(written[3])) / "detections.csv")) == 2
 
 
 def test_odd_names_stay_text(detect, data, tmp_path):

@@ -94,15 +94,15 @@ def test_dask_gives_the_same_table_though_a_busy_worker_is_killed(
         killed, save = [], Store.save
 
         def kill_then_save(store, recording, scanned):
-            if not killed:
-                busiest = max(cluster.scheduler.workers.values(), key=lambda w: len(w.processing))
-                killed.append(len(busiest.processing))
+            busiest = max(list(cluster.scheduler.workers.values()), key=lambda w: len(w.processing))
+            if not killed and (tasks := len(busiest.processing)):
+                killed.append(tasks)
                 workers[busiest.name].kill()
             save(store, recording, scanned)
 
         monkeypatch.setattr(Store, "save", kill_then_save)
         assert scan(tmp_path / "out", scheduler=cluster.scheduler_address, **settings) == plain
-        assert killed[0] > 0 and len(cluster.scheduler.workers) == 1
+        assert killed and len(cluster.scheduler.workers) == 1
 
 
 def test_an_address_that_is_none_is_a_users_mistake(settings, tmp_path):

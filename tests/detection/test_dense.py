@@ -1,0 +1,125 @@
+"""The NumPy network against Keras, window by window."""
+
+import json
+import zipfile
+
+import numpy as np
+import pytest
+
+import narw_tf
+from narw_tf.detection.convolution import MAX_KERNEL_FRAMES, convolution
+from narw_tf.detection.dense import dense_network
+from narw_tf.detection.model import describe_model
+from narw_tf.detection.saved_layers import read_chain
+from narw_tf.models.locating import model_file
+from tests.detection.tones import audio
+from tests.support import untrained_model
+
+
+def largest_difference(path, signal):
+    model, dense = narw_tf.load_model(path), dense_network(read_chain(model_file(path)))
+    windows = np.lib.stride_tricks.sliding_window_view(signal, model.clip_samples)
+    expected, found = (
+        model(windows[:: dense.grid.step_samples]).numpy(),
+        dense.probabilities(signal),
+    )
+    assert found.shape == expected.shape and np.ptp(expected[:, 1]) > 0.01
+    np.testing.assert_allclose(dense.probabilities(windows[0]), expected[:1], atol=1e-4)
+    return np.abs(found - expected).max()
+
+
+@pytest.fixture
+def signal(monkeypatch):
+    monkeypatch.setattr("narw_tf.detection.dense._WINDOWS_PER_PASS", 37)
+    samples = audio(20, [3, 14], [6], rate_hz=1000).astype(np.float32)
+    samples[8000:11_000] = 0
+    return samples
+
+
+def save_chain(path, layers):
+    """Fresh weights would hide a wrong bias or normalisation, so those are drawn too."""
+    import keras
+
+    from narw_tf.models.classifier import ClipClassifier, ModelFacts
+    from narw_tf.models.front_ends import FrameContrast
+
+    keras.utils.set_random_seed(0)
+    waveforms = keras.Input((2000,))
+    maps = FrameContrast(128, 32, 3, 40, spread_bands=5, floor_db=6)(waveforms)
+    for layer in layers:
+        maps = layer(maps)
+    maps = keras.layers.MaxPooling2D((maps.shape[1], 1), 1, name="over_time")(maps)
+    features = keras.layers.Dropout(0.5)(keras.layers.Flatten(name="embedding")(maps))
+    graph = keras.Model(waveforms, keras.layers.Dense(3, "softmax")(features))
+    rng = np.random.default_rng(0)
+    graph.set_weights(
+        [rng.uniform(0.1, 0.6, w.shape) if w.ndim == 1 else w for w in graph.get_weights()]
+    )
+    ClipClassifier(graph, ModelFacts(list("abc"), 1000, 2000, 0.5, 0.5, 1.0, True)).save(path)
+    return path
+
+
+@pytest.mark.parametrize("frames", range(1, MAX_KERNEL_FRAMES + 1))
+@pytest.mark.parametrize("strides", [(1, 1), (2, 3), (3, 2)])
+@pytest.mark.parametrize("channels", [1, 4])
+def test_a_convolution_equals_its_sums(frames, strides, channels):
+    rng = np.random.default_rng(0)
+    kernel = rng.normal(size=(frames, 3, channels, 5)).astype(np.float32)
+    bias = rng.normal(size=5).astype(np.float32)
+    for length in range(frames, frames + 26):
+        maps = rng.normal(size=(length, 10, channels)).astype(np.float32)
+        patches = np.lib.stride_tricks.sliding_window_view(maps, (frames, 3), (0, 1))
+        expected = np.einsum("tbcij,ijcf->tbf", patches[:: strides[0], :: strides[1]], kernel)
+        found = convolution(kernel, bias, strides)(maps)
+        np.testing.assert_allclose(found, expected + bias, atol=1e-4)
+
+
+@pytest.mark.parametrize("clip_samples", [777, 3000])
+def test_a_compact_model_needs_no_keras(tmp_path, signal, clip_samples):
+    path = untrained_model(tmp_path / "m.keras", clip_samples=clip_samples)
+    assert largest_difference(path, signal) < 1e-4
+
+
+def test_the_bundled_model_needs_no_keras(shared_data):
+    path = sorted((shared_data / "recordings/stellwagen").glob("*.wav"))[0]
+    signal = next(narw_tf.stream_audio(path, block_s=200))[:, 0]
+    assert largest_difference("bundled", signal) < 1e-4
+
+
+def test_other_chains_of_the_same_layers_are_dense_with_and_without_keras(tmp_path, signal):
+    from keras import layers
+
+    from narw_tf.models.sliding import SlidingModel
+
+    chain = [layers.BatchNormalization(), layers.Conv2D(4, 5), layers.BatchNormalization()]
+    chain += [layers.ReLU(), layers.MaxPooling2D((3, 2), 2), layers.ReLU()]
+    chain += [layers.Conv2D(6, (5, 3), (2, 1)), layers.MaxPooling2D((1, 2))]
+    chain += [layers.BatchNormalization(), layers.ReLU(), layers.Conv2D(3, 1)]
+    path = save_chain(tmp_path / "m.keras", chain)
+    assert largest_difference(path, signal) < 1e-4
+    with_keras = SlidingModel(narw_tf.load_model(path)).probabilities(signal)
+    without = dense_network(read_chain(path)).probabilities(signal)
+    np.testing.assert_allclose(with_keras, without, atol=1e-4)
+
+
+def test_other_options_are_left_to_keras(tmp_path, signal):
+    from keras import layers
+
+    chain = [layers.Conv2D(4, 3, activation="tanh"), layers.BatchNormalization(), layers.ReLU(0.5)]
+    path = save_chain(tmp_path / "m.keras", chain)
+    assert dense_network(read_chain(path)) is None
+    windows = np.lib.stride_tricks.sliding_window_view(signal, 2000)[::32]
+    expected = narw_tf.load_model(path)(windows).numpy()[:, 1:]
+    np.testing.assert_allclose(describe_model(path).scorer().score(signal), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("version", "message"), [(1, "is damaged"), (2, "newer narw_tf")])
+def test_a_damaged_or_newer_model_is_refused(tmp_path, version, message):
+    with zipfile.ZipFile(save_chain(tmp_path / "m.keras", [])) as archive:
+        config, weights = json.loads(archive.read("config.json")), archive.read("model.weights.h5")
+    config["config"]["facts"]["format_version"] = version
+    with zipfile.ZipFile(tmp_path / "other.keras", "w") as archive:
+        archive.writestr("config.json", json.dumps(config))
+        archive.writestr("model.weights.h5", weights[:500] if version == 1 else weights)
+    with pytest.raises(narw_tf.InputError, match=message):
+        describe_model(tmp_path / "other.keras").scorer()
