@@ -21,6 +21,7 @@ MAX_RATE_HZ = 2_000_000
 MAX_CHANNELS = 256
 
 _BLOCK_VALUES = 2**18  # Frames times channels: 1 MB, which stays in the processor's cache.
+_MAX_SAMPLE = 1e15  # A frame's power would soon overflow float32, and no call be found.
 _UNKNOWN_FRAMES = 2**63 - 1
 _SAMPLE_BYTES = {
     **dict.fromkeys(("PCM_S8", "PCM_U8", "ULAW", "ALAW"), 1),
@@ -113,13 +114,16 @@ class Decoder:
             block = self._sound.read(frames, dtype=integer_type or "float32", always_2d=True)
         except soundfile.LibsndfileError:
             raise self._damaged(first + frames) from None
-        # An OGG decoder skips a damaged page without a word, and all later times are then wrong.
+        # OGG and MP3 decoders skip what is damaged, and all later times are then wrong.
         if len(block) < frames:
             raise self._damaged(first + frames)
         if integer_type:
             return np.asarray(np.multiply(block, -1 / np.iinfo(integer_type).min, dtype=np.float32))
-        if not np.isfinite(block).all():
-            raise InputError(f"{self.path} holds samples that are NaN or infinite; {_REMEDY}")
+        if not np.abs(block).max(initial=0) <= _MAX_SAMPLE:
+            raise InputError(
+                f"{self.path} holds samples that are NaN or infinite, or too large to be audio; "
+                f"{_REMEDY}"
+            )
         return np.asarray(block)
 
     def _damaged(self, frame: int) -> InputError:
@@ -147,6 +151,8 @@ def open_decoder(path: Path, *, check_end: bool = True) -> Iterator[Decoder]:
 
 
 def _open(path: Path, stack: ExitStack, check_end: bool) -> Decoder:
+    if path.is_fifo():  # Opening it would wait for ever.
+        raise InputError(f"{path} is a pipe; save its audio to a file")
     file = stack.enter_context(path.open("rb"))
 
     def reopen(view_bytes: int | None = None) -> _Sound:
@@ -175,10 +181,9 @@ def _open(path: Path, stack: ExitStack, check_end: bool) -> Decoder:
         sound = reopen(size_bytes)
     elif frames == _UNKNOWN_FRAMES:
         frames, status = _count_frames(reopen()), HEADER_REPAIRED
+    elif sound.format == "MP3" and mp3_has_all_bytes(file):
+        pass  # Reading will show any damage, while a seek makes the decoder print false errors.
     elif check_end and frames and not _has_last_frame(reopen()):
-        # The decoder skips frames that it cannot find, which would shift all later times.
-        if sound.format == "MP3" and mp3_has_all_bytes(file):
-            raise InputError(f"{path} is damaged before its end; {_REMEDY}")
         frames, status = _count_frames(reopen()), TRUNCATED
     return Decoder(path, AudioInfo(sound.samplerate, sound.channels, frames, status), sound)
 

@@ -1,5 +1,6 @@
 """Running a scan on Dask. Workers read and score; only the client writes."""
 
+import logging
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ from narw_tf.detection.runners import OnProgress, Pair
 from narw_tf.detection.scores import Floats, ScannedFile, Scorer, Scores
 from narw_tf.detection.streaming import scan_files
 from narw_tf.errors import InputError
+
+log = logging.getLogger(__name__)
 
 Key = TypeVar("Key")
 
@@ -95,11 +98,28 @@ class DaskRunner:
             raise InputError(
                 f"no Dask scheduler answers at --scheduler={self._address} ({error}); {remedy}"
             ) from None
-        with client:
+        with _without_tracebacks(), client:
+            if not client.nthreads():
+                log.info("Waiting for a worker to join %s.", self._address)
             try:
                 yield client
             except (OSError, distributed.CancelledError):
                 raise InputError(f"the scheduler at {self._address} was lost; {remedy}") from None
+
+
+@contextmanager
+def _without_tracebacks() -> Iterator[None]:
+    """Dask logs pages of them about a lost scheduler, for which we have one line."""
+
+    def is_plain(record: logging.LogRecord) -> bool:
+        return not record.exc_info
+
+    logger = logging.getLogger("distributed.client")
+    logger.addFilter(is_plain)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_plain)
 
 
 def _scan_file(

@@ -57,10 +57,16 @@ def scan_recordings(config: DetectConfig) -> Result:
         if _is_up_to_date(folder.path, fingerprint):
             log.info("Nothing is new since the last scan; --overwrite repeats it.")
         else:
-            (folder.path / METRICS_FILE).unlink(missing_ok=True)
-            metrics = write_outputs(folder.path, scan, model, settings)
-            write_json(folder.path / CONFIG_FILE, settings)
-            write_json(folder.path / METRICS_FILE, {**metrics, "fingerprint": fingerprint})
+            try:
+                (folder.path / METRICS_FILE).unlink(missing_ok=True)
+                metrics = write_outputs(folder.path, scan, model, settings)
+                write_json(folder.path / CONFIG_FILE, settings)
+                write_json(folder.path / METRICS_FILE, {**metrics, "fingerprint": fingerprint})
+            except OSError as error:  # A full disk, or a table that a spreadsheet holds open.
+                raise InputError(
+                    f"cannot write the results in {folder.path} ({error}); make room or close "
+                    "them, and repeat the command, which will not scan again"
+                ) from None
         return read_result(folder.path)
 
 

@@ -1,4 +1,5 @@
 import json
+import os
 import sqlite3
 import sys
 import threading
@@ -58,6 +59,7 @@ def test_bad_files_get_their_status_and_the_rest_are_scanned(data, tone_model, t
     (data / "junk.wav").write_text("not audio")
     (data / "link.wav").symlink_to(data / "nowhere")
     write(data / "nan.wav", np.append(audio(400, [5]), np.nan), subtype="FLOAT")
+    write(data / "huge.wav", 1e30 * audio(20, [5]), subtype="FLOAT")
     write(data / "empty.wav", np.zeros(0))
     write(data / "short.wav", audio(1.9, [1]))
     write(data / "silent.wav", np.zeros(20_000))
@@ -67,13 +69,31 @@ def test_bad_files_get_their_status_and_the_rest_are_scanned(data, tone_model, t
         "good.wav": ("ok", 20),
         "cut.wav": ("truncated", 10),
         "header.wav": ("header_repaired", 20),
-        **dict.fromkeys(["junk.wav", "link.wav", "nan.wav"], ("unreadable", 0)),
+        **dict.fromkeys(["huge.wav", "junk.wav", "link.wav", "nan.wav"], ("unreadable", 0)),
         **dict.fromkeys(["empty.wav", "short.wav"], ("too_short", 0)),
         "silent.wav": ("silent", 0),
     }
     names = [name for name, _ in centres(tmp_path / "out")]
     assert names == ["cut.wav", "good.wav", "good.wav", "header.wav", "header.wav"]
-    assert "3 files with status unreadable (such as junk.wav)" in capsys.readouterr().err
+    assert "4 files with status unreadable (such as huge.wav)" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a named pipe")
+def test_a_pipe_is_not_waited_for(detect, data):
+    data.mkdir()
+    os.mkfifo(data / "a.wav")
+    assert effort(detect()) == {("a.wav", 1): ("unreadable", 0)}
+
+
+def test_results_that_cannot_be_written_cost_no_scan(detect, data, saved):
+    write(data / "a.wav", audio(10, [5]))
+    table = detect() / "detections.csv"
+    table.unlink()
+    table.mkdir()
+    with pytest.raises(InputError, match="cannot write the results"):
+        detect(threshold=0)
+    table.rmdir()
+    assert len(centres(detect(threshold=0))) == 1 and saved == ["a.wav"]
 
 
 def test_silence_is_no_effort_and_holds_no_detection(detect, data, monkeypatch):
