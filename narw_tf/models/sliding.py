@@ -14,7 +14,7 @@ from narw_tf.models.compact import OVER_TIME
 Floats = NDArray[np.float32]
 
 _WINDOW_STEP_SAMPLES = 500
-_WINDOWS_PER_BATCH = 32
+_WINDOWS_PER_BATCH = 16
 _DENSE_WINDOWS_PER_PASS = 4096
 
 
@@ -27,16 +27,18 @@ class SlidingModel:
 
     def __init__(self, model: ClipClassifier) -> None:
         self.window_samples: int = model.clip_samples
-        self._chain = model.layers[1:]
-        self._names = [layer.name for layer in self._chain]
-        self.is_dense = OVER_TIME in self._names
+        self._model = model
+        names = [layer.name for layer in model.layers]
+        self.is_dense = OVER_TIME in names
+        # The layers that all windows share. They form a chain, which the others need not.
+        self._shared = model.layers[1 : names.index(OVER_TIME) + 1] if self.is_dense else []
         if self.is_dense:
-            strides = [each.strides[0] for each in self._chain if hasattr(each, "strides")]
-            self.step_samples: int = self._chain[0].hop_samples * math.prod(strides)
+            strides = [each.strides[0] for each in self._shared if hasattr(each, "strides")]
+            self.step_samples: int = self._shared[0].hop_samples * math.prod(strides)
         else:
             self.step_samples = min(_WINDOW_STEP_SAMPLES, self.window_samples // 2)
-        self._to_probabilities = self._up_to(self._names[-1])
-        self._to_embeddings = self._up_to("embedding")
+        self._to_probabilities = self._up_to(model.output)
+        self._to_embeddings = self._up_to(model.get_layer("embedding").output)
 
     def probabilities(self, signal: Floats) -> Floats:
         """From mono samples to `(windows, classes)`."""
@@ -46,11 +48,10 @@ class SlidingModel:
         """From mono samples to `(windows, d)`."""
         return self._to_embeddings(signal)
 
-    def _up_to(self, last_name: str) -> Callable[[Floats], Floats]:
-        last = self._names.index(last_name)
-        split = self._names.index(OVER_TIME) + 1 if self.is_dense else 0
+    def _up_to(self, output: keras.KerasTensor) -> Callable[[Floats], Floats]:
         at_once = _DENSE_WINDOWS_PER_PASS if self.is_dense else _WINDOWS_PER_BATCH
-        shared = _folded(self._chain[:split])
+        shared = _folded(self._shared)
+        per_window = keras.Model(self._shared[-1].output if shared else self._model.input, output)
 
         @tf.function(input_signature=[tf.TensorSpec([None], tf.float32)], autograph=False)
         def outputs(signal: tf.Tensor) -> tf.Tensor:
@@ -61,9 +62,7 @@ class SlidingModel:
                 values = values[0][:, None]  # Each position in time is one window.
             else:
                 values = tf.signal.frame(signal, self.window_samples, self.step_samples)
-            for layer in self._chain[split : last + 1]:
-                values = layer(values, training=False)
-            return values
+            return per_window(values, training=False)
 
         def apply(signal: Floats) -> Floats:
             windows = (len(signal) - self.window_samples) // self.step_samples + 1
@@ -72,7 +71,7 @@ class SlidingModel:
                 outputs(signal[first * self.step_samples :][:samples]).numpy()[:at_once]
                 for first in range(0, windows, at_once)
             ]
-            nothing = np.empty((0, self._chain[last].output.shape[-1]), np.float32)
+            nothing = np.empty((0, output.shape[-1]), np.float32)
             # A dense pass may score one more, whose last samples no frame needs.
             return np.concatenate([nothing, *parts])[:windows]
 

@@ -49,9 +49,10 @@ def plain(settings, tmp_path_factory):
     return table
 
 
-@pytest.mark.parametrize(("backbone", "knn"), [("compact", False), ("lenet", True)])
+@pytest.mark.parametrize(("backbone", "knn"), [("compact", False), ("resnet18", True)])
 def test_a_peaks_score_is_the_models_for_a_window_near_it(tmp_path, data, backbone, knn):
-    samples = audio(150, range(5, 150, 10), rate_hz=1000).astype(np.float32)
+    seconds = 150 if backbone == "compact" else 20
+    samples = audio(seconds, range(5, seconds, 10), rate_hz=1000).astype(np.float32)
     write(data / "a.wav", samples, 1000, subtype="FLOAT")
     path = untrained_model(tmp_path / "m.keras", backbone, knn)
     scan(tmp_path / "out", paths=data, model=path, threshold=0)
