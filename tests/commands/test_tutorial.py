@@ -1,0 +1,57 @@
+"""The commands of docs/tutorial.md, as they stand there, with a table of calls as the analyst."""
+
+import io
+import json
+import re
+import shlex
+import subprocess
+import sys
+
+import pandas as pd
+
+from experiments.review_analyst import judge_best, serving
+from tests.support import ROOT
+
+PAGE = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
+
+
+def blocks(language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGE, re.M | re.S)
+
+
+def commands():
+    for line in "".join(blocks("sh")).replace("\\\n", "").splitlines():
+        program, *arguments = shlex.split(line, comments=True)
+        assert program == "python"
+        yield [sys.executable, *arguments]
+
+
+def test_the_tutorial_leads_from_recordings_to_daily_presence(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    (tmp_path / "docs").symlink_to(ROOT / "docs")
+    folder, pages_to_judge, verdicts, reports = tmp_path / "runs/calls", [5, 80], [], []
+    for command in commands():
+        if "narw_tf.review" in command and "--noserve" not in command:
+            calls = pd.read_csv(tmp_path / "runs/recordings/calls.csv")
+            with serving(command, tmp_path) as address:
+                judge_best(address, calls, 12 * pages_to_judge.pop(0))
+            verdicts.append({*(folder / "reviewed.csv").read_text().splitlines()})
+            reports.append(pd.read_csv(folder / "presence.csv"))
+        else:
+            done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+            assert done.returncode == 0, done.stderr
+
+    assert "site_model" in json.loads((folder / "config.json").read_text())["model"]
+    assert verdicts[0] <= verdicts[1]
+    results = [json.loads(path.read_text()) for path in tmp_path.glob("runs/*/metrics.json")]
+    scores = [each["average_precision"] for each in results if "false_per_hour" in each]
+    assert len(scores) == 2
+    assert min(scores) > 0.3  # Well above chance, whichever model is bundled.
+
+    # A day with one or two faint calls depends on the model, which may find none of them.
+    shown = pd.read_csv(io.StringIO(blocks("csv")[0]))
+    is_sure = shown["result"] != "POSSIBLY_DETECTED"
+    pd.testing.assert_frame_equal(reports[1][shown.columns][is_sure], shown[is_sure])
+    assert set(reports[1]["result"][~is_sure]) <= {"POSSIBLY_DETECTED", "NOT_DETECTED"}
+    with_one_call = reports[1]["result"].replace("POSSIBLY_DETECTED", "DETECTED")
+    assert pd.read_csv(folder / "presence.csv")["result"].equals(with_one_call)
