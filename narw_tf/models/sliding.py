@@ -14,7 +14,7 @@ from narw_tf.models.compact import OVER_TIME
 Floats = NDArray[np.float32]
 
 _WINDOW_STEP_SAMPLES = 500
-_WINDOWS_PER_BATCH = 16
+_WINDOWS_PER_BATCH = 8
 _DENSE_WINDOWS_PER_PASS = 4096
 
 
@@ -66,16 +66,21 @@ class SlidingModel:
 
         def apply(signal: Floats) -> Floats:
             windows = (len(signal) - self.window_samples) // self.step_samples + 1
-            samples = (at_once - 1) * self.step_samples + self.window_samples
-            parts = [
-                outputs(signal[first * self.step_samples :][:samples]).numpy()[:at_once]
-                for first in range(0, windows, at_once)
-            ]
-            nothing = np.empty((0, output.shape[-1]), np.float32)
-            # A dense pass may score one more, whose last samples no frame needs.
-            return np.concatenate([nothing, *parts])[:windows]
+            parts = [np.empty((0, output.shape[-1]), np.float32)]
+            for first in range(0, windows, at_once):
+                count = min(at_once, windows - first)
+                samples = (_usual_count(count) - 1) * self.step_samples + self.window_samples
+                part = signal[first * self.step_samples :][:samples]
+                parts.append(outputs(np.pad(part, (0, samples - len(part)))).numpy()[:count])
+            return np.concatenate(parts)
 
         return apply
+
+
+def _usual_count(windows: int) -> int:
+    """Round up to one of few counts: oneDNN keeps memory for every shape that it has seen."""
+    unit = 1 << max(windows.bit_length() - 2, 3)
+    return -(-windows // unit) * unit
 
 
 def _folded(chain: list[keras.Layer]) -> list[Callable[[tf.Tensor], tf.Tensor]]:
