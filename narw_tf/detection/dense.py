@@ -1,6 +1,6 @@
 """A compact softmax model as NumPy matrix products, from the layers and weights in its file.
 
-TensorFlow computes these layers no faster, and needs as long to start as this needs for half a day
+TensorFlow computes these layers no faster, and needs as long to start as this needs for 10 hours
 of audio. Any layer or option that is not listed here leaves the model to Keras.
 """
 
@@ -16,7 +16,7 @@ from narw_tf.detection.convolution import MAX_KERNEL_FRAMES, Step, convolution, 
 from narw_tf.detection.saved_layers import SavedLayer
 from narw_tf.detection.scores import Floats, Grid
 
-_WINDOWS_PER_PASS = 342  # With more, the maps fall out of the processor's cache.
+_WINDOWS_PER_PASS = 512  # With more, the maps fall out of the processor's cache.
 _LARGE_BLOCK_BYTES = 30 * 2**20
 _OVER_TIME = "over_time"
 _POWER_FLOOR = 1e-20
