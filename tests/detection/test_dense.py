@@ -82,7 +82,7 @@ def test_a_compact_model_needs_no_keras(tmp_path, signal, clip_samples):
 
 def test_the_bundled_model_needs_no_keras(shared_data):
     path = sorted((shared_data / "recordings/stellwagen").glob("*.wav"))[0]
-    signal = next(narw_tf.stream_audio(path, block_s=200))[:, 0]
+    signal = next(narw_tf.stream_audio(path, block_s=300))[200_000:, 0]  # Holds a call.
     assert largest_difference("bundled", signal) < 1e-4
 
 
