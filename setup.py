@@ -35,6 +35,7 @@ setup(
         "numpy>=2.0,<3",
         "openpyxl>=3.1,<4",
         "pandas>=3.0,<4",
+        "pillow>=10,<14",
         "safetensors>=0.4,<1",
         "scikit-learn>=1.5,<2",
         "scipy>=1.13,<2",

@@ -24,6 +24,16 @@ class SweepKind:
     curvature: Range = (1, 3)
 
 
+@dataclass(frozen=True)
+class Texture:
+    """How far a sweep is from a pure tone. The echo and the fading are shares of its amplitude."""
+
+    harmonic_chance: float
+    most_echo: float
+    deepest_fade: float
+
+
+NEARBY, DISTANT = Texture(0.4, 0.7, 0.5), Texture(0.7, 1.5, 0.9)
 UPCALL = SweepKind(start_hz=(60, 140), rise_hz=(50, 140), duration_s=(0.6, 1.5))
 # Laid over real background. The ranges were chosen on validation clips, and run higher and shorter.
 FIELD_UPCALL = SweepKind((75, 160), rise_hz=(60, 200), duration_s=(0.45, 1.2), curvature=(1, 2))
@@ -58,36 +68,36 @@ def ocean_noise(rng: np.random.Generator, samples: int) -> Signal:
 
 def with_sweep(rng: np.random.Generator, noise: Signal, kind: SweepKind, snr_db: float) -> Signal:
     """Lay one sweep over `noise`, `snr_db` above the noise's level in the band of upcalls."""
-    sound = sweep(rng, kind)[: len(noise)]
+    sound = sweep(rng, kind, NEARBY)[: len(noise)]
     onset = rng.integers(0, len(noise) - len(sound) + 1)
     mixed = noise.copy()
     mixed[onset : onset + len(sound)] += sound * _band_level(noise) * 10 ** (snr_db / 20)
     return mixed
 
 
-def sweep(rng: np.random.Generator, kind: SweepKind) -> Signal:
+def sweep(rng: np.random.Generator, kind: SweepKind, texture: Texture) -> Signal:
     """A tone of unit power, followed by about `ECHO_SAMPLES` of its reverberation."""
-    return _reverberate(rng, _tone(rng, kind))
+    return _reverberate(rng, _tone(rng, kind, texture), texture.most_echo)
 
 
-def _tone(rng: np.random.Generator, kind: SweepKind) -> Signal:
+def _tone(rng: np.random.Generator, kind: SweepKind, texture: Texture) -> Signal:
     progress = np.linspace(0, 1, round(rng.uniform(*kind.duration_s) * SAMPLE_RATE_HZ))
     rise_hz = rng.uniform(*kind.rise_hz) * progress ** rng.uniform(*kind.curvature)
     frequency_hz = rng.uniform(*kind.start_hz) + rise_hz
     cycles = np.cumsum(frequency_hz) / SAMPLE_RATE_HZ
     tone = _sine(rng, cycles)
-    if rng.random() < 0.4:
+    if rng.random() < texture.harmonic_chance:
         below_nyquist = np.clip((SAMPLE_RATE_HZ / 2 - 2 * frequency_hz) / 30, 0, 1)
         tone += rng.uniform(0.1, 0.5) * below_nyquist * _sine(rng, 2 * cycles)
     tone *= np.sqrt(np.abs(np.sin(np.pi * progress)))
-    tone *= np.interp(progress, np.linspace(0, 1, 5), rng.uniform(0.5, 1, 5))
+    tone *= np.interp(progress, np.linspace(0, 1, 5), rng.uniform(1 - texture.deepest_fade, 1, 5))
     return np.asarray(tone / tone.std())
 
 
-def _reverberate(rng: np.random.Generator, sound: Signal) -> Signal:
+def _reverberate(rng: np.random.Generator, sound: Signal, most_echo: float) -> Signal:
     lag_s = np.arange(ECHO_SAMPLES) / SAMPLE_RATE_HZ
     response = rng.standard_normal(len(lag_s)) * np.exp(-lag_s / rng.uniform(0.02, 0.1))
-    response *= rng.uniform(0, 0.7) / np.linalg.norm(response)
+    response *= rng.uniform(0, most_echo) / np.linalg.norm(response)
     response[0] = 1
     return np.asarray(np.convolve(sound, response / np.linalg.norm(response)), np.float64)
 

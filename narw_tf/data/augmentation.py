@@ -15,10 +15,11 @@ AUGMENTATIONS = ("shift", "speed", "mix", "mask")
 
 _SHIFT_SHARE = 0.1  # Of a clip's length, each way.
 _LOG_SPEED = 0.12
-_MIX_CHANCE, _MASK_CHANCE, _CONFUSER_CHANCE, _SILENCE_CHANCE = 0.8, 0.3, 0.2, 0.02
+_MIX_CHANCE, _MASK_CHANCE, _CONFUSER_CHANCE, _SILENCE_CHANCE = 0.6, 0.1, 0.2, 0.02
+_MOST_MIXED_GAIN = 0.8
 _MASK_WIDTH_HZ = (5, 30)
 _LEVEL_BAND_HZ = (80, 220)
-_SWEEP_SNR_DB = (-4, 8)
+_SWEEP_SNR_DB = (-1, 14)
 _SWEEP_JITTER_SAMPLES = 150
 _CALL_BAND_SHARE = 0.38  # Of white noise's power, from 60 to 250 Hz.
 
@@ -58,7 +59,7 @@ class Augmenter:
         else:
             example = self._warped(rng, waveform)
             if "mix" in self.augmentations and rng.random() < _MIX_CHANCE:
-                example = example + rng.random() * partner
+                example = example + rng.uniform(0, _MOST_MIXED_GAIN) * partner
         is_masked = "mask" in self.augmentations and rng.random() < _MASK_CHANCE
         return _masked(rng, example) if is_masked else example
 
@@ -93,7 +94,7 @@ def _background_level(waveform: Waveform) -> float:
 
 
 def _centred_sweep(rng: np.random.Generator, kind: simulation.SweepKind, samples: int) -> Waveform:
-    sweep = simulation.sweep(rng, kind)
+    sweep = simulation.sweep(rng, kind, simulation.DISTANT)
     jitter = rng.integers(-_SWEEP_JITTER_SAMPLES, _SWEEP_JITTER_SAMPLES + 1)
     sounding = len(sweep) - simulation.ECHO_SAMPLES
     start = samples + (sounding - samples) // 2 + jitter

@@ -1,7 +1,7 @@
 """The base of decision rules that compare an embedding with stored points."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -94,5 +94,6 @@ class ReferenceLayer(Float32Layer):
         width = joined.shape[1]
         winners = ops.top_k(-joined, min(self.k, width))[1]
         is_winner = ops.any(ops.equal(winners[:, :, None], ops.arange(width)), axis=1)
-        ends = list(accumulate(part.shape[1] for part in nearest))
-        return list(ops.split(is_winner, ends[:-1], axis=1))
+        edges = accumulate((part.shape[1] for part in nearest), initial=0)
+        # Slices, as LiteRT cannot split booleans.
+        return [is_winner[:, start:end] for start, end in pairwise(edges)]

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 _CANDIDATES = np.arange(1, 100) / 100
-_BLUR = 0.03  # Each score counts as a small cloud, so that no single clip sets the threshold.
+_BLUR = 0.05  # Each score counts as a small cloud, so that no single clip sets the threshold.
 _PRIOR_CALLS = 16
 
 

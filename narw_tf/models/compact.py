@@ -1,11 +1,14 @@
-"""A small network that is unpadded in time, so that one pass scores every window of a signal."""
+"""A small network that is unpadded in time, behind either of two front ends."""
 
 from keras import KerasTensor, layers
 
-from narw_tf.models.front_ends import FrameContrast
+from narw_tf.models.front_ends import FrameContrast, MedianContrast
 from narw_tf.models.kernels import LayerKit
 
 OVER_TIME = "over_time"  # The layer that sums up a window. All before it are local in time.
+
+_TRANSFORM = (256, 64, 6, 96)  # Window and hop; then the bands from 23 to 395 Hz.
+_FLOOR_DB = 2
 
 # Filters, kernel and strides, the last two as (frames, bands).
 _CONVOLUTIONS = (
@@ -19,7 +22,19 @@ _CONVOLUTIONS = (
 
 
 def compact(waveforms: KerasTensor, kit: LayerKit, features_name: str) -> KerasTensor:
-    maps = FrameContrast(256, 64, 6, 96, spread_bands=12, floor_db=10, name="contrast")(waveforms)
+    """Local in time, so that one pass scores every window of a long signal."""
+    front_end = FrameContrast(*_TRANSFORM, spread_bands=12, floor_db=_FLOOR_DB, name="contrast")
+    return _features(_convolved(front_end(waveforms), kit, "compact"), OVER_TIME, features_name)
+
+
+def compact_median(waveforms: KerasTensor, kit: LayerKit, features_name: str) -> KerasTensor:
+    """Needs fewer calls, as it is spared the steady background, but runs window by window."""
+    front_end = MedianContrast(*_TRANSFORM, floor_db=_FLOOR_DB, name="contrast")
+    maps = _convolved(front_end(waveforms), kit, "compact_median")
+    return _features(maps, "over_window", features_name)
+
+
+def _convolved(maps: KerasTensor, kit: LayerKit, name: str) -> KerasTensor:
     for index, (filters, (frames, bands), strides) in enumerate(_CONVOLUTIONS):
         maps = layers.Conv2D(
             filters,
@@ -28,9 +43,13 @@ def compact(waveforms: KerasTensor, kit: LayerKit, features_name: str) -> KerasT
             use_bias=False,
             kernel_initializer="he_normal",
             dtype=kit.dtype,
-            name=f"compact{index}_conv",
+            name=f"{name}{index}_conv",
         )(maps)
-        maps = kit.batch_norm(momentum=0.9, dtype=kit.dtype, name=f"compact{index}_norm")(maps)
+        maps = kit.batch_norm(momentum=0.9, dtype=kit.dtype, name=f"{name}{index}_norm")(maps)
         maps = layers.ReLU(dtype=kit.dtype)(maps)
-    maps = layers.MaxPooling2D((maps.shape[1], 1), 1, dtype="float32", name=OVER_TIME)(maps)
+    return maps
+
+
+def _features(maps: KerasTensor, pooling_name: str, features_name: str) -> KerasTensor:
+    maps = layers.MaxPooling2D((maps.shape[1], 1), 1, dtype="float32", name=pooling_name)(maps)
     return layers.Flatten(dtype="float32", name=features_name)(maps)

@@ -6,7 +6,7 @@ import keras
 from keras import KerasTensor, layers
 
 from narw_tf.layers import Spectrogram, Standardize
-from narw_tf.models.compact import compact
+from narw_tf.models.compact import compact, compact_median
 from narw_tf.models.imagenet import LayerWeights
 from narw_tf.models.kernels import PLAIN_LAYERS, LayerKit
 from narw_tf.models.lenet import lenet
@@ -31,6 +31,7 @@ def on_study_spectrogram(backbone: Backbone) -> Backbone:
 
 BACKBONES: dict[str, Backbone] = {
     "compact": compact,
+    "compact_median": compact_median,
     "lenet": on_study_spectrogram(lenet),
     "resnet18": on_study_spectrogram(resnet18),
 }

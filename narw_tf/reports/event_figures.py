@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from narw_tf.reports.figures import _data_url as data_url
+from narw_tf.reports.figures import data_url
 
 
 def recall_against_false_alarms(metrics: Mapping[str, Any]) -> str:

@@ -52,7 +52,7 @@ def learning_curves(history: Sequence[Mapping[str, float]], best_step: int) -> s
         axes.legend(
             fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.22), ncols=2, frameon=False
         )
-    return _data_url(figure)
+    return data_url(figure)
 
 
 def confusion_matrix(predictions: Predictions) -> str:
@@ -66,7 +66,7 @@ def confusion_matrix(predictions: Predictions) -> str:
     axes.set_xticks(range(len(names)), names, rotation=30, ha="right")
     axes.set_yticks(range(len(names)), names)
     axes.set(title="Confusion matrix", xlabel="Predicted", ylabel="Label")
-    return _data_url(figure)
+    return data_url(figure)
 
 
 def precision_recall(predictions: Predictions) -> str:
@@ -83,7 +83,7 @@ def precision_recall(predictions: Predictions) -> str:
     axes.legend(lines, [*names, "the model's decision"], frameon=False, loc="lower left")
     axes.set(title="Precision and recall", xlabel="Recall", ylabel="Precision")
     axes.set(xlim=(0, 1.02), ylim=(0, 1.02))
-    return _data_url(figure)
+    return data_url(figure)
 
 
 def embedding_map(embeddings: np.ndarray, predictions: Predictions) -> str:
@@ -97,7 +97,7 @@ def embedding_map(embeddings: np.ndarray, predictions: Predictions) -> str:
     ]
     axes.legend(dots, [predictions.class_names[label] for label in labels], markerscale=2)
     axes.set(title="Embedding", xlabel="First principal component", ylabel="Second")
-    return _data_url(figure)
+    return data_url(figure)
 
 
 def spectrogram(decibels: np.ndarray, seconds: float) -> str:
@@ -106,7 +106,7 @@ def spectrogram(decibels: np.ndarray, seconds: float) -> str:
     extent = (0, seconds, 0, SAMPLE_RATE_HZ / 2)
     axes.imshow(coloured(decibels), aspect="auto", extent=extent)
     axes.set(xlabel="Time (s)", ylabel="Frequency (Hz)")
-    return _data_url(figure)
+    return data_url(figure)
 
 
 def coloured(decibels: np.ndarray) -> np.ndarray:
@@ -121,7 +121,7 @@ def _square(inches: float = 3.7) -> tuple[Figure, Axes]:
     return figure, figure.subplots()
 
 
-def _data_url(figure: Figure) -> str:
+def data_url(figure: Figure) -> str:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=110, metadata={"Software": None})
     return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()

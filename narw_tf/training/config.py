@@ -168,7 +168,7 @@ class RunConfig(ClipJobConfig):
     backbone: str | None = setting(
         None,
         "The network. Default: by --init, or by the scenario.",
-        choices=("compact", "lenet", "resnet18"),
+        choices=("compact", "compact_median", "lenet", "resnet18"),
     )
     init: PathLike | None = setting(
         None,

@@ -34,7 +34,7 @@ def best_classifier(trainer: Trainer) -> ClipClassifier:
         sample_rate_hz=SAMPLE_RATE_HZ,
         clip_samples=clips.clip_samples,
         threshold=threshold,
-        detection_threshold=max(threshold, float(rarely_passed)),
+        detection_threshold=max(_THRESHOLD, threshold, float(rarely_passed)),
         # Few background clips cannot vouch for a rate below one among them.
         detection_false_per_hour=clips_per_hour
         * max(_FALSE_ALARM_SHARE, 1 / len(background_scores)),

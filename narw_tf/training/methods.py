@@ -50,7 +50,8 @@ class Scenario:
     """Defaults that single settings override. The values here are the study's.
 
     Attributes:
-        steps: With `grows_with_data`, for 16 calls; they then grow as the root of the calls.
+        steps: With `grows_with_data`, for up to 64 calls; they then grow as the root of the calls.
+        few_call_backbone: Takes the place of `backbone` unless there are plenty of calls.
         negatives: None for as many as the positives.
         anneals: Whether the rate follows a cosine to 0 and the last weights are kept. Otherwise it
             falls on plateaus, and the best weights on the validation clips are kept.
@@ -62,6 +63,7 @@ class Scenario:
     negatives: int | None
     positives: int = 128
     backbone: str = "resnet18"
+    few_call_backbone: str | None = None
     batch_size: int = 32
     weight_decay: float = 0.0
     label_smoothing: float = 0.0
@@ -78,10 +80,11 @@ SCENARIOS = {
     "field": Scenario(
         "scratch",
         3e-3,
-        steps=200,
+        steps=400,
         negatives=_ALL_THAT_FITS,
         positives=_ALL_THAT_FITS,
         backbone="compact",
+        few_call_backbone="compact_median",
         batch_size=64,
         weight_decay=0.05,
         label_smoothing=0.1,

@@ -14,7 +14,8 @@ from narw_tf.training.config import RunConfig
 from narw_tf.training.recipe import choose_augmenter
 from narw_tf.training.start import Start, choose_start
 
-_FEW_CALLS, _MOST_GROWTH = 16, 20
+_FEW_CALLS, _MOST_GROWTH = 64, 10
+_PLENTY_OF_CALLS = 512
 _STEPS_PER_EPOCH, _MOST_ANNEALED_EPOCHS = 25, 12
 _FINE_TUNING_RATE = 1e-3  # A higher one would undo what the --init model has learnt.
 
@@ -33,6 +34,7 @@ class Plan:
     clips: Splits
     sampling: str
     start: Start
+    backbone: str
     augmenter: Augmenter | None
     steps: int
     steps_per_epoch: int
@@ -47,10 +49,6 @@ class Plan:
     @property
     def class_names(self) -> tuple[str, ...]:
         return self.clips.train.class_names
-
-    @property
-    def backbone(self) -> str:
-        return self.start.backbone
 
     def settings(self) -> dict[str, Any]:
         """Everything that decides the result, with the defaults filled in."""
@@ -95,6 +93,7 @@ def make_plan(config: RunConfig) -> Plan:
         clips=clips,
         sampling=sampling,
         start=start,
+        backbone=start.backbone or _backbone(config, clips),
         augmenter=choose_augmenter(config, clips.train, notes),
         steps=steps,
         steps_per_epoch=config.steps_per_epoch or epoch_steps,
@@ -108,12 +107,22 @@ def make_plan(config: RunConfig) -> Plan:
     )
 
 
+def _calls(clips: Splits) -> int:
+    return int(sum(np.count_nonzero(each.labels) for each in (clips.train, clips.validation)))
+
+
+def _backbone(config: RunConfig, clips: Splits) -> str:
+    scenario = config.defaults
+    if _calls(clips) < _PLENTY_OF_CALLS and scenario.few_call_backbone:
+        return scenario.few_call_backbone
+    return scenario.backbone
+
+
 def _steps(config: RunConfig, clips: Splits) -> int:
     """With few calls, training for longer only learns them by heart."""
     if config.steps or not config.defaults.grows_with_data:
         return config.steps or config.defaults.steps
-    calls = sum(np.count_nonzero(each.labels) for each in (clips.train, clips.validation))
-    growth = float(np.clip((calls / _FEW_CALLS) ** 0.5, 1, _MOST_GROWTH))
+    growth = float(np.clip((_calls(clips) / _FEW_CALLS) ** 0.5, 1, _MOST_GROWTH))
     return round(config.defaults.steps * growth)
 
 

@@ -7,7 +7,7 @@ from narw_tf.errors import InputError
 from narw_tf.training.config import RunConfig
 
 # The more real calls there are, the less simulated ones have to add.
-_FEW_CALLS, _SIMULATED_SHARES = 128, (0.15, 0.5)
+_FEW_CALLS, _SIMULATED_SHARES = 64, (0.15, 0.7)
 
 
 def choose_augmenter(config: RunConfig, clips: Clips, notes: list[str]) -> Augmenter | None:

@@ -14,6 +14,7 @@ from narw_tf.training.config import RunConfig
 
 _BACKBONE_BY_FIRST_LAYER = {
     "compact0_conv": "compact",
+    "compact_median0_conv": "compact_median",
     "lenet0_conv": "lenet",
     "stem_conv": "resnet18",
 }
@@ -25,11 +26,12 @@ class Start:
 
     Attributes:
         name: `scratch`, `imagenet`, `bundled` or `model`.
+        backbone: None leaves it to the scenario and the amount of data.
         file: The saved model, for the last two.
     """
 
     name: str
-    backbone: str
+    backbone: str | None
     file: Path | None = None
     fingerprint: str | None = None
 
@@ -48,7 +50,7 @@ class Start:
 def choose_start(config: RunConfig) -> Start:
     init = str(config.init or config.defaults.init)
     if init == "scratch":
-        return Start(init, config.backbone or config.defaults.backbone)
+        return Start(init, config.backbone)
     start = Start(init, "resnet18") if init == "imagenet" else _saved_model(init)
     if config.backbone not in (None, start.backbone):
         raise InputError(

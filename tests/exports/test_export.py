@@ -30,7 +30,9 @@ def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     untrained_model(folder / "softmax/model.keras", clip_samples=1000)
     untrained_model(folder / "knn/model.keras", "lenet", knn=True, clip_samples=1000)
-    voter = narw_tf.load_model(untrained_model(folder / "v.keras", knn=True, clip_samples=1000))
+    voter = narw_tf.load_model(
+        untrained_model(folder / "v.keras", "compact_median", knn=True, clip_samples=1000)
+    )
     centres, labels = np.array(voter.layers[-1].references), np.arange(16) // 8
     (folder / "clusters").mkdir()
     with_decision(voter, NearestClusters, centres, labels).save(folder / "clusters/model.keras")

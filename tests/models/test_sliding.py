@@ -13,6 +13,7 @@ from tests.support import untrained_model
         ("compact", True, 3000),
         ("compact", False, 256),
         ("compact", False, 777),
+        ("compact_median", False, 2000),
         ("lenet", True, 2000),
     ],
 )

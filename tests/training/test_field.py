@@ -26,7 +26,7 @@ def test_it_learns_from_16_calls_and_says_what_was_simulated(finished):
     assert finished.metrics["roc_auc"] > 0.9
     assert "were simulated upcalls" in (finished.output_dir / "report.html").read_text()
     config = json.loads((finished.output_dir / "config.json").read_text())
-    assert (config["backbone"], config["simulated_calls"]) == ("compact", "on")
+    assert (config["backbone"], config["simulated_calls"]) == ("compact_median", "on")
 
 
 def test_the_stored_threshold_decides_the_predictions(finished):
@@ -57,7 +57,7 @@ def test_a_stopped_run_resumes_to_the_same_scores(finished, tmp_path, monkeypatc
     assert narw_tf.train(RunConfig(output_dir=tmp_path, **FEW)).metrics == finished.metrics
 
 
-@pytest.mark.parametrize("backbone", ["compact", "lenet"])
+@pytest.mark.parametrize("backbone", ["compact", "compact_median", "lenet"])
 @pytest.mark.parametrize(
     "loss", {method.objective: name for name, method in METHODS.items()}.values()
 )
@@ -70,10 +70,11 @@ def test_every_kind_of_loss_trains_every_small_backbone(clips_folder, backbone, 
 
 
 def test_it_uses_all_the_clips_and_trains_longer_on_more(tmp_path):
-    data = write_clip_folders(tmp_path, {"noise": 20, "upcall": 320}, seconds=0.3)
+    data = write_clip_folders(tmp_path, {"noise": 20, "upcall": 720}, seconds=0.3)
     few, every = (make_plan(RunConfig(data=data, positives=count)) for count in (16, None))
-    assert every.settings()["positives"] == 256  # A fifth are the test clips.
-    assert (few.steps, every.steps) == (200, 800)
+    assert every.settings()["positives"] == 576  # A fifth are the test clips.
+    assert (few.steps, every.steps) == (400, 1200)
+    assert (few.backbone, every.backbone) == ("compact_median", "compact")
 
 
 @pytest.mark.parametrize(
@@ -81,6 +82,7 @@ def test_it_uses_all_the_clips_and_trains_longer_on_more(tmp_path):
     [
         ("compact", False, "cross_entropy", []),
         ("compact", True, "cross_entropy", ["probabilities"]),
+        ("compact_median", False, "cross_entropy", []),
         ("lenet", False, "triplet", ["projection"]),
         ("lenet", True, "triplet", []),
     ],
