@@ -14,12 +14,12 @@ Waveform = NDArray[np.floating]
 AUGMENTATIONS = ("shift", "speed", "mix", "mask")
 
 _SHIFT_SHARE = 0.1  # Of a clip's length, each way.
-_LOG_SPEED = 0.12
-_MIX_CHANCE, _MASK_CHANCE, _CONFUSER_CHANCE, _SILENCE_CHANCE = 0.6, 0.1, 0.2, 0.02
+_LOG_SPEED = 0.2
+_MIX_CHANCE, _MASK_CHANCE, _CONFUSER_CHANCE, _SILENCE_CHANCE = 0.85, 0.1, 0.1, 0.02
 _MOST_MIXED_GAIN = 0.8
 _MASK_WIDTH_HZ = (5, 30)
 _LEVEL_BAND_HZ = (80, 220)
-_SWEEP_SNR_DB = (-1, 14)
+_SWEEP_SNR_DB = (1, 14)
 _SWEEP_JITTER_SAMPLES = 150
 _CALL_BAND_SHARE = 0.38  # Of white noise's power, from 60 to 250 Hz.
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import pandas as pd
 
 from narw_tf.data import selection, splits
@@ -34,7 +35,20 @@ def choose_clips(config: RunConfig, notes: list[str]) -> splits.Splits:
         notes.append(
             f"{copies} test clip(s) are copies of training clips, which flatters the scores."
         )
+    if silent := _silent_calls(clips):
+        notes.append(
+            f"{len(silent)} clip(s) outside the background are digital silence, such as "
+            f"{silent[0]}; they mislead training and scores, so remove them."
+        )
     return clips
+
+
+def _silent_calls(clips: splits.Splits) -> list[str]:
+    return [
+        name
+        for part in clips.by_name().values()
+        for name in part.filenames[(part.labels > 0) & (np.ptp(part.waveforms, axis=1) == 0)]
+    ]
 
 
 def require_both_sides(test: Clips, notes: list[str]) -> None:

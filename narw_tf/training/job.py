@@ -30,7 +30,7 @@ def train(config: RunConfig) -> Result:
     if folder.is_finished():
         log.info("This run has finished already; --overwrite repeats it.")
         return read_result(folder.path)
-    weights = plan.start.weights(config)
+    weights = plan.start.weights(config, plan.class_names)
     with folder.claimed():
         start_tensorflow()
         from narw_tf.training.attempt import train_and_report

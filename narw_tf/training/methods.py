@@ -79,14 +79,14 @@ _ALL_THAT_FITS = 20_000  # Clips of a class; 240 MB at 3 s each.
 SCENARIOS = {
     "field": Scenario(
         "scratch",
-        3e-3,
+        6e-3,
         steps=400,
         negatives=_ALL_THAT_FITS,
         positives=_ALL_THAT_FITS,
         backbone="compact",
         few_call_backbone="compact_median",
         batch_size=64,
-        weight_decay=0.05,
+        weight_decay=0.2,
         label_smoothing=0.1,
         augment="shift,speed,mix,mask",
         simulated_calls="auto",

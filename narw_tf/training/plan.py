@@ -86,15 +86,22 @@ def make_plan(config: RunConfig) -> Plan:
     sampling = config.sampling or method.samplings[0]
     batch_size, steps = config.batch_size or scenario.batch_size, _steps(config, clips)
     epoch_steps = max(_STEPS_PER_EPOCH, -(-steps // _MOST_ANNEALED_EPOCHS) * scenario.anneals)
-    learning_rate = min(scenario.learning_rate, _FINE_TUNING_RATE if start.file else np.inf)
+    highest_rate = np.inf if start.name == "scratch" else _FINE_TUNING_RATE
+    learning_rate = min(scenario.learning_rate, highest_rate)
+    backbone = start.backbone or _backbone(config, clips)
+    augmenter = choose_augmenter(config, clips.train, notes)
+    if backbone.startswith("compact") and not (augmenter and augmenter.simulated_share):
+        notes.append(
+            f"{backbone} hears about 25 to 400 Hz; for sounds up to 500 Hz, use --backbone=resnet18."
+        )
     weight_decay = max(method.weight_decay, scenario.weight_decay)
     return Plan(
         config=config,
         clips=clips,
         sampling=sampling,
         start=start,
-        backbone=start.backbone or _backbone(config, clips),
-        augmenter=choose_augmenter(config, clips.train, notes),
+        backbone=backbone,
+        augmenter=augmenter,
         steps=steps,
         steps_per_epoch=config.steps_per_epoch or epoch_steps,
         batch_size=batch_size,
@@ -108,7 +115,9 @@ def make_plan(config: RunConfig) -> Plan:
 
 
 def _calls(clips: Splits) -> int:
-    return int(sum(np.count_nonzero(each.labels) for each in (clips.train, clips.validation)))
+    """The clips of the rarest class but the background."""
+    labels = np.concatenate([clips.train.labels, clips.validation.labels])
+    return int(np.bincount(labels)[1:].min())
 
 
 def _backbone(config: RunConfig, clips: Splits) -> str:

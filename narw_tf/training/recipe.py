@@ -1,13 +1,13 @@
 """The augmentation of a run, and whether simulated upcalls may stand in for its calls."""
 
-from narw_tf.audio.upsweeps import look_like_upcalls
+from narw_tf.audio.upsweeps import SHORTEST_CLIP_SAMPLES, look_like_upcalls
 from narw_tf.data.augmentation import AUGMENTATIONS, Augmenter
 from narw_tf.data.clips import Clips
 from narw_tf.errors import InputError
 from narw_tf.training.config import RunConfig
 
 # The more real calls there are, the less simulated ones have to add.
-_FEW_CALLS, _SIMULATED_SHARES = 64, (0.15, 0.7)
+_FEW_CALLS, _SIMULATED_SHARES = 64, (0.15, 0.6)
 
 
 def choose_augmenter(config: RunConfig, clips: Clips, notes: list[str]) -> Augmenter | None:
@@ -44,10 +44,14 @@ def _simulates_calls(config: RunConfig, clips: Clips, notes: list[str]) -> bool:
     is_call = clips.labels == 1
     # A further class may hold upsweeps too, which simulated ones would then contradict.
     others = [clips.waveforms[clips.labels == label] for label in set(clips.labels[~is_call])]
-    if all(look_like_upcalls(clips.waveforms[is_call], each) for each in others):
+    if clips.clip_samples < SHORTEST_CLIP_SAMPLES:
+        reason = "are too short to show an upsweep"
+    elif all(look_like_upcalls(clips.waveforms[is_call], each) for each in others):
         return True
+    else:
+        reason = "do not stand out from the others as low upsweeps"
     notes.append(
-        f"No simulated upcalls were used, as the {clips.class_names[1]} clips do not stand out "
-        "from the others as low upsweeps; --simulated_calls=on uses them anyway."
+        f"No simulated upcalls were used, as the {clips.class_names[1]} clips {reason}; "
+        "--simulated_calls=on uses them anyway."
     )
     return False

@@ -6,6 +6,7 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from narw_tf.data.classes import name_key
 from narw_tf.errors import InputError
 from narw_tf.models.imagenet import LayerWeights, read_imagenet_weights
 from narw_tf.models.locating import BUNDLED, model_file
@@ -35,15 +36,19 @@ class Start:
     file: Path | None = None
     fingerprint: str | None = None
 
-    def weights(self, config: RunConfig) -> LayerWeights:
+    def weights(self, config: RunConfig, class_names: tuple[str, ...]) -> LayerWeights:
         if self.file is None:
             is_pretrained = self.name == "imagenet"
             return read_imagenet_weights(str(config.imagenet_weights)) if is_pretrained else {}
         start_tensorflow()
         from narw_tf.models.classifier import load_model
 
-        # A decision layer holds references, which every run collects anew.
-        layers = [layer for layer in load_model(self.file).layers if layer.name != "decision"]
+        model = load_model(self.file)
+        unfit = {"decision"}  # It holds references, which every run collects anew.
+        labels = {name_key(name): label for label, name in enumerate(model.class_names)}
+        if any(labels.get(name_key(name), new) != new for new, name in enumerate(class_names)):
+            unfit.add("probabilities")  # It would give one class the scores of another.
+        layers = [layer for layer in model.layers if layer.name not in unfit]
         return {layer.name: layer.get_weights() for layer in layers if layer.weights}
 
 

@@ -38,12 +38,12 @@ def test_a_batch_depends_on_its_seed_and_step_alone():
     assert not np.allclose(one, other)
 
 
-def test_speed_moves_a_tone_by_up_to_13_percent_and_shift_a_click_by_a_tenth():
+def test_speed_moves_a_tone_by_up_to_22_percent_and_shift_a_click_by_a_tenth():
     clips = noise_clips(gain=0.01)
     clips.waveforms[:] += np.sin(2 * np.pi * 0.15 * np.arange(2000))
     clips.waveforms[:, 1000] = 50
     tones_hz = np.abs(np.fft.rfft(augmented(clips, ("speed",))[1::2])).argmax(axis=1) / 2
-    assert 130 < tones_hz.min() < 142 and 158 < tones_hz.max() < 171
+    assert 120 < tones_hz.min() < 132 and 170 < tones_hz.max() < 185
     clicks = augmented(clips, ("shift",))[1::2].argmax(axis=1)
     assert 800 <= clicks.min() < 900 and 1100 < clicks.max() <= 1200
 
@@ -69,6 +69,8 @@ def sweeps(kind, seed):
         (simulation.UPCALL, simulation.UPCALL, False),
         (None, simulation.UPCALL, False),
         *((kind, None, False) for kind in simulation.CONFUSERS),
+        (simulation.SweepKind((30, 45), (30, 70), (0.6, 1.2)), None, False),
+        (simulation.SweepKind((70, 120), (60, 140), (0.2, 0.3)), None, False),
     ],
 )
 def test_other_sounds_do_not_pass_for_upcalls(calls, others, expected):

@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import soundfile
 
 import narw_tf
 from narw_tf import InputError, RunConfig
@@ -92,13 +93,41 @@ def test_init_takes_the_backbone_and_weights_of_a_model(
 ):
     path = untrained_model(tmp_path / "model.keras", backbone, knn, seed=7, clip_samples=500)
     plan = make_plan(config := RunConfig(data=clips_folder, init=tmp_path, loss=loss))
-    trainer = Trainer(plan, plan.start.weights(config))
+    trainer = Trainer(plan, plan.start.weights(config, plan.class_names))
     assert (plan.backbone, trainer.fresh_layers) == (backbone, fresh)
     first = f"{backbone}0_conv"
     np.testing.assert_equal(
         trainer.network.get_layer(first).get_weights(),
         narw_tf.load_model(path).get_layer(first).get_weights(),
     )
+
+
+def test_init_drops_a_head_whose_classes_have_changed_places(clips_folder, tmp_path):
+    untrained_model(tmp_path / "model.keras", clip_samples=500)
+    config = RunConfig(data=clips_folder, init=tmp_path, positive_class="noise")
+    plan = make_plan(config)
+    assert Trainer(plan, plan.start.weights(config, plan.class_names)).fresh_layers == [
+        "probabilities"
+    ]
+
+
+def test_a_common_third_class_does_not_make_calls_plenty(tmp_path):
+    data = write_clip_folders(tmp_path, {"noise": 20, "upcall": 20, "ship": 720}, seconds=0.3)
+    plan = make_plan(RunConfig(data=data, init="scratch"))
+    assert (plan.backbone, plan.steps) == ("compact_median", 400)
+    assert "too short to show an upsweep" in " ".join(plan.notes)
+    assert "25 to 400 Hz" in " ".join(plan.notes)
+
+
+def test_imagenet_weights_are_fine_tuned_gently(clips_folder):
+    assert make_plan(RunConfig(data=clips_folder, init="imagenet")).learning_rate == 1e-3
+
+
+def test_silent_calls_are_named(tmp_path):
+    data = write_clip_folders(tmp_path / "train", {"noise": 8, "upcall": 8}, seconds=0.3)
+    write_clip_folders(tmp_path / "test", {"noise": 2, "upcall": 2}, seconds=0.3)
+    soundfile.write(data / "upcall/dropout.wav", np.zeros(300), 1000)
+    assert "dropout.wav" in " ".join(make_plan(RunConfig(data=tmp_path)).notes)
 
 
 def test_a_run_is_tied_to_its_init_model_and_never_replaces_it(finished, tmp_path):
