@@ -10,7 +10,7 @@ demo: $(INSTALLED)
 	$(BIN)/python -m narw_tf.run --loss=triplet --scenario=balanced_scratch --steps=75 --learning_rate=0.001
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
 
 test-torch: $(VENV)/.torch
 	$(BIN)/python -m pytest -m torch

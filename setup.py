@@ -61,6 +61,7 @@ setup(
             "mypy",
             "playwright",
             "pytest",
+            "pytest-xdist",
             "ruff",
         ],
         "torch": ["torch>=2.6,<2.14", "transformers>=5,<6"],

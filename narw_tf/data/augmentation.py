@@ -32,12 +32,14 @@ class Augmenter:
         clips: The training clips, whose background is mixed in and lies under simulated sweeps.
         augmentations: Some of `AUGMENTATIONS`.
         simulated_share: How much of the class of interest is replaced by simulated upcalls.
+        strength: Scales the changes of speed and the chance of mixing.
     """
 
     clips: Clips
     augmentations: tuple[str, ...]
     simulated_share: float
     seed: int
+    strength: float = 1.0
 
     def batch(self, step: int, waveforms: Waveform, labels: NDArray[np.integer]) -> Waveform:
         """The result depends only on the arguments and the seed."""
@@ -58,7 +60,7 @@ class Augmenter:
             example = partner + _centred_sweep(rng, kind, len(partner))
         else:
             example = self._warped(rng, waveform)
-            if "mix" in self.augmentations and rng.random() < _MIX_CHANCE:
+            if "mix" in self.augmentations and rng.random() < _MIX_CHANCE * self.strength:
                 example = example + rng.uniform(0, _MOST_MIXED_GAIN) * partner
         is_masked = "mask" in self.augmentations and rng.random() < _MASK_CHANCE
         return _masked(rng, example) if is_masked else example
@@ -76,7 +78,8 @@ class Augmenter:
         """Sped up or slowed and shifted, with its background at the level of unit white noise."""
         samples = stretched = len(waveform)
         if "speed" in self.augmentations:
-            stretched = fft.next_fast_len(round(samples * np.exp(rng.uniform(-1, 1) * _LOG_SPEED)))
+            slowing = np.exp(rng.uniform(-1, 1) * _LOG_SPEED * self.strength)
+            stretched = fft.next_fast_len(round(samples * slowing))
         waveform = waveform - waveform.mean()
         scale = float(np.sqrt(stretched / samples) / _background_level(waveform))
         resampled = fft.irfft(fft.rfft(waveform), stretched) * scale

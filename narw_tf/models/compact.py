@@ -7,8 +7,7 @@ from narw_tf.models.kernels import LayerKit
 
 OVER_TIME = "over_time"  # The layer that sums up a window. All before it are local in time.
 
-# The window, the hop, the first band and their number: about 25 to 400 Hz, and to 440 Hz.
-_FAST_TRANSFORM, _FINE_TRANSFORM = (256, 64, 6, 96), (192, 48, 5, 80)
+_TRANSFORM = (192, 48, 5, 80)  # Window and hop; then the bands from 26 to 438 Hz.
 _FLOOR_DB = 2
 
 # Filters, kernel and strides, the last two as (frames, bands).
@@ -24,15 +23,13 @@ _CONVOLUTIONS = (
 
 def compact(waveforms: KerasTensor, kit: LayerKit, features_name: str) -> KerasTensor:
     """Local in time, so that one pass scores every window of a long signal."""
-    front_end = FrameContrast(
-        *_FAST_TRANSFORM, spread_bands=12, floor_db=_FLOOR_DB, name="contrast"
-    )
+    front_end = FrameContrast(*_TRANSFORM, spread_bands=12, floor_db=_FLOOR_DB, name="contrast")
     return _features(_convolved(front_end(waveforms), kit, "compact"), OVER_TIME, features_name)
 
 
 def compact_median(waveforms: KerasTensor, kit: LayerKit, features_name: str) -> KerasTensor:
     """Needs fewer calls, as it is spared the steady background, but runs window by window."""
-    front_end = MedianContrast(*_FINE_TRANSFORM, floor_db=_FLOOR_DB, name="contrast")
+    front_end = MedianContrast(*_TRANSFORM, floor_db=_FLOOR_DB, name="contrast")
     maps = _convolved(front_end(waveforms), kit, "compact_median")
     return _features(maps, "over_window", features_name)
 

@@ -50,7 +50,7 @@ class Scenario:
     """Defaults that single settings override. The values here are the study's.
 
     Attributes:
-        steps: With `grows_with_data`, for up to 64 calls; they then grow as the root of the calls.
+        steps: With `grows_with_data`, for up to 64 calls; they then grow with the calls.
         few_call_backbone: Takes the place of `backbone` unless there are plenty of calls.
         negatives: None for as many as the positives.
         anneals: Whether the rate follows a cosine to 0 and the last weights are kept. Otherwise it

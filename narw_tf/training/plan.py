@@ -14,8 +14,8 @@ from narw_tf.training.config import RunConfig
 from narw_tf.training.recipe import choose_augmenter
 from narw_tf.training.start import Start, choose_start
 
-_FEW_CALLS, _MOST_GROWTH = 64, 10
-_PLENTY_OF_CALLS = 512
+_FEW_CALLS, _PLENTY_OF_CALLS = 64, 512
+_MOST_GROWTH = 10
 _STEPS_PER_EPOCH, _MOST_ANNEALED_EPOCHS = 25, 12
 _FINE_TUNING_RATE = 1e-3  # A higher one would undo what the --init model has learnt.
 
@@ -88,11 +88,13 @@ def make_plan(config: RunConfig) -> Plan:
     epoch_steps = max(_STEPS_PER_EPOCH, -(-steps // _MOST_ANNEALED_EPOCHS) * scenario.anneals)
     highest_rate = np.inf if start.name == "scratch" else _FINE_TUNING_RATE
     learning_rate = min(scenario.learning_rate, highest_rate)
-    backbone = start.backbone or _backbone(config, clips)
-    augmenter = choose_augmenter(config, clips.train, notes)
+    has_plenty = _calls(clips) >= _PLENTY_OF_CALLS
+    usual_backbone = (None if has_plenty else scenario.few_call_backbone) or scenario.backbone
+    backbone = start.backbone or usual_backbone
+    augmenter = choose_augmenter(config, clips.train, has_plenty, notes)
     if backbone.startswith("compact") and not (augmenter and augmenter.simulated_share):
         notes.append(
-            f"{backbone} hears about 25 to 400 Hz; for sounds up to 500 Hz, use --backbone=resnet18."
+            f"{backbone} hears 26 to 438 Hz; for sounds up to 500 Hz, use --backbone=resnet18."
         )
     weight_decay = max(method.weight_decay, scenario.weight_decay)
     return Plan(
@@ -118,13 +120,6 @@ def _calls(clips: Splits) -> int:
     """The clips of the rarest class but the background."""
     labels = np.concatenate([clips.train.labels, clips.validation.labels])
     return int(np.bincount(labels)[1:].min())
-
-
-def _backbone(config: RunConfig, clips: Splits) -> str:
-    scenario = config.defaults
-    if _calls(clips) < _PLENTY_OF_CALLS and scenario.few_call_backbone:
-        return scenario.few_call_backbone
-    return scenario.backbone
 
 
 def _steps(config: RunConfig, clips: Splits) -> int:

@@ -7,10 +7,13 @@ from narw_tf.errors import InputError
 from narw_tf.training.config import RunConfig
 
 # The more real calls there are, the less simulated ones have to add.
-_FEW_CALLS, _SIMULATED_SHARES = 64, (0.15, 0.6)
+_FEW_CALLS, _SIMULATED_SHARES = 64, (0.05, 0.6)
+_STRENGTH_WITH_PLENTY = 0.4
 
 
-def choose_augmenter(config: RunConfig, clips: Clips, notes: list[str]) -> Augmenter | None:
+def choose_augmenter(
+    config: RunConfig, clips: Clips, has_plenty: bool, notes: list[str]
+) -> Augmenter | None:
     augmentations, share = _augmentations(config), 0.0
     if _simulates_calls(config, clips, notes):
         least, most = _SIMULATED_SHARES
@@ -19,7 +22,10 @@ def choose_augmenter(config: RunConfig, clips: Clips, notes: list[str]) -> Augme
             f"{share:.0%} of the calls in training were simulated upcalls, laid over the "
             "background clips; --simulated_calls=off trains without simulated sounds."
         )
-    return Augmenter(clips, augmentations, share, config.seed) if augmentations or share else None
+    if not (augmentations or share):
+        return None
+    strength = _STRENGTH_WITH_PLENTY if has_plenty else 1.0
+    return Augmenter(clips, augmentations, share, config.seed, strength)
 
 
 def _augmentations(config: RunConfig) -> tuple[str, ...]:

@@ -131,7 +131,7 @@ def test_files_that_are_not_our_models_are_refused(tmp_path):
         (["--data={data}/train/noise"], "no class folders"),
         (["--data={data}", "--positives=21"], "only 20 upcall clips"),
         (["--data={data}", "--batch_size=4", "--sampling=oversample"], "use 10 or more"),
-        (["--data={data}", "--imagenet_weights={data}"], "cannot read ImageNet weights"),
+        (["--data={data}", "--init=imagenet", "--imagenet_weights={data}"], "cannot read ImageNet"),
         (["--loss=triplet", "--sampling=random"], "use balanced or oversample"),
         (["--sampling=positive_only"], "cannot work with"),
         (["--loss=tripplet"], "choose from cross_entropy"),

@@ -57,7 +57,7 @@ def test_a_peaks_score_is_the_models_for_a_window_near_it(tmp_path, data, backbo
     path = untrained_model(tmp_path / "m.keras", backbone, knn)
     scan(tmp_path / "out", paths=data, model=path, threshold=0)
     found, model = rows(tmp_path / "out/detections.csv"), narw_tf.load_model(path)
-    starts = np.arange(0, len(samples) - 1999, 128 if backbone == "compact" else 500)
+    starts = np.arange(0, len(samples) - 1999, 96 if backbone == "compact" else 500)
     for row in found[0], found[len(found) // 2], found[-1]:
         near = starts[abs(starts / 1000 - float(row["start"])) <= 2]
         scores = np.asarray(model(samples[near[:, None] + np.arange(2000)]))[:, 1]

@@ -75,6 +75,7 @@ def test_it_uses_all_the_clips_and_trains_longer_on_more(tmp_path):
     few, every = (make_plan(RunConfig(data=data, positives=count)) for count in (16, None))
     assert every.settings()["positives"] == 576  # A fifth are the test clips.
     assert (few.steps, every.steps) == (400, 1200)
+    assert (few.augmenter.strength, every.augmenter.strength) == (1, 0.4)
     assert (few.backbone, every.backbone) == ("compact_median", "compact")
 
 
@@ -116,7 +117,7 @@ def test_a_common_third_class_does_not_make_calls_plenty(tmp_path):
     plan = make_plan(RunConfig(data=data, init="scratch"))
     assert (plan.backbone, plan.steps) == ("compact_median", 400)
     assert "too short to show an upsweep" in " ".join(plan.notes)
-    assert "25 to 400 Hz" in " ".join(plan.notes)
+    assert "26 to 438 Hz" in " ".join(plan.notes)
 
 
 def test_imagenet_weights_are_fine_tuned_gently(clips_folder):
