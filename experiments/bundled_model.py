@@ -20,7 +20,7 @@ import narw_tf
 BUNDLED_FILE = Path(narw_tf.__file__).parent / "models" / "bundled.keras"
 RATE_HZ, CLIP_SAMPLES = 1000, 2000
 HOP_SAMPLES = {"humpback/*_20090111_*": 700, "background/*": 2000}
-HELD_OUT_SHARE, LOWEST_THRESHOLD = 0.2, 0.5
+HELD_OUT_SHARE = 0.2
 FIRST_STEPS, FINAL_STEPS = 800, 5000
 HARD_SOUNDS, HARD_OFFSETS_SAMPLES = 150, (-300, -150, 0, 150, 300)
 
@@ -88,9 +88,10 @@ def main() -> None:
 
     false_alarms, hours = peaks(final, work_dir / "held_out")
     model = narw_tf.load_model(final.output_dir)
+    # The run's own threshold stands if it is higher: its validation clips hold harder sounds.
     # No false alarm in so little audio cannot vouch for a rate below one in it.
     just_above = float(np.floor(false_alarms["score"].max() * 100) + 1) / 100
-    model.detection_threshold = max(just_above, LOWEST_THRESHOLD)
+    model.detection_threshold = max(just_above, round(model.detection_threshold, 2))
     model.detection_false_per_hour = round(1 / hours, 1)
     model.save(BUNDLED_FILE)
     print(f"Wrote {BUNDLED_FILE}, with a detection threshold of {model.detection_threshold}.")

@@ -39,7 +39,7 @@ def page(results: Results) -> str:
     cells = GRIDS["manual"](BUDGET)
     rows = [row for cell in cells if (row := results.row(cell))]
     baseline, *field = GRIDS["baselines"](BUDGET)
-    template = jinja2.Template(
+    template: jinja2.Template = jinja2.Template(
         (HERE / "study" / "page.md.jinja").read_text(encoding="utf-8"),
         trim_blocks=True,
         keep_trailing_newline=True,

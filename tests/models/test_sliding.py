@@ -3,7 +3,7 @@ import pytest
 
 import narw_tf
 from narw_tf.models.sliding import SlidingModel
-from tests.support import untrained_model
+from tests.support import sound, untrained_model
 
 
 @pytest.mark.parametrize(
@@ -31,6 +31,7 @@ def test_a_long_signal_gives_the_scores_of_its_windows(
     sliding = SlidingModel(model)
     assert sliding.is_dense == (backbone == "compact")
     signal = (rng.normal(size=20_000) * np.repeat(rng.uniform(0, 1, 40), 500)).astype(np.float32)
+    signal[8000:9000] += 30 * sound(rng, 1, seconds=1)
     windows = np.lib.stride_tricks.sliding_window_view(signal, clip_samples)
     expected = np.asarray(model(windows[:: sliding.step_samples]))
     assert np.ptp(expected[:, 1]) > 0.01
