@@ -92,6 +92,13 @@ def transformed(
     return batches.enumerate(first_step).map(apply).prefetch(2)
 
 
+def without_autotuning(batches: tf.data.Dataset) -> tf.data.Dataset:
+    """Closing an iterator waits for the tuner's thread, which can sleep as long as it has run."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return batches.with_options(options)
+
+
 def _passes(members: NDArray[np.integer], seed: tuple[int, int], start: int) -> tf.data.Dataset:
     """One shuffled pass over `members` after another, from position `start`."""
     key = tf.constant(np.random.SeedSequence(seed).generate_state(2), tf.int64)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import keras
 import numpy as np
 
-from narw_tf.data.batches import transformed
+from narw_tf.data.batches import transformed, without_autotuning
 from narw_tf.errors import InputError
 from narw_tf.metrics.clips import Predictions
 from narw_tf.metrics.embeddings import COLLAPSED_SPREAD, embedding_spread
@@ -78,7 +78,7 @@ class Trainer:
             batches = transformed(batches, self.plan.augmenter.batch, self.step)
         start_s = time.perf_counter()
         logs = self.network.fit(
-            batches,
+            without_autotuning(batches),
             steps_per_epoch=steps,
             shuffle=False,
             verbose=0,
