@@ -6,6 +6,7 @@ Prints the tables of docs/results.md. Finished runs in the work folder are read,
 """
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,9 @@ WITHOUT: dict[str, dict[str, Any]] = {
 }
 
 
-def train(data: Path, work_dir: Path, settings: dict[str, Any]) -> list[narw_tf.Result]:
+def train(
+    data: Path, work_dir: Path, settings: dict[str, Any], seeds: Sequence[int]
+) -> list[narw_tf.Result]:
     name = "_".join(f"{flag}={value}" for flag, value in settings.items()) or "all"
     return [
         narw_tf.train(
@@ -40,7 +43,7 @@ def train(data: Path, work_dir: Path, settings: dict[str, Any]) -> list[narw_tf.
                 data=data, output_dir=work_dir / f"{name}_{seed}", seed=seed, **settings
             )
         )
-        for seed in (SEEDS if settings else SEEDS[:1])
+        for seed in seeds
     ]
 
 
@@ -76,24 +79,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder with train/ and test/")
     parser.add_argument("--work_dir", type=Path, default=Path("runs/field"))
-    parser.add_argument("--skip_ingredients", action="store_true")
+    parser.add_argument("--ingredient_seeds", type=int, nargs="+", default=SEEDS[:1])
     arguments = parser.parse_args()
     data, work_dir = arguments.data, arguments.work_dir
 
     print("| Calls : background | F1 | ROC AUC |\n|---|---|---|")
     results = []
     for title, settings in SIZES.items():
-        print_row(title, runs := train(data, work_dir, settings))
+        print_row(title, runs := train(data, work_dir, settings, SEEDS if settings else SEEDS[:1]))
         results += runs
     print_invariances(data, results)
-    if arguments.skip_ingredients:
-        return
 
     print("\n| Without | F1 | ROC AUC |\n|---|---|---|")
-    print_row("Nothing", whole := train(data, work_dir, FEW))
+    seeds = arguments.ingredient_seeds
+    print_row("Nothing", whole := train(data, work_dir, FEW, seeds))
     print(f"| The fitted threshold (0.5 instead) | {spread([*map(f1_at_one_half, whole)])} | |")
     for title, settings in WITHOUT.items():
-        print_row(title, train(data, work_dir, {**FEW, **settings}))
+        print_row(title, train(data, work_dir, {**FEW, **settings}, seeds))
 
 
 if __name__ == "__main__":
