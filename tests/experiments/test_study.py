@@ -11,7 +11,7 @@ from experiments import study_page, sweep
 from experiments.study import running
 from experiments.study.findings import Finding, estimate, findings
 from experiments.study.grids import GRIDS, Cell
-from experiments.study.results import METRICS, STUDY_CSV, Outcome, Results
+from experiments.study.results import METRICS, Outcome, Results
 
 CELLS = GRIDS["sizes"](sweep.BUDGET)
 IS_CALL = np.arange(400) % 2 == 1
@@ -43,9 +43,13 @@ def test_a_verdict_follows_the_paired_difference(tmp_path, wrong_clips, verdict)
     assert (gap.value, gap.verdict) == (pytest.approx(first - second), verdict)
 
 
-def test_the_page_is_that_of_the_table():
-    page = (study_page.DOCS / "study.md").read_text(encoding="utf-8")
-    assert page == study_page.page(Results(STUDY_CSV))
+def test_the_page_shows_the_table_and_names_runs_at_chance(tmp_path):
+    results = Results(tmp_path / "study.csv")
+    results.add(outcome(CELLS[0], 40))
+    page = study_page.page(results)
+    assert "1 of the 82 runs are done" in page
+    assert "| 16 | 0.500 [0.498] | not run [0.181] |" in page
+    assert "`imbalanced_scratch`, 16 calls: AUC 0.500" in page
 
 
 def test_a_sweep_survives_a_failed_cell_and_its_rows_can_be_rerun(
