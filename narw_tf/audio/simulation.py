@@ -77,7 +77,19 @@ def with_sweep(rng: np.random.Generator, noise: Signal, kind: SweepKind, snr_db:
 
 def sweep(rng: np.random.Generator, kind: SweepKind, texture: Texture) -> Signal:
     """A tone of unit power, followed by about `ECHO_SAMPLES` of its reverberation."""
-    return _reverberate(rng, _tone(rng, kind, texture), texture.most_echo)
+    tone = _tone(rng, kind, texture)
+    return np.convolve(tone, echo_response(rng, ECHO_SAMPLES, (0.02, 0.1), texture.most_echo))
+
+
+def echo_response(
+    rng: np.random.Generator, samples: int, decay_s: Range, most_echo: float
+) -> Signal:
+    """The direct arrival, then a dying tail up to `most_echo` times as strong. Of unit energy."""
+    lag_s = np.arange(samples) / SAMPLE_RATE_HZ
+    response = rng.standard_normal(samples) * np.exp(-lag_s / rng.uniform(*decay_s))
+    response *= rng.uniform(0, most_echo) / np.linalg.norm(response)
+    response[0] = 1
+    return np.asarray(response / np.linalg.norm(response))
 
 
 def _tone(rng: np.random.Generator, kind: SweepKind, texture: Texture) -> Signal:
@@ -92,14 +104,6 @@ def _tone(rng: np.random.Generator, kind: SweepKind, texture: Texture) -> Signal
     tone *= np.sqrt(np.abs(np.sin(np.pi * progress)))
     tone *= np.interp(progress, np.linspace(0, 1, 5), rng.uniform(1 - texture.deepest_fade, 1, 5))
     return np.asarray(tone / tone.std())
-
-
-def _reverberate(rng: np.random.Generator, sound: Signal, most_echo: float) -> Signal:
-    lag_s = np.arange(ECHO_SAMPLES) / SAMPLE_RATE_HZ
-    response = rng.standard_normal(len(lag_s)) * np.exp(-lag_s / rng.uniform(0.02, 0.1))
-    response *= rng.uniform(0, most_echo) / np.linalg.norm(response)
-    response[0] = 1
-    return np.asarray(np.convolve(sound, response / np.linalg.norm(response)), np.float64)
 
 
 def _sine(rng: np.random.Generator, cycles: NDArray[np.floating]) -> Signal:

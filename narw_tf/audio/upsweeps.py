@@ -21,13 +21,17 @@ _MOST_CLIPS = 256
 _LEAST_MEDIAN, _LEAST_AUC = 1.0, 0.7
 
 
-def look_like_upcalls(calls: Floats, others: Floats) -> bool:
-    """Whether most of `calls` hold a low upsweep, and more plainly so than `others` do."""
-    if calls.shape[1] < SHORTEST_CLIP_SAMPLES:
-        return False
-    ours, theirs = _upsweepness(calls[:_MOST_CLIPS]), _upsweepness(others[:_MOST_CLIPS])
-    auc = roc_auc_score([1] * len(ours) + [0] * len(theirs), np.concatenate([ours, theirs]))
-    return bool(np.median(ours) > _LEAST_MEDIAN and auc > _LEAST_AUC)
+def look_like_upcalls(calls: Floats, *other_classes: Floats) -> bool:
+    """Whether most of `calls` hold a low upsweep, and more plainly so than each other class does.
+
+    The clips must have `SHORTEST_CLIP_SAMPLES` or more.
+    """
+    ours, *others = (_upsweepness(clips[:_MOST_CLIPS]) for clips in (calls, *other_classes))
+    aucs = (
+        roc_auc_score([1] * len(ours) + [0] * len(theirs), np.concatenate([ours, theirs]))
+        for theirs in others
+    )
+    return bool(np.median(ours) > _LEAST_MEDIAN and min(aucs) > _LEAST_AUC)
 
 
 def _upsweepness(waveforms: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""New training waveforms from few: warped, mixed, masked, or with simulated sweeps laid over."""
+"""New training waveforms from few: echoed, warped, mixed, masked, or under simulated sweeps."""
 
 from dataclasses import dataclass
 
@@ -6,16 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from narw_tf.audio import SAMPLE_RATE_HZ, simulation
+from narw_tf.audio import SAMPLE_RATE_HZ, channel, simulation
 from narw_tf.data.clips import Clips
 
 Waveform = NDArray[np.floating]
 
-AUGMENTATIONS = ("shift", "speed", "mix", "mask")
+AUGMENTATIONS = ("shift", "speed", "mix", "mask", "echo", "colour")
 
 _SHIFT_SHARE = 0.1  # Of a clip's length, each way.
 _LOG_SPEED = 0.2
 _MIX_CHANCE, _MASK_CHANCE, _CONFUSER_CHANCE, _SILENCE_CHANCE = 0.85, 0.1, 0.1, 0.02
+_ECHO_CHANCE, _COLOUR_CHANCE = 0.4, 0.5
 _MOST_MIXED_GAIN = 0.8
 _MASK_WIDTH_HZ = (5, 30)
 _LEVEL_BAND_HZ = (80, 220)
@@ -59,11 +60,17 @@ class Augmenter:
         if kind := self._sweep_kind(rng, label):
             example = partner + _centred_sweep(rng, kind, len(partner))
         else:
+            if self._happens(rng, "colour", _COLOUR_CHANCE):
+                waveform = channel.coloured_like(waveform - waveform.mean(), partner)
+            if self._happens(rng, "echo", _ECHO_CHANCE):
+                waveform = channel.echoed(rng, waveform)
             example = self._warped(rng, waveform)
-            if "mix" in self.augmentations and rng.random() < _MIX_CHANCE * self.strength:
+            if self._happens(rng, "mix", _MIX_CHANCE * self.strength):
                 example = example + rng.uniform(0, _MOST_MIXED_GAIN) * partner
-        is_masked = "mask" in self.augmentations and rng.random() < _MASK_CHANCE
-        return _masked(rng, example) if is_masked else example
+        return _masked(rng, example) if self._happens(rng, "mask", _MASK_CHANCE) else example
+
+    def _happens(self, rng: np.random.Generator, augmentation: str, chance: float) -> bool:
+        return augmentation in self.augmentations and rng.random() < chance
 
     def _sweep_kind(self, rng: np.random.Generator, label: int) -> simulation.SweepKind | None:
         if label == 1 and rng.random() < self.simulated_share:

@@ -177,7 +177,7 @@ class RunConfig(ClipJobConfig):
         is_path=True,
     )
     augment: str | None = setting(
-        None, "none, or some of shift,speed,mix,mask. Default: by the scenario."
+        None, "none, or some of shift,speed,mix,mask,echo,colour. Default: by the scenario."
     )
     simulated_calls: str | None = setting(
         None,

@@ -52,7 +52,7 @@ def _simulates_calls(config: RunConfig, clips: Clips, notes: list[str]) -> bool:
     others = [clips.waveforms[clips.labels == label] for label in set(clips.labels[~is_call])]
     if clips.clip_samples < SHORTEST_CLIP_SAMPLES:
         reason = "are too short to show an upsweep"
-    elif all(look_like_upcalls(clips.waveforms[is_call], each) for each in others):
+    elif look_like_upcalls(clips.waveforms[is_call], *others):
         return True
     else:
         reason = "do not stand out from the others as low upsweeps"

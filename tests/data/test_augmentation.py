@@ -48,6 +48,18 @@ def test_speed_moves_a_tone_by_up_to_22_percent_and_shift_a_click_by_a_tenth():
     assert 800 <= clicks.min() < 900 and 1100 < clicks.max() <= 1200
 
 
+def test_an_echo_trails_a_click_for_half_a_second_in_some_clips_of_each_class():
+    clips = noise_clips(gain=0.001)
+    clips.waveforms[:, 1000] = 1
+    energy = augmented(clips, ("echo",)) ** 2
+    is_heard = energy.any(axis=1)
+    shares = energy[is_heard] / energy[is_heard].sum(axis=1, keepdims=True)
+    assert (shares[:, 1000:1500].sum(axis=1) > 0.99).all()
+    for label in (0, 1):
+        direct = shares[clips.labels[is_heard] == label, 1000]
+        assert direct.min() < 0.3 and direct.max() > 0.99
+
+
 def test_only_the_class_of_interest_gets_simulated_upcalls():
     clips = noise_clips(classes=3)
     plain, batch = augmented(clips, ()), augmented(clips, (), share=1.0)
