@@ -15,6 +15,7 @@ import pandas as pd
 from sklearn.metrics import f1_score
 
 import narw_tf
+from experiments.bundled_model import read_audio
 
 SEEDS = (1, 2, 3)
 FEW = {"positives": 16, "negatives": 1024}
@@ -65,7 +66,7 @@ def f1_at_one_half(result: narw_tf.Result) -> float:
 
 def print_invariances(data: Path, results: list[narw_tf.Result]) -> None:
     files = sorted((data / "test").glob("*/*"))
-    clips = np.array([np.concatenate(list(narw_tf.stream_audio(file)))[:, 0] for file in files])
+    clips = np.array([read_audio(file) for file in files])
     moved, silent = [], []
     for model in (narw_tf.load_model(result.output_dir) for result in results):
         plain, *others = (model.predict(clips * 10 ** (db / 20), verbose=0) for db in (0, -30, 30))

@@ -28,10 +28,10 @@ from experiments.study.grids import GRIDS, Budget, Cell
 from experiments.study.results import STUDY_CSV, Outcome, Results
 from experiments.study.running import run_cell, run_here, run_on_dask
 
-BUDGET = Budget(steps=100, seed=42, all_clips=(3952, 3800))
+BUDGET = Budget(steps=75, seed=42, all_clips=(3952, 3800))
 # On two CPU cores without bfloat16, for clips of 2 s.
-_SECONDS_PER_STEP = {"resnet18": 0.7, "lenet": 0.05, None: 0.12}
-_SECONDS_PER_RUN = 25
+_SECONDS_PER_STEP = {"resnet18": 0.6, "lenet": 0.05, None: 0.12}
+_SECONDS_PER_RUN = 30
 
 
 def estimate_minutes(cells: Sequence[Cell]) -> float:
