@@ -11,7 +11,7 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-from experiments.study.findings import RESAMPLES, estimate, findings
+from experiments.study.findings import RESAMPLES, Finding, estimate, findings
 from experiments.study.grids import BALANCED, GRIDS, IMBALANCED, SIZES, STUDY_METHODS, Cell
 from experiments.study.results import STUDY_CSV, Results
 from experiments.sweep import BUDGET
@@ -20,7 +20,7 @@ HERE = Path(__file__).parent
 DOCS = HERE.parent / "docs"
 CHANCE_AUC = 0.6
 COLUMNS = list(product(IMBALANCED, ("cross_entropy", "triplet")))
-# The study's Table 4.3, in the order of `COLUMNS`.
+# The study's Tables 4.3 and 4.4, in the order of `COLUMNS`.
 PUBLISHED_F1 = {
     16: (0.4978, 0.1812, 0.8176, 0.7972),
     32: (0.6539, 0.4874, 0.8309, 0.7766),
@@ -30,11 +30,24 @@ PUBLISHED_F1 = {
     512: (0.9336, 0.9136, 0.9566, 0.9262),
     1024: (0.9802, 0.9618, 0.9722, 0.975),
 }
+PUBLISHED_AP = {
+    128: (0.9342, 0.9292, 0.9815, 0.8866),
+    256: (0.9697, 0.9017, 0.9966, 0.9266),
+    512: (0.9933, 0.9725, 0.9952, 0.9482),
+    1024: (0.9964, 0.9403, 0.9978, 0.9775),
+}
 
 
 def page(results: Results) -> str:
     def figure(cell: Cell, metric: str = "f1") -> str:
         return f"{row[metric]:.3f}" if (row := results.row(cell)) else "not run"
+
+    def verdict(finding: Finding, metric: str) -> str:
+        if metric not in finding.metrics:
+            return ""
+        if (gap := estimate(finding, metric, results)) is None:
+            return "not run"
+        return f"**{gap.verdict}**: {gap.value:+.3f} ({gap.low:+.3f} to {gap.high:+.3f})"
 
     cells = GRIDS["manual"](BUDGET)
     rows = [row for cell in cells if (row := results.row(cell))]
@@ -50,10 +63,12 @@ def page(results: Results) -> str:
         figure=figure,
         planned=len(cells),
         rows=rows,
-        findings=[(finding, estimate(finding, results)) for finding in findings(BUDGET)],
+        findings=findings(BUDGET),
+        verdict=verdict,
         resamples=RESAMPLES,
         columns=COLUMNS,
-        published=PUBLISHED_F1,
+        sizes=SIZES,
+        published={"f1": PUBLISHED_F1, "average_precision": PUBLISHED_AP},
         methods=[*STUDY_METHODS, ("lmle", "balanced")],
         imbalanced=IMBALANCED,
         balanced=BALANCED,

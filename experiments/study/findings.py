@@ -5,7 +5,6 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.metrics import average_precision_score
 
 from experiments.study.grids import BALANCED, GRIDS, IMBALANCED, SIZES, Budget, Cell
 from experiments.study.results import Outcome, Results
@@ -23,7 +22,7 @@ class Finding(NamedTuple):
     comparison: str
     better: list[Cell]
     worse: list[Cell]
-    metric: str = "f1"
+    metrics: tuple[str, ...] = ("f1", "average_precision")
     allowance: float = 0.0
     scale: int = 1  # 2 makes the result a difference between two differences.
 
@@ -97,15 +96,15 @@ def findings(budget: Budget) -> Iterator[Finding]:
         )
     yield Finding(
         "512 calls are enough to match the baseline",
-        f"AP of pretrained cross-entropy, plus {_AS_GOOD_WITHIN}, less `lenet`'s on all the data",
+        f"Pretrained cross-entropy, plus {_AS_GOOD_WITHIN}, less `lenet` on all the data",
         cells(entropy, pretrained, [512]),
         GRIDS["baselines"](budget)[:1],
-        "average_precision",
+        ("average_precision",),
         _AS_GOOD_WITHIN,
     )
 
 
-def estimate(finding: Finding, results: Results) -> Estimate | None:
+def estimate(finding: Finding, metric: str, results: Results) -> Estimate | None:
     """None until every run exists. All runs are scored on the same resamples of the test clips."""
     cells = finding.better + finding.worse
     outcomes = [outcome for cell in cells if (outcome := results.outcome(cell))]
@@ -114,7 +113,7 @@ def estimate(finding: Finding, results: Results) -> Estimate | None:
     clips = len(outcomes[0].is_call)
     draws = np.random.default_rng(0).multinomial(clips, np.full(clips, 1 / clips), RESAMPLES)
     weights = np.vstack([np.ones(clips), draws])
-    figures = [_METRICS[finding.metric](outcome, weights) for outcome in outcomes]
+    figures = [_METRICS[metric](outcome, weights) for outcome in outcomes]
     better, worse = (part.mean(axis=0) for part in np.split(figures, [len(finding.better)]))
     gaps = finding.scale * (better - worse) + finding.allowance
     return Estimate(gaps[0], *np.quantile(gaps[1:], [0.025, 0.975]))
@@ -126,8 +125,13 @@ def _f1(outcome: Outcome, weights: np.ndarray) -> np.ndarray:
 
 
 def _average_precision(outcome: Outcome, weights: np.ndarray) -> np.ndarray:
-    labels, scores = outcome.is_call, outcome.scores
-    return np.array([average_precision_score(labels, scores, sample_weight=w) for w in weights])
+    """scikit-learn's, for every row of `weights` at once: one by one, the page takes minutes."""
+    order = np.argsort(-outcome.scores)
+    last_of_ties = np.flatnonzero(np.diff(outcome.scores[order], append=-np.inf))
+    taken = np.cumsum(weights[:, order], axis=1)[:, last_of_ties]
+    hits = np.cumsum((weights * outcome.is_call)[:, order], axis=1)[:, last_of_ties]
+    precision = hits / np.maximum(taken, 1)
+    return np.asarray((precision * np.diff(hits, prepend=0)).sum(axis=1) / hits[:, -1])
 
 
 _METRICS = {"f1": _f1, "average_precision": _average_precision}

@@ -4,7 +4,7 @@ import os
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import f1_score
+from sklearn.metrics import average_precision_score, f1_score
 
 import narw_tf
 from experiments import study_page, sweep
@@ -36,11 +36,22 @@ def test_the_grids_hold_every_run_that_a_finding_needs():
 def test_a_verdict_follows_the_paired_difference(tmp_path, wrong_clips, verdict):
     results, finding = Results(tmp_path / "study.csv"), Finding("", "", CELLS[:1], CELLS[1:2])
     results.add(ours := outcome(CELLS[0], 40))
-    assert estimate(finding, results) is None
+    assert estimate(finding, "f1", results) is None
     results.add(theirs := outcome(CELLS[1], wrong_clips))
-    gap = estimate(finding, Results(results.path))
+    gap = estimate(finding, "f1", Results(results.path))
     first, second = (f1_score(IS_CALL, each.is_predicted) for each in (ours, theirs))
     assert (gap.value, gap.verdict) == (pytest.approx(first - second), verdict)
+
+
+def test_average_precision_is_scikit_learns_also_with_tied_scores(tmp_path):
+    results, rng = Results(tmp_path / "study.csv"), np.random.default_rng(0)
+    scores = [(rng.normal(size=400) + IS_CALL * gap).round(1) for gap in (2, 1)]
+    for cell, own in zip(CELLS, scores, strict=False):
+        results.add(outcome(cell, 0)._replace(scores=own))
+    gap = estimate(Finding("", "", CELLS[:1], CELLS[1:2]), "average_precision", results)
+    first, second = (average_precision_score(IS_CALL, own) for own in scores)
+    assert gap.value == pytest.approx(first - second)
+    assert 0 < gap.low < gap.value < gap.high
 
 
 def test_the_page_shows_the_table_and_names_runs_at_chance(tmp_path):
