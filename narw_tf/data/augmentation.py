@@ -55,12 +55,13 @@ class Augmenter:
     ) -> Waveform:
         if label == 0 and rng.random() < _SILENCE_CHANCE:
             return np.zeros_like(waveform)  # Recorders drop out, and that is no call.
-        partner = self._warped(rng, partner)
+        originals, partner = (waveform, partner), self._warped(rng, partner)
         example: Waveform
         if kind := self._sweep_kind(rng, label):
             example = partner + _centred_sweep(rng, kind, len(partner))
         else:
-            if self._happens(rng, "colour", _COLOUR_CHANCE):
+            is_coloured = self._happens(rng, "colour", _COLOUR_CHANCE)
+            if is_coloured and all(map(channel.has_background, originals)):
                 waveform = channel.coloured_like(waveform - waveform.mean(), partner)
             if self._happens(rng, "echo", _ECHO_CHANCE):
                 waveform = channel.echoed(rng, waveform)

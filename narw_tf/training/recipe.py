@@ -1,5 +1,7 @@
 """The augmentation of a run, and whether simulated upcalls may stand in for its calls."""
 
+from narw_tf.audio import SAMPLE_RATE_HZ
+from narw_tf.audio.channel import SHORTEST_COLOURED_SAMPLES
 from narw_tf.audio.upsweeps import SHORTEST_CLIP_SAMPLES, look_like_upcalls
 from narw_tf.data.augmentation import AUGMENTATIONS, Augmenter
 from narw_tf.data.clips import Clips
@@ -15,6 +17,11 @@ def choose_augmenter(
     config: RunConfig, clips: Clips, has_plenty: bool, notes: list[str]
 ) -> Augmenter | None:
     augmentations, share = _augmentations(config), 0.0
+    if "colour" in augmentations and clips.clip_samples < SHORTEST_COLOURED_SAMPLES:
+        raise InputError(
+            f"--augment=colour needs clips of {SHORTEST_COLOURED_SAMPLES / SAMPLE_RATE_HZ:g} s or "
+            "more, to tell a call from its background; leave colour out"
+        )
     if _simulates_calls(config, clips, notes):
         least, most = _SIMULATED_SHARES
         share = round(max(least, most * min(1, _FEW_CALLS / (clips.labels == 1).sum()) ** 0.5), 2)

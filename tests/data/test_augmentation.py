@@ -60,6 +60,15 @@ def test_an_echo_trails_a_click_for_half_a_second_in_some_clips_of_each_class():
         assert direct.min() < 0.3 and direct.max() > 0.99
 
 
+@pytest.mark.parametrize("label", [0, 1])
+def test_colour_keeps_its_level_when_the_clips_of_a_class_are_padded_with_silence(label):
+    clips = noise_clips(2001)
+    clips.waveforms[clips.labels == label, 700:] = 0
+    plain, coloured = (augmented(clips, ("speed", *more)) for more in ((), ("colour",)))
+    assert np.abs(coloured).max() < 2 * np.abs(plain).max()
+    assert not (np.abs(coloured.mean(axis=1)) > 0.3 * coloured.std(axis=1)).any()
+
+
 def test_only_the_class_of_interest_gets_simulated_upcalls():
     clips = noise_clips(classes=3)
     plain, batch = augmented(clips, ()), augmented(clips, (), share=1.0)

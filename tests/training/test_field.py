@@ -149,6 +149,7 @@ def test_a_run_is_tied_to_its_init_model_and_never_replaces_it(finished, tmp_pat
         ({"init": __file__}, "not a narw_tf model"),
         ({"init": "imagenet", "backbone": "lenet"}, "do not fit"),
         ({"augment": "shift,pitch"}, "some of shift,speed,mix,mask"),
+        ({"augment": "colour", "clip_seconds": 0.5}, "needs clips of 1.5 s or more"),
         ({"loss": "lmle", "simulated_calls": "on"}, "drop one"),
     ],
 )
