@@ -4,53 +4,39 @@ python -m experiments.study_page
 """
 
 import argparse
-from itertools import product
+from functools import partial
 from pathlib import Path
 
 import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-from experiments.study.findings import RESAMPLES, Finding, estimate, findings
+from experiments.study.findings import RESAMPLES, estimate, findings, published_gap
 from experiments.study.grids import BALANCED, GRIDS, IMBALANCED, SIZES, STUDY_METHODS, Cell
-from experiments.study.results import STUDY_CSV, Results
+from experiments.study.published import COLUMNS, published
+from experiments.study.results import STUDY_CSV, Outcome, Results
 from experiments.sweep import BUDGET
 
 HERE = Path(__file__).parent
 DOCS = HERE.parent / "docs"
-CHANCE_AUC = 0.6
-COLUMNS = list(product(IMBALANCED, ("cross_entropy", "triplet")))
-# The study's Tables 4.3 and 4.4, in the order of `COLUMNS`.
-PUBLISHED_F1 = {
-    16: (0.4978, 0.1812, 0.8176, 0.7972),
-    32: (0.6539, 0.4874, 0.8309, 0.7766),
-    64: (0.6909, 0.7659, 0.875, 0.9007),
-    128: (0.8691, 0.8991, 0.9003, 0.8216),
-    256: (0.8798, 0.9036, 0.9627, 0.8948),
-    512: (0.9336, 0.9136, 0.9566, 0.9262),
-    1024: (0.9802, 0.9618, 0.9722, 0.975),
-}
-PUBLISHED_AP = {
-    128: (0.9342, 0.9292, 0.9815, 0.8866),
-    256: (0.9697, 0.9017, 0.9966, 0.9266),
-    512: (0.9933, 0.9725, 0.9952, 0.9482),
-    1024: (0.9964, 0.9403, 0.9978, 0.9775),
-}
+CHANCE_ACCURACY, CHANCE_AUC = 0.55, 0.6
+METRIC_TITLES = {"accuracy": "accuracy", "f1": "F1", "average_precision": "AP"}
+
+
+def is_near_chance(outcome: Outcome) -> bool:
+    return bool(outcome.row["accuracy"] < CHANCE_ACCURACY or outcome.row["roc_auc"] < CHANCE_AUC)
 
 
 def page(results: Results) -> str:
     def figure(cell: Cell, metric: str = "f1") -> str:
         return f"{row[metric]:.3f}" if (row := results.row(cell)) else "not run"
 
-    def verdict(finding: Finding, metric: str) -> str:
-        if metric not in finding.metrics:
-            return ""
-        if (gap := estimate(finding, metric, results)) is None:
-            return "not run"
-        return f"**{gap.verdict}**: {gap.value:+.3f} ({gap.low:+.3f} to {gap.high:+.3f})"
+    def beside_theirs(cell: Cell, metric: str) -> str:
+        theirs = published(cell, metric)
+        return figure(cell, metric) + (f" [{theirs:.3f}]" if theirs else "")
 
     cells = GRIDS["manual"](BUDGET)
-    rows = [row for cell in cells if (row := results.row(cell))]
+    outcomes = [outcome for cell in cells if (outcome := results.outcome(cell))]
     baseline, *field = GRIDS["baselines"](BUDGET)
     template: jinja2.Template = jinja2.Template(
         (HERE / "study" / "page.md.jinja").read_text(encoding="utf-8"),
@@ -62,18 +48,22 @@ def page(results: Results) -> str:
         budget=BUDGET,
         figure=figure,
         planned=len(cells),
-        rows=rows,
+        beside_theirs=beside_theirs,
+        done=len(outcomes),
+        near_chance=[each for each in outcomes if is_near_chance(each)],
         findings=findings(BUDGET),
-        verdict=verdict,
+        estimate=partial(estimate, results=results),
+        published_gap=published_gap,
+        titles=METRIC_TITLES,
         resamples=RESAMPLES,
         columns=COLUMNS,
         sizes=SIZES,
-        published={"f1": PUBLISHED_F1, "average_precision": PUBLISHED_AP},
         methods=[*STUDY_METHODS, ("lmle", "balanced")],
         imbalanced=IMBALANCED,
         balanced=BALANCED,
         baseline=baseline,
         field={cell.positives: cell for cell in field},
+        chance_accuracy=CHANCE_ACCURACY,
         chance_auc=CHANCE_AUC,
     )
 

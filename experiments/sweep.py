@@ -64,13 +64,14 @@ def _arguments(argv: Sequence[str]) -> argparse.Namespace:
     add("grid", choices=GRIDS)
     add("--data", type=Path, required=True, help="as for narw_tf.run")
     add("--steps", type=int, default=BUDGET.steps, help="of each ResNet (default: %(default)s)")
-    add("--seed", type=int, default=BUDGET.seed)
+    add("--seed", type=int, default=BUDGET.seed, help="of every run (default: %(default)s)")
     add(
         "--all_clips",
         type=int,
         nargs=2,
+        metavar=("CALLS", "BACKGROUND"),
         default=BUDGET.all_clips,
-        help="calls and background clips for lenet",
+        help="the clips that lenet trains on",
     )
     add("--settings", type=json.loads, default={}, help="further flags of narw_tf.run, as JSON")
     add("--results", type=Path, default=STUDY_CSV, help="use another table for other data")
@@ -85,6 +86,7 @@ def main(argv: Sequence[str]) -> int:
     if not arguments.data.exists():
         raise narw_tf.InputError(f"--data={arguments.data} does not exist")
     results = Results(arguments.results)
+    results.claim({"data": arguments.data.resolve().name, "settings": arguments.settings})
     grid = GRIDS[arguments.grid](Budget(arguments.steps, arguments.seed, arguments.all_clips))
     cells = [cell for cell in grid if results.row(cell) is None]
     print(

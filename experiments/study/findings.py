@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from experiments.study.grids import BALANCED, GRIDS, IMBALANCED, SIZES, Budget, Cell
+from experiments.study.published import published
 from experiments.study.results import Outcome, Results
 
 RESAMPLES = 2000
@@ -16,13 +17,17 @@ _LOSSES = ("cross_entropy", "triplet")
 
 
 class Finding(NamedTuple):
-    """The claim holds if the mean of `better`, plus `allowance`, exceeds the mean of `worse`."""
+    """The claim holds if the mean of `better`, plus `allowance`, exceeds the mean of `worse`.
+
+    Attributes:
+        metric: The one that the study argues from.
+    """
 
     claim: str
     comparison: str
     better: list[Cell]
     worse: list[Cell]
-    metrics: tuple[str, ...] = ("f1", "average_precision")
+    metric: str = "accuracy"
     allowance: float = 0.0
     scale: int = 1  # 2 makes the result a difference between two differences.
 
@@ -50,17 +55,26 @@ def findings(budget: Budget) -> Iterator[Finding]:
     entropy, triplet, contrastive = ["cross_entropy"], ["triplet"], ["contrastive"]
     scratch, pretrained, few, many = [_SCRATCH], [_PRETRAINED], SIZES[:2], SIZES[-2:]
     yield Finding(
-        "ImageNet weights help most when calls are few",
-        "Their gain at 16 and 32 calls, less that at 512 and 1,024",
+        "ImageNet weights help when calls are few",
+        "Their gain at 16 and 32 calls",
+        cells(_LOSSES, pretrained, few),
+        cells(_LOSSES, scratch, few),
+        "f1",
+    )
+    yield Finding(
+        "They help most when calls are few",
+        "That gain, less the one at 512 and 1,024",
         cells(_LOSSES, pretrained, few) + cells(_LOSSES, scratch, many),
         cells(_LOSSES, scratch, few) + cells(_LOSSES, pretrained, many),
+        "f1",
         scale=2,
     )
     yield Finding(
         "They help cross-entropy more than triplet loss",
-        "The gain of one less that of the other, over all sizes",
-        cells(entropy, pretrained, SIZES) + cells(triplet, scratch, SIZES),
-        cells(entropy, scratch, SIZES) + cells(triplet, pretrained, SIZES),
+        "The gain of one less that of the other, from 128 calls on",
+        cells(entropy, pretrained, SIZES[3:]) + cells(triplet, scratch, SIZES[3:]),
+        cells(entropy, scratch, SIZES[3:]) + cells(triplet, pretrained, SIZES[3:]),
+        "average_precision",
         scale=2,
     )
     for rival, sampling, losses in (
@@ -99,7 +113,7 @@ def findings(budget: Budget) -> Iterator[Finding]:
         f"Pretrained cross-entropy, plus {_AS_GOOD_WITHIN}, less `lenet` on all the data",
         cells(entropy, pretrained, [512]),
         GRIDS["baselines"](budget)[:1],
-        ("average_precision",),
+        "average_precision",
         _AS_GOOD_WITHIN,
     )
 
@@ -119,6 +133,17 @@ def estimate(finding: Finding, metric: str, results: Results) -> Estimate | None
     return Estimate(gaps[0], *np.quantile(gaps[1:], [0.025, 0.975]))
 
 
+def published_gap(finding: Finding, metric: str) -> float | None:
+    """The same difference between the study's figures, if it prints them all."""
+    figures = np.array([published(c, metric) for c in finding.better + finding.worse], float)
+    better, worse = (part.mean() for part in np.split(figures, [len(finding.better)]))
+    return float(finding.scale * (better - worse)) if np.isfinite(figures).all() else None
+
+
+def _accuracy(outcome: Outcome, weights: np.ndarray) -> np.ndarray:
+    return np.asarray(weights @ (outcome.is_call == outcome.is_predicted) / weights.sum(axis=1))
+
+
 def _f1(outcome: Outcome, weights: np.ndarray) -> np.ndarray:
     hits = weights @ (outcome.is_call & outcome.is_predicted)
     return np.asarray(2 * hits / (weights @ outcome.is_call + weights @ outcome.is_predicted))
@@ -134,4 +159,4 @@ def _average_precision(outcome: Outcome, weights: np.ndarray) -> np.ndarray:
     return np.asarray((precision * np.diff(hits, prepend=0)).sum(axis=1) / hits[:, -1])
 
 
-_METRICS = {"f1": _f1, "average_precision": _average_precision}
+_METRICS = {"accuracy": _accuracy, "f1": _f1, "average_precision": _average_precision}

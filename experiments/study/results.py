@@ -1,11 +1,13 @@
 """The table of runs, and beside it what each run said of every test clip."""
 
+import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+import narw_tf
 from experiments.study.grids import Cell
 
 STUDY_CSV = Path(__file__).parents[1] / "results" / "study.csv"
@@ -29,6 +31,17 @@ class Results:
         self.table = (
             pd.read_csv(path, dtype={"commit": str}) if has_rows else pd.DataFrame(columns=COLUMNS)
         )
+
+    def claim(self, inputs: dict[str, Any]) -> None:
+        """Record what the rows share but do not state, and refuse a table of other runs."""
+        record = self.path.with_suffix(".json")
+        if not (len(self.table) and record.exists()):
+            record.parent.mkdir(parents=True, exist_ok=True)
+            record.write_text(json.dumps(inputs) + "\n", encoding="utf-8")
+        elif (earlier := json.loads(record.read_bytes())) != inputs:
+            raise narw_tf.InputError(
+                f"{self.path} holds runs with {earlier}, not {inputs}; give another --results"
+            )
 
     def row(self, cell: Cell) -> dict[str, Any] | None:
         wanted = {name: value for name, value in cell._asdict().items() if value is not None}

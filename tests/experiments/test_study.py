@@ -9,9 +9,9 @@ from sklearn.metrics import average_precision_score, f1_score
 import narw_tf
 from experiments import study_page, sweep
 from experiments.study import running
-from experiments.study.findings import Finding, estimate, findings
+from experiments.study.findings import Finding, estimate, findings, published_gap
 from experiments.study.grids import GRIDS, Cell
-from experiments.study.results import METRICS, Outcome, Results
+from experiments.study.results import METRICS, STUDY_CSV, Outcome, Results
 
 CELLS = GRIDS["sizes"](sweep.BUDGET)
 IS_CALL = np.arange(400) % 2 == 1
@@ -41,6 +41,7 @@ def test_a_verdict_follows_the_paired_difference(tmp_path, wrong_clips, verdict)
     gap = estimate(finding, "f1", Results(results.path))
     first, second = (f1_score(IS_CALL, each.is_predicted) for each in (ours, theirs))
     assert (gap.value, gap.verdict) == (pytest.approx(first - second), verdict)
+    assert estimate(finding, "accuracy", results).value == pytest.approx((wrong_clips - 40) / 400)
 
 
 def test_average_precision_is_scikit_learns_also_with_tied_scores(tmp_path):
@@ -60,7 +61,22 @@ def test_the_page_shows_the_table_and_names_runs_at_chance(tmp_path):
     page = study_page.page(results)
     assert "1 of the 82 runs are done" in page
     assert "| 16 | 0.500 [0.498] | not run [0.181] |" in page
-    assert "`imbalanced_scratch`, 16 calls: AUC 0.500" in page
+    assert (
+        "| `cross_entropy` | balanced | `imbalanced_scratch` | 16 | 0.500 | 0.500 | 50% |" in page
+    )
+
+
+def test_the_manual_shows_the_committed_table():
+    committed = (study_page.DOCS / "study.md").read_text(encoding="utf-8")
+    assert committed == study_page.page(Results(STUDY_CSV))
+
+
+def test_a_finding_is_also_taken_from_the_studys_tables_where_they_hold_it():
+    first, *_, baseline = findings(sweep.BUDGET)
+    gain = (0.8176 + 0.7972 + 0.8309 + 0.7766 - 0.4978 - 0.1812 - 0.6539 - 0.4874) / 4
+    assert published_gap(first, "f1") == pytest.approx(gain)
+    assert published_gap(first, "accuracy") is None
+    assert published_gap(baseline, "average_precision") is None
 
 
 def test_a_sweep_survives_a_failed_cell_and_its_rows_can_be_rerun(
@@ -74,6 +90,8 @@ def test_a_sweep_survives_a_failed_cell_and_its_rows_can_be_rerun(
     assert "--positives=9999" in pd.read_csv(tmp_path / "failures.csv")["error"].item()
     sweep.main([*flags, "--estimate"])
     assert "1 of 2 runs to do" in capsys.readouterr().out
+    with pytest.raises(narw_tf.InputError, match="give another --results"):
+        sweep.main([*flags, '--settings={"margin": 1}'])
 
     (row,) = json.loads(pd.read_csv(table).to_json(orient="records"))
     settings = {name: row[name] for name in Cell._fields}
