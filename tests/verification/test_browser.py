@@ -110,6 +110,7 @@ def test_two_tabs_and_the_mouse(folder, open_tab):
         at_rest(first)
         second.locator("#reject-rest").click()
         expect(second.locator("#position")).to_have_text("13–18 of 18")
+        at_rest(second)  # The page turns without waiting for the verdicts to be saved.
         assert verdicts_in(folder) == dict.fromkeys(range(0, 36, 3), R) | {6: C}
         expect(first.locator(".tile[data-verdict=rejected]")).to_have_count(11)
         first.locator(".tile").nth(0).get_by_label("Unsure").click()
