@@ -91,7 +91,7 @@ def plot(results: Results) -> Figure:
     axes.minorticks_off()
     axes.set(xlabel="Labelled calls, beside 1,024 background clips", ylabel="F1", ylim=(-0.02, 1))
     axes.grid(alpha=0.3)
-    axes.legend(loc="lower right")
+    axes.legend(loc="lower right", handlelength=3.5)
     return figure
 
 
