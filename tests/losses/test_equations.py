@@ -93,3 +93,18 @@ def test_quintuplets_across_blocks_and_with_tiny_classes(monkeypatch, seed, cand
     )
     expected = [equations.quintuplet(a, points, labels, clusters, candidates) for a in range(45)]
     np.testing.assert_array_equal(mined, expected)
+
+
+@pytest.mark.parametrize("step", [1, 0.25])
+def test_equal_distances_between_quantised_embeddings_stay_equal(step):
+    rng = np.random.default_rng(0)
+    for size in (3, 6, 7, 13):
+        points = (rng.integers(-3, 4, size=(size, 3)) * step).astype("float32")
+        expected = np.square(points[:, None] - points[None]).sum(axis=2)
+        squared = losses.pairwise_distances(points, distance_metric="squared-L2")
+        np.testing.assert_array_equal(squared, expected)
+
+        labels = np.arange(size) % 2
+        hinges = equations.semi_hard_hinges(labels, points, 1.0, None, "L2")
+        actual = losses.TripletSemiHardLoss(1.0)(labels, points)
+        assert float(actual) == pytest.approx(np.mean(hinges), abs=1e-5)
