@@ -100,7 +100,8 @@ def test_the_model_file_alone_gives_the_predictions(finished, clips_folder):
 
 def test_evaluate_agrees_with_the_run(finished, clips_folder, tmp_path, capsys):
     flags = [f"--model={finished[0]}/model.keras", f"--output_dir={tmp_path}/out"]
-    assert evaluate.main(["evaluate", f"--data={clips_folder}", *flags]) == 0
+    # In its own process: this one may have loaded TensorFlow with other kernels than a command's.
+    assert python("-m", "narw_tf.evaluate", f"--data={clips_folder}", *flags).returncode == 0
     predictions = (tmp_path / "out/predictions.csv").read_text()
     assert predictions == (finished[0] / "predictions.csv").read_text()
 
