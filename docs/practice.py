@@ -7,8 +7,8 @@ import numpy as np
 import soundfile
 
 from narw_tf.audio import SAMPLE_RATE_HZ
-from narw_tf.audio.simulation import CONFUSERS, UPCALL, Signal, ocean_noise, with_sweep
-from narw_tf.files import write_csv
+from narw_tf.outputs import write_csv
+from narw_tf.simulation.calls import CONFUSERS, UPCALL, Signal, ocean_noise, with_sweep
 
 CALLS_BY_DAY = {"north_buoy": (14, 0, 9, 2), "south_buoy": (0, 11, 1, 7)}
 CONFUSERS_A_DAY = 30

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from absl import flags
 
 from narw_tf.errors import InputError
+from narw_tf.outputs import Result
 from narw_tf.reports.table import result_table
-from narw_tf.result import Result
 from narw_tf.settings import Config, settings_of
 
 ConfigT = TypeVar("ConfigT", bound=Config)

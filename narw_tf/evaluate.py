@@ -15,7 +15,7 @@ from typing import Any
 import narw_tf
 from narw_tf.command_line import print_clip_result, run_command
 from narw_tf.errors import InputError
-from narw_tf.events.config import EvaluateEventsConfig
+from narw_tf.evaluation.config import EvaluateEventsConfig
 from narw_tf.reports.event_table import event_table
 from narw_tf.settings import Config, settings_of
 from narw_tf.training.config import EvaluateConfig

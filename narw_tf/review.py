@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import narw_tf
 from narw_tf.command_line import run_command
-from narw_tf.verification.config import ReviewConfig
+from narw_tf.reviewing.config import ReviewConfig
 
 
 def _review(config: ReviewConfig) -> int:

@@ -11,9 +11,9 @@ from narw_tf.annotations.names import NameIndex, own_name, portable_names, table
 from narw_tf.annotations.parsing import Parsed
 from narw_tf.annotations.table import shown
 from narw_tf.annotations.timeline import Timeline
-from narw_tf.audio.clock import start_time
-from narw_tf.audio.reading import probe
 from narw_tf.errors import InputError
+from narw_tf.recordings.clock import start_time
+from narw_tf.recordings.reading import probe
 
 _ROUNDING_S = 0.01
 _DAY_S = 86_400

@@ -17,9 +17,9 @@ from narw_tf.annotations.parsing import Parsed, parse_table
 from narw_tf.annotations.placing import Placer
 from narw_tf.annotations.sheets import SUFFIXES
 from narw_tf.annotations.table import shown
-from narw_tf.audio.clock import parse_zone
-from narw_tf.audio.finding import find_recordings, walk
 from narw_tf.errors import InputError
+from narw_tf.recordings.clock import parse_zone
+from narw_tf.recordings.storage import find_recordings, walk
 from narw_tf.settings import usable_path
 
 MAX_TABLES = 100_000

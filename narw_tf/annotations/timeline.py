@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from narw_tf.annotations.parsing import Parsed
-from narw_tf.audio.clock import in_zone, start_time
 from narw_tf.errors import InputError
+from narw_tf.recordings.clock import in_zone, start_time
 
 # Names are rounded to a second, so one recording may seem to run a little into the next.
 _OVERLAP_S = 2.0

@@ -7,8 +7,8 @@ import pandas as pd
 
 from narw_tf.annotations.columns import ZONE, header_key
 from narw_tf.annotations.table import Table
-from narw_tf.audio.clock import in_zone, parse_zone
 from narw_tf.errors import InputError
+from narw_tf.recordings.clock import in_zone, parse_zone
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _DATE = (

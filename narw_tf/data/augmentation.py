@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from narw_tf.audio import SAMPLE_RATE_HZ, channel, simulation
+from narw_tf.audio import SAMPLE_RATE_HZ
 from narw_tf.data.clips import Clips
+from narw_tf.simulation import calls as simulation
+from narw_tf.simulation import channel
 
 Waveform = NDArray[np.floating]
 

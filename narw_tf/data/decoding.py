@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from narw_tf.audio import SAMPLE_RATE_HZ
-from narw_tf.audio.reading import read_audio
 from narw_tf.data.classes import name_key
 from narw_tf.data.clips import Clips
 from narw_tf.data.folders import ClipFile
 from narw_tf.data.statuses import status_notes
 from narw_tf.errors import InputError
+from narw_tf.recordings.reading import read_audio
 
 MIN_CLIP_SAMPLES = 256  # One frame of the spectrogram.
 MAX_CLIP_SAMPLES = 30 * SAMPLE_RATE_HZ

@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from narw_tf.audio.finding import FORMAT_NAMES, entries, is_audio, walk
 from narw_tf.errors import InputError
+from narw_tf.recordings.storage import FORMAT_NAMES, entries, is_audio, walk
 
 SPLIT_NAMES = ("train", "test")
 _LAYOUT = "give one sub-folder of clips per class, or recordings with --annotations"

@@ -6,8 +6,8 @@ from datetime import UTC
 
 import pandas as pd
 
-from narw_tf.audio.clock import start_time
-from narw_tf.audio.reading import AudioInfo
+from narw_tf.recordings.clock import start_time
+from narw_tf.recordings.reading import AudioInfo
 
 _SLACK_S = 2.0  # Names are rounded to a second, and a recorder needs a moment to change files.
 

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from narw_tf.audio import SAMPLE_RATE_HZ
-from narw_tf.audio.reading import AudioInfo
 from narw_tf.data.candidates import RECORDING_SPACING, Integers, Kind, Mask, overlaps
 from narw_tf.data.neighbours import contiguous_pairs
 from narw_tf.data.request import DataRequest
 from narw_tf.errors import InputError
+from narw_tf.recordings.reading import AudioInfo
 
 NO_CLASS = -1
 GUARD_SAMPLES = SAMPLE_RATE_HZ  # Analysts box the loud part of a call, and its echo follows.

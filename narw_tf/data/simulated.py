@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from narw_tf.audio import SAMPLE_RATE_HZ, simulation
+from narw_tf.audio import SAMPLE_RATE_HZ
 from narw_tf.data.clips import Clips
+from narw_tf.simulation import calls as simulation
 
 CLASS_NAMES = ("noise", "upcall")
 CLIP_SAMPLES = 3 * SAMPLE_RATE_HZ

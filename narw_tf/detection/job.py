@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from narw_tf import __version__
-from narw_tf.audio.reading import probe
 from narw_tf.detection.cluster import DaskRunner
 from narw_tf.detection.config import DetectConfig
 from narw_tf.detection.model import ScanModel, describe_model
@@ -19,15 +18,17 @@ from narw_tf.detection.runners import LocalRunner, Runner
 from narw_tf.detection.scanning import Scan, complete_scan, counted
 from narw_tf.detection.store import STORE_FILE, STORE_FILES, Store, open_store
 from narw_tf.errors import InputError
-from narw_tf.files import write_json
-from narw_tf.output_folder import (
+from narw_tf.outputs import (
     CONFIG_FILE,
     FORMAT_VERSION,
     METRICS_FILE,
     OutputFolder,
-    default_path,
+    Result,
+    output_path,
+    read_json,
+    write_json,
 )
-from narw_tf.result import Result, read_result
+from narw_tf.recordings.reading import probe
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ def scan_recordings(config: DetectConfig) -> Result:
                     f"cannot write the results in {folder.path} ({error}); make room or close "
                     "them, and repeat the command, which will not scan again"
                 ) from None
-        return read_result(folder.path)
+        return Result(folder.path, read_json(folder.path / METRICS_FILE))
 
 
 def require_channels(recordings: Sequence[Recording], channels: Sequence[int] | None) -> None:
@@ -101,9 +102,9 @@ def _output_folder(config: DetectConfig, model: ScanModel) -> OutputFolder:
         "time_pattern": config.time_pattern,
         "narw_tf_version": __version__,
     }
-    path = Path(config.output_dir or default_path("detect", {**identity, "paths": paths}))
+    path = output_path(config.output_dir, "detect", {**identity, "paths": paths})
     products = (*OUTPUTS, *STORE_FILES)
-    return OutputFolder(path.expanduser(), identity, record, products, config.overwrite)
+    return OutputFolder(path, identity, record, products, config.overwrite)
 
 
 def _require_same_recordings(
@@ -137,5 +138,9 @@ def _fingerprint(scan: Scan, settings: dict[str, Any]) -> str:
 def _is_up_to_date(folder: Path, fingerprint: str) -> bool:
     with suppress(OSError, ValueError):
         has_outputs = all((folder / name).exists() for name in OUTPUTS)
-        return has_outputs and read_result(folder).metrics.get("fingerprint") == fingerprint
+        return (
+            has_outputs
+            and Result(folder, read_json(folder / METRICS_FILE)).metrics.get("fingerprint")
+            == fingerprint
+        )
     return False

@@ -16,7 +16,7 @@ from narw_tf.detection.dense import DenseNetwork, dense_network
 from narw_tf.detection.saved_layers import read_chain
 from narw_tf.detection.scores import Floats, Grid, Scorer, Scores, rounded_scores
 from narw_tf.errors import InputError
-from narw_tf.models.locating import BUNDLED, model_file
+from narw_tf.models.metadata import BUNDLED, model_file
 from narw_tf.runtime import start_tensorflow
 from narw_tf.settings import PathLike
 

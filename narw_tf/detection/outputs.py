@@ -25,7 +25,7 @@ from narw_tf.detection.tables import (
     write_detections,
     write_effort,
 )
-from narw_tf.output_folder import FORMAT_VERSION
+from narw_tf.outputs import FORMAT_VERSION
 from narw_tf.reports.scan_report import write_scan_report
 
 REPORT_FILE = "report.html"

@@ -8,10 +8,10 @@ from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import cast
 
-from narw_tf.audio import clock
 from narw_tf.audio.decoder import AudioInfo
-from narw_tf.audio.finding import find_recordings
 from narw_tf.detection.config import ScanConfig
+from narw_tf.recordings import clock
+from narw_tf.recordings.storage import find_recordings
 
 _JOIN_TOLERANCE_S = 0.999  # Names round the time to a second, so an apparent gap stays below one.
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from narw_tf.audio import SAMPLE_RATE_HZ
 from narw_tf.detection.detections import Detection
 from narw_tf.detection.scanning import Scan
-from narw_tf.files import replaced_atomically
+from narw_tf.outputs import replaced_atomically
 
 RAVEN_FILE, AUDACITY_FOLDER = "detections.selections.txt", "audacity"
 

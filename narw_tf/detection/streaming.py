@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from narw_tf.audio.decoder import open_decoder
-from narw_tf.audio.reading import resampled
 from narw_tf.audio.silence import SilenceFinder
 from narw_tf.detection.scores import Effort, Floats, ScannedFile, Scorer, Scores
 from narw_tf.errors import InputError
+from narw_tf.recordings.reading import resampled
 
 BLOCK_WINDOWS = 1024
 

@@ -11,7 +11,7 @@ from narw_tf.detection.detections import Detection
 from narw_tf.detection.recordings import Recording
 from narw_tf.detection.scanning import Scan, counted
 from narw_tf.detection.scores import Effort
-from narw_tf.files import write_csv
+from narw_tf.outputs import write_csv
 
 DETECTIONS_FILE, EFFORT_FILE = "detections.csv", "effort.csv"
 TOO_SHORT, SILENT, UNREADABLE = "too_short", "silent", "unreadable"

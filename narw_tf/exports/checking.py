@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import keras
 import numpy as np
 
-from narw_tf.audio.simulation import UPCALL, ocean_noise, with_sweep
 from narw_tf.exports.saved_model import Scorer
 from narw_tf.layers.references import ReferenceLayer
 from narw_tf.models.classifier import ClipClassifier
+from narw_tf.simulation.calls import UPCALL, ocean_noise, with_sweep
 
 TOLERANCE = 1e-3
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from narw_tf.exports.formats import FORMATS
-from narw_tf.models.locating import BUNDLED
+from narw_tf.models.metadata import BUNDLED
 from narw_tf.settings import Config, PathLike, setting
 
 

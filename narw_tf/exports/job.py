@@ -16,10 +16,16 @@ from typing import Any
 from narw_tf.errors import InputError
 from narw_tf.exports.config import ExportConfig
 from narw_tf.exports.formats import FORMATS, missing_converter, require_converter
-from narw_tf.files import write_json
-from narw_tf.models.locating import model_file
-from narw_tf.output_folder import FORMAT_VERSION, METRICS_FILE, OutputFolder, default_path
-from narw_tf.result import Result, read_result
+from narw_tf.models.metadata import model_file
+from narw_tf.outputs import (
+    FORMAT_VERSION,
+    METRICS_FILE,
+    OutputFolder,
+    Result,
+    output_path,
+    read_json,
+    write_json,
+)
 from narw_tf.runtime import start_tensorflow
 
 log = logging.getLogger(__name__)
@@ -35,9 +41,9 @@ def export_model(config: ExportConfig) -> Result:
     source = model_file(config.model)
     folder = _output_folder(config, source)
     product = folder.path / FORMATS[config.format].product
-    if folder.is_finished() and product.exists():
+    if result := folder.finished([product.name]):
         log.info("This export has finished already; --overwrite repeats it.")
-        return read_result(folder.path)
+        return result
     require_converter(config.format)
     start_tensorflow()
     from narw_tf.models.classifier import load_model
@@ -61,7 +67,7 @@ def export_model(config: ExportConfig) -> Result:
             "notes": [*FORMATS[config.format].notes, *simulated],
         }
         write_json(folder.path / METRICS_FILE, metrics)
-    return read_result(folder.path)
+    return Result(folder.path, read_json(folder.path / METRICS_FILE))
 
 
 def _output_folder(config: ExportConfig, source: Path) -> OutputFolder:
@@ -70,12 +76,7 @@ def _output_folder(config: ExportConfig, source: Path) -> OutputFolder:
     except OSError as error:
         raise InputError(f"{source} cannot be read ({error.strerror}); check --model") from None
     identity = {"command": "export", "format": config.format, "model_fingerprint": fingerprint}
-    path = Path(config.output_dir or default_path(config.format, identity)).expanduser()
-    if (path / "report.html").exists() or (path / "effort.csv").exists():
-        raise InputError(
-            f"{path} holds the results of another command, which would be lost; use another "
-            f"--output_dir, such as {path / config.format}"
-        )
+    path = output_path(config.output_dir, config.format, identity)
     products = [each.product for each in FORMATS.values()]
     return OutputFolder(path, identity, config.values(deciding=False), products, config.overwrite)
 

@@ -11,7 +11,7 @@ import keras
 import narw_tf.layers  # These register the layers that a saved model names.
 import narw_tf.models.front_ends  # noqa: F401
 from narw_tf.errors import InputError
-from narw_tf.models.locating import model_file
+from narw_tf.models.metadata import model_file
 
 FORMAT_VERSION = 1
 

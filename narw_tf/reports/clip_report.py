@@ -8,8 +8,8 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from narw_tf.files import write_text
 from narw_tf.metrics.clips import Predictions
+from narw_tf.outputs import write_text
 from narw_tf.reports import figures
 from narw_tf.reports.table import METRIC_TITLES
 

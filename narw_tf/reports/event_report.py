@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from narw_tf.files import write_text
+from narw_tf.outputs import write_text
 from narw_tf.reports import event_figures, event_table
 from narw_tf.reports.figures import report_style
 

@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from narw_tf.audio import SAMPLE_RATE_HZ
-from narw_tf.audio.reading import probe, read_excerpts
 from narw_tf.errors import InputError
-from narw_tf.files import write_text
+from narw_tf.outputs import write_text
+from narw_tf.recordings.reading import probe, read_excerpts
 from narw_tf.reports.scan_timeline import Timeline
 
 _MARGIN_S = 1.5

@@ -11,8 +11,8 @@ from tensorboard.plugins import projector
 from tensorboard.plugins.hparams import api as hparams
 from tensorboard.plugins.pr_curve import metadata as pr_curve_metadata
 
-from narw_tf.files import write_text
 from narw_tf.metrics.clips import HEADLINE_METRICS
+from narw_tf.outputs import write_text
 from narw_tf.reports.clip_report import ScoredClips
 from narw_tf.reports.figures import coloured
 

@@ -7,7 +7,6 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, cast
 
 from narw_tf import __version__
@@ -26,10 +25,15 @@ from narw_tf.detection.tables import (
     write_detections,
     write_effort,
 )
-from narw_tf.errors import InputError
-from narw_tf.files import write_json
-from narw_tf.output_folder import FORMAT_VERSION, METRICS_FILE, OutputFolder, default_path
-from narw_tf.result import Result, read_result
+from narw_tf.outputs import (
+    FORMAT_VERSION,
+    METRICS_FILE,
+    OutputFolder,
+    Result,
+    output_path,
+    read_json,
+    write_json,
+)
 from narw_tf.retrieval.config import SearchConfig
 from narw_tf.retrieval.queries import Query, fingerprint, read_queries
 from narw_tf.retrieval.similarity import similarity_scorer
@@ -58,7 +62,13 @@ def search_recordings(config: SearchConfig) -> Result:
         scan = complete_scan(recordings, store, runner)
         searched = _fingerprint(scan)
         is_whole = all((folder.path / name).exists() for name in (*_TABLES, METRICS_FILE))
-        if is_whole and read_result(folder.path).metrics.get("fingerprint") == searched:
+        if (
+            is_whole
+            and Result(folder.path, read_json(folder.path / METRICS_FILE)).metrics.get(
+                "fingerprint"
+            )
+            == searched
+        ):
             log.info("Nothing is new since the last search; --overwrite repeats it.")
         else:
             (folder.path / METRICS_FILE).unlink(missing_ok=True)
@@ -69,7 +79,7 @@ def search_recordings(config: SearchConfig) -> Result:
                 folder.path / METRICS_FILE,
                 {**metrics, "queries": len(queries), "fingerprint": searched},
             )
-        return read_result(folder.path)
+        return Result(folder.path, read_json(folder.path / METRICS_FILE))
 
 
 def _output_folder(
@@ -93,12 +103,7 @@ def _output_folder(
         "threshold": 0,
         "narw_tf_version": __version__,
     }
-    path = Path(config.output_dir or default_path("search", identity)).expanduser()
-    if (path / "report.html").exists():
-        raise InputError(
-            f"{path} holds the results of another command, which would be lost; use another "
-            "--output_dir"
-        )
+    path = output_path(config.output_dir, "search", identity)
     return OutputFolder(path, identity, record, (*_TABLES, *STORE_FILES), config.overwrite)
 
 

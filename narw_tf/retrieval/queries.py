@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from narw_tf.audio import SAMPLE_RATE_HZ
-from narw_tf.audio.finding import find_recordings
-from narw_tf.audio.reading import probe, read_audio
 from narw_tf.detection.peaks import pick_peaks
 from narw_tf.detection.scores import Floats, Grid
 from narw_tf.errors import InputError
+from narw_tf.recordings.reading import probe, read_audio
+from narw_tf.recordings.storage import find_recordings
 
 if TYPE_CHECKING:
     from narw_tf.models.sliding import SlidingModel

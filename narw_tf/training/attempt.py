@@ -5,8 +5,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from narw_tf.files import replaced_atomically
 from narw_tf.models.imagenet import LayerWeights
+from narw_tf.outputs import replaced_atomically
 from narw_tf.reports.tensorboard_log import TensorBoardLog
 from narw_tf.training import scoring
 from narw_tf.training.checkpoint import Checkpoint

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from narw_tf.errors import InputError
-from narw_tf.files import replaced_atomically
+from narw_tf.outputs import replaced_atomically
 
 FORMAT_VERSION = 1
 

@@ -2,15 +2,13 @@
 
 import hashlib
 import logging
-from pathlib import Path
 
 from narw_tf.data.catalogue import make_catalogue
 from narw_tf.data.relabelling import relabelled
 from narw_tf.data.selection import read_test
 from narw_tf.data.sources import find_sources
 from narw_tf.errors import InputError
-from narw_tf.output_folder import OutputFolder, default_path
-from narw_tf.result import Result, read_result
+from narw_tf.outputs import METRICS_FILE, OutputFolder, Result, output_path, read_json
 from narw_tf.runtime import start_tensorflow
 from narw_tf.training.choice import require_both_sides
 from narw_tf.training.config import EvaluateConfig
@@ -54,17 +52,13 @@ def evaluate_clips(config: EvaluateConfig) -> Result:
         "filenames_fingerprint": names.hexdigest()[:16],  # They are in predictions.csv.
     }
     record = {**config.values(deciding=False), **config.values(deciding=True)}
-    path = Path(config.output_dir or default_path("evaluate", identity)).expanduser()
-    if (path / "model.keras").exists():
-        raise InputError(
-            f"{path} holds a run, whose results would be lost; use another --output_dir"
-        )
+    path = output_path(config.output_dir, "evaluate", identity)
     folder = OutputFolder(
         path, identity, record, ("predictions.csv", "report.html"), config.overwrite
     )
-    if folder.is_finished():
+    if result := folder.finished():
         log.info("This evaluation has finished already; --overwrite repeats it.")
-        return read_result(path)
+        return result
     for note in notes:
         log.info(note)
     with folder.claimed():
@@ -77,4 +71,4 @@ def evaluate_clips(config: EvaluateConfig) -> Result:
             settings={"model": config.model, "data": config.data_paths, **identity},
             training={},
         )
-    return read_result(path)
+    return Result(path, read_json(path / METRICS_FILE))

@@ -1,12 +1,10 @@
 """The training job: check everything, then train, unless that is done already."""
 
 import logging
-from pathlib import Path
 
 from narw_tf import __version__
 from narw_tf.errors import InputError
-from narw_tf.output_folder import OutputFolder, default_path
-from narw_tf.result import Result, read_result
+from narw_tf.outputs import METRICS_FILE, OutputFolder, Result, output_path, read_json
 from narw_tf.runtime import start_tensorflow
 from narw_tf.training.config import RunConfig
 from narw_tf.training.plan import Plan, make_plan
@@ -27,16 +25,16 @@ def train(config: RunConfig) -> Result:
     """
     plan = make_plan(config)
     folder = _output_folder(plan)
-    if folder.is_finished():
+    if result := folder.finished():
         log.info("This run has finished already; --overwrite repeats it.")
-        return read_result(folder.path)
+        return result
     weights = plan.start.weights(config, plan.class_names)
     with folder.claimed():
         start_tensorflow()
         from narw_tf.training.attempt import train_and_report
 
         train_and_report(plan, weights, folder.path)
-    return read_result(folder.path)
+    return Result(folder.path, read_json(folder.path / METRICS_FILE))
 
 
 def _output_folder(plan: Plan) -> OutputFolder:
@@ -54,7 +52,7 @@ def _output_folder(plan: Plan) -> OutputFolder:
         "narw_tf_version": __version__,
     }
     title = f"{'simulated_' if not config.data else ''}{config.scenario}_{config.loss}"
-    path = Path(config.output_dir or default_path(title, identity)).expanduser()
+    path = output_path(config.output_dir, title, identity)
     if plan.start.file and plan.start.file.resolve() == (path / "model.keras").resolve():
         raise InputError(f"the --init model in {path} would be replaced; use another --output_dir")
     return OutputFolder(path, identity, record, _PRODUCTS, config.overwrite)

@@ -1,11 +1,11 @@
 """The augmentation of a run, and whether simulated upcalls may stand in for its calls."""
 
 from narw_tf.audio import SAMPLE_RATE_HZ
-from narw_tf.audio.channel import SHORTEST_COLOURED_SAMPLES
-from narw_tf.audio.upsweeps import SHORTEST_CLIP_SAMPLES, look_like_upcalls
 from narw_tf.data.augmentation import AUGMENTATIONS, Augmenter
 from narw_tf.data.clips import Clips
 from narw_tf.errors import InputError
+from narw_tf.simulation.channel import SHORTEST_COLOURED_SAMPLES
+from narw_tf.simulation.upsweeps import SHORTEST_CLIP_SAMPLES, look_like_upcalls
 from narw_tf.training.config import RunConfig
 
 # The more real calls there are, the less simulated ones have to add.

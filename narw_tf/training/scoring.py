@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from narw_tf import files, output_folder
+from narw_tf import outputs
 from narw_tf.data.clips import Clips
 from narw_tf.layers import Spectrogram
 from narw_tf.metrics.clips import Predictions
@@ -79,21 +79,21 @@ def write_results(
         best_step=training.get("best_step"),
     )
     metrics = {
-        "format_version": output_folder.FORMAT_VERSION,
+        "format_version": outputs.FORMAT_VERSION,
         **scored.predictions.summary(),
         "simulated": simulated,
         "warnings": scored.warnings,
         "notes": list(notes),
         **training,
     }
-    files.write_json(folder / output_folder.METRICS_FILE, metrics)
+    outputs.write_json(folder / outputs.METRICS_FILE, metrics)
 
 
 def _write_predictions(path: Path, scored: ScoredClips) -> None:
     predictions = scored.predictions
     names = predictions.class_names
     extra = names if len(names) > 2 else ()
-    files.write_csv(
+    outputs.write_csv(
         path,
         ["filename", "label", "predicted", "score", *(f"score_{name}" for name in extra)],
         (

@@ -9,7 +9,7 @@ from pathlib import Path
 from narw_tf.data.classes import name_key
 from narw_tf.errors import InputError
 from narw_tf.models.imagenet import LayerWeights, read_imagenet_weights
-from narw_tf.models.locating import BUNDLED, model_file
+from narw_tf.models.metadata import BUNDLED, model_file
 from narw_tf.runtime import start_tensorflow
 from narw_tf.training.config import RunConfig
 

@@ -3,7 +3,7 @@ import pytest
 import soundfile
 
 from narw_tf.annotations.reading import load_annotations
-from narw_tf.audio.finding import find_recordings
+from narw_tf.recordings.storage import find_recordings
 
 
 @pytest.fixture

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from narw_tf.audio import simulation
-from narw_tf.audio.upsweeps import look_like_upcalls
 from narw_tf.data.augmentation import AUGMENTATIONS, Augmenter
 from narw_tf.data.clips import Clips
+from narw_tf.simulation import calls as simulation
+from narw_tf.simulation.upsweeps import look_like_upcalls
 
 
 def noise_clips(samples=2000, classes=2, gain=1.0):

@@ -11,7 +11,7 @@ from narw_tf.detection.convolution import MAX_KERNEL_FRAMES, convolution
 from narw_tf.detection.dense import dense_network
 from narw_tf.detection.model import describe_model
 from narw_tf.detection.saved_layers import read_chain
-from narw_tf.models.locating import model_file
+from narw_tf.models.metadata import model_file
 from tests.detection.tones import audio
 from tests.support import untrained_model
 

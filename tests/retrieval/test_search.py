@@ -11,7 +11,7 @@ import narw_tf
 from narw_tf import search
 from narw_tf.detection.model import ScanModel
 from narw_tf.retrieval.queries import Query, query_window
-from narw_tf.verification.findings import read_findings
+from narw_tf.reviewing.findings import read_findings
 from tests.support import untrained_model
 
 SWEEPS_S, TONES_S = [7.3, 20.0, 33.6], [13.0, 27.1]

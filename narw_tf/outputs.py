@@ -1,0 +1,204 @@
+"""The output folder of every command, and writing files so that a kill never leaves half of one."""
+
+import csv
+import hashlib
+import json
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from narw_tf.errors import InputError
+from narw_tf.settings import PathLike
+
+FORMAT_VERSION = 1
+CONFIG_FILE = "config.json"
+METRICS_FILE = "metrics.json"  # Written last, so it marks a finished job.
+
+_WAY_OUT = "choose another --output_dir, or pass --overwrite"
+# A cell that a spreadsheet would run. Apostrophes before it count, so that one can be taken off.
+FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
+# Who writes these files, for a folder whose config.json is lost.
+_WRITERS = {"model.keras": ("run", "adapt"), "scores.sqlite": ("detect", "search")}
+
+
+@dataclass(frozen=True)
+class Result:
+    """The output folder of a job, and the content of its `metrics.json`."""
+
+    output_dir: Path
+    metrics: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class OutputFolder:
+    """A folder that belongs to one command with one set of settings.
+
+    Attributes:
+        identity: The `command`, and the settings and inputs that determine the result.
+        record: Further entries for `config.json`, which may differ when a job is resumed.
+        products: The names that the job writes, and the only ones that overwriting removes.
+    """
+
+    path: Path
+    identity: Mapping[str, Any]
+    record: Mapping[str, Any]
+    products: Sequence[str]
+    overwrite: bool
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, **self.record, **self.identity}
+
+    def finished(self, files: Iterable[str] = (), keys: Iterable[str] = ()) -> Result | None:
+        """The result, if this job has finished here and these files and metrics are still there.
+
+        Raises:
+            InputError: If the folder holds something else.
+        """
+        if self._holds_this_job() and all((self.path / name).exists() for name in files):
+            with suppress(InputError):  # Metrics that are missing or damaged are made again.
+                metrics = read_json(self.path / METRICS_FILE)
+                if metrics.keys() >= set(keys):
+                    return Result(self.path, metrics)
+        return None
+
+    def finish(self, metrics: Mapping[str, Any]) -> Result:
+        """Write `metrics.json`, which marks the job as finished."""
+        write_json(self.path / METRICS_FILE, {"format_version": FORMAT_VERSION, **metrics})
+        return Result(self.path, read_json(self.path / METRICS_FILE))
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder against other processes while the job writes to it."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = filelock.FileLock(self.path / ".lock", timeout=0).acquire()
+        except filelock.Timeout:
+            raise InputError(
+                f"{self.path} is in use by another process; wait, or choose another --output_dir"
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"cannot write to {self.path} ({error.strerror}); choose another --output_dir"
+            ) from None
+        with lock:
+            try:
+                if not self._holds_this_job():
+                    self._start_afresh()
+                yield
+            except OSError as error:  # A full disk, or a table that a spreadsheet holds open.
+                raise InputError(
+                    f"cannot write the results in {self.path} ({error}); make room or close them, "
+                    "and repeat the command without --overwrite"
+                ) from None
+
+    def _start_afresh(self) -> None:
+        for name in (METRICS_FILE, *self.products):
+            product = self.path / name
+            if product.is_dir() and not product.is_symlink():
+                shutil.rmtree(product)
+            else:
+                product.unlink(missing_ok=True)
+        write_json(self.path / CONFIG_FILE, self.config)
+
+    def _holds_this_job(self) -> bool:
+        """Whether the job goes on from what is here. Raises if something else is in the way."""
+        stored: dict[str, Any] = {}
+        with suppress(InputError):
+            stored = read_json(self.path / CONFIG_FILE)
+        if not isinstance(stored.get("format_version"), int):
+            stored = {}
+        self._require_own_command(stored.get("command"))
+        if self.overwrite:
+            return False
+        if not stored:
+            self._require_free_names()
+            return False
+        if stored["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{self.path} was written by a newer narw_tf; upgrade, or {_WAY_OUT}")
+        for name, value in json.loads(json.dumps(dict(self.identity))).items():
+            if stored.get(name) != value:
+                raise InputError(
+                    f"{self.path} holds results for {name}={stored.get(name)}, not {value}; "
+                    f"{_WAY_OUT}"
+                )
+        return True
+
+    def _require_own_command(self, owner: str | None) -> None:
+        command = self.identity["command"]
+        for name, writers in _WRITERS.items():
+            if owner is None and command not in writers and (self.path / name).exists():
+                owner = writers[0]
+        if owner not in (None, command):
+            raise InputError(
+                f"{self.path} holds the results of another command, {owner}, which {command} "
+                "never replaces; choose another --output_dir"
+            )
+
+    def _require_free_names(self) -> None:
+        """Name everything that --overwrite would remove from a folder that is not ours."""
+        names = (CONFIG_FILE, METRICS_FILE, *self.products)
+        if taken := [name for name in names if (self.path / name).exists()]:
+            raise InputError(
+                f"{self.path} holds {', '.join(taken)}, not from a narw_tf job or with a damaged "
+                f"{CONFIG_FILE}; {_WAY_OUT} to delete all of those"
+            )
+
+
+def output_path(output_dir: PathLike | None, title: str, identity: Mapping[str, Any]) -> Path:
+    """The folder that the user chose, or else one under `runs/` that only this job uses."""
+    digest = hashlib.sha256(json.dumps(dict(identity), sort_keys=True).encode()).hexdigest()
+    return Path(output_dir or f"runs/{title}_{digest[:6]}").expanduser()
+
+
+def read_json(path: Path, remedy: str = "repeat the command with --overwrite") -> dict[str, Any]:
+    """Read a JSON object, such as `config.json`. Raises InputError if it is missing or damaged."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} is missing or damaged ({error}); {remedy}") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} is damaged, or not from narw_tf; {remedy}")
+    return content
+
+
+@contextmanager
+def replaced_atomically(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` once the block has finished."""
+    scratch = path.with_name(f".partial.{path.name}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replaced_atomically(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write a table, with every cell through `as_text`."""
+    with (
+        replaced_atomically(path) as scratch,
+        scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(header)
+        writer.writerows([as_text(cell) for cell in row] for row in rows)
+
+
+def as_text(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell

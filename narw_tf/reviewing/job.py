@@ -1,0 +1,133 @@
+"""Opening a folder for review, and serving its page."""
+
+import logging
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import filelock
+import waitress
+
+from narw_tf.errors import InputError
+from narw_tf.outputs import Result
+from narw_tf.reviewing.app import MAX_REQUEST_BYTES, make_app
+from narw_tf.reviewing.config import DEFAULT_PORT, ReviewConfig
+from narw_tf.reviewing.desk import Desk
+from narw_tf.reviewing.findings import require_findings
+from narw_tf.reviewing.store import Store
+
+_HOST = "127.0.0.1"
+_REFRESH_S = 2.0
+
+_log = logging.getLogger(__name__)
+
+
+def serve_review(config: ReviewConfig) -> Result:
+    """Serve the review page until Ctrl+C, and keep `reviewed.csv` and `presence.csv` current.
+
+    The page's address is printed. With `serve=False` the tables are written, and no more.
+
+    Returns:
+        The folder, and as `metrics` the counts of `verdicts` and of `days` by result (None for the
+        output of a search), and the `warnings`.
+
+    Raises:
+        InputError: If the folder is not the output of `detect` or `search`, or is open already.
+    """
+    folder = Path(config.directory or "").expanduser()
+    require_findings(folder)
+    with _claimed(folder):
+        store = Store(folder)
+        for name in ("timezone", "time_pattern", "min_calls"):
+            if (value := getattr(config, name)) is not None:
+                store.remember(name, value)
+        desk = Desk(folder, store)
+        if config.recordings:
+            found = desk.point_to(Path(config.recordings).expanduser())
+            _log.info(f"Found {found:,} recording(s) in {config.recordings}.")
+        for warning in _warnings(desk):
+            _log.warning(f"Warning: {warning}")
+        if config.serve:
+            _serve(desk, config.port)
+    review = desk.review
+    metrics = {"verdicts": review.verdict_counts(), "days": review.result_counts()}
+    return Result(folder, metrics | {"min_calls": review.min_calls, "warnings": _warnings(desk)})
+
+
+def _warnings(desk: Desk) -> list[str]:
+    warnings = list(desk.review.warnings)
+    if desk.missing:
+        warnings.append(
+            f"{len(desk.missing):,} recording(s), such as {desk.missing[0]}, are no longer where "
+            "they were scanned; give their folder with --recordings, or on the page."
+        )
+    return warnings
+
+
+@contextmanager
+def _claimed(folder: Path) -> Iterator[None]:
+    """Not the lock of `detect`, which may run again while the page is open."""
+    lock = filelock.FileLock(folder / ".review.lock", timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(
+            f"{folder} is open in another review, which keeps its tables current; use that one's "
+            "page, or stop it first"
+        ) from None
+    except OSError as error:
+        raise InputError(
+            f"cannot write to {folder} ({error.strerror}); copy it to where you can"
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _serve(desk: Desk, port: int | None) -> None:
+    # A page asks for all its tiles at once, and waitress would warn of each that has to wait.
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    with _listening(port) as listener, _refreshed(desk), suppress(KeyboardInterrupt):
+        server = waitress.create_server(
+            make_app(desk), sockets=[listener], threads=4, max_request_body_size=MAX_REQUEST_BYTES
+        )
+        address = f"http://{_HOST}:{listener.getsockname()[1]}/"
+        print(f"Reviewing {len(desk.review.rows):,} detections at {address}", flush=True)
+        print("Every verdict is saved at once. Ctrl+C stops.", flush=True)
+        try:
+            server.run()
+        finally:
+            server.close()
+
+
+def _listening(port: int | None) -> socket.socket:
+    try:
+        return socket.create_server((_HOST, DEFAULT_PORT if port is None else port))
+    except OSError as error:
+        if port is None:
+            return _listening(0)
+        raise InputError(
+            f"cannot listen on port {port} ({os.strerror(error.errno or 0)}); choose another "
+            "--port, or leave it out"
+        ) from None
+
+
+@contextmanager
+def _refreshed(desk: Desk) -> Iterator[None]:
+    stopped = threading.Event()
+
+    def refresh() -> None:
+        while not stopped.wait(_REFRESH_S):
+            desk.refresh()
+
+    thread = threading.Thread(target=refresh, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stopped.set()
+        thread.join()

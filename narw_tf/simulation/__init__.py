@@ -1,0 +1,1 @@
+"""Simulated calls, interference and ocean noise."""

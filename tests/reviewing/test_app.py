@@ -1,0 +1,165 @@
+import io
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+from PIL import Image
+
+from narw_tf import InputError
+from tests.reviewing.folders import (
+    FIRST,
+    SECOND,
+    Tab,
+    detection,
+    scanned,
+    update,
+    verdicts_in,
+    write_folder,
+    write_tones,
+)
+
+
+@pytest.fixture
+def tab(tmp_path):
+    write_tones(tmp_path / "audio" / FIRST, [(20.5, 100, 1), (20.5, 300, 2)], channels=2)
+    write_tones(tmp_path / "audio" / SECOND, [(0.5, 200, 1)])
+    rows = [detection(FIRST, 20, 0.7), detection(FIRST, 20, 0.9, 2), detection(SECOND, 0, 0.8)]
+    return Tab(write_folder(tmp_path, rows))
+
+
+def picture(tab, index, **query):
+    return tab.client.get(f"/spectrogram/{tab.items()[index]['id']}.png", query_string=query)
+
+
+def brightest(response):
+    """Its place from the left, as a share of the width, and its frequency."""
+    levels = np.asarray(Image.open(io.BytesIO(response.data)))
+    rows, columns = np.nonzero(levels == levels.max())
+    return np.median(columns) / levels.shape[1], 400 * (1 - np.median(rows) / (len(levels) - 1))
+
+
+@pytest.mark.parametrize("span", [6, 30])
+@pytest.mark.parametrize(("index", "frequency_hz"), [(0, 100), (1, 300), (2, 200)])
+def test_the_picture_is_centred_on_its_channel_of_the_detection(tab, index, frequency_hz, span):
+    place, found_hz = brightest(picture(tab, index, span=span))
+    assert place == pytest.approx(0.5, abs=0.02)
+    assert found_hz == pytest.approx(frequency_hz, abs=4)
+
+
+def test_a_lossy_recording_is_shown(tmp_path):
+    write_tones(tmp_path / "audio/a.ogg", [(20.5, 100, 1)], rate_hz=8000)
+    tab = Tab(write_folder(tmp_path, [detection("a.ogg", 20)]))
+    assert brightest(picture(tab, 0)) == pytest.approx((0.5, 100), rel=0.05)
+
+
+@pytest.mark.parametrize("speed", [1, 4, 8])
+def test_faster_playback_is_shorter_and_higher(tab, speed):
+    response = tab.client.get(f"/audio/{tab.items()[0]['id']}.wav?speed={speed}")
+    sound, rate_hz = soundfile.read(io.BytesIO(response.data))
+    assert len(sound) / rate_hz == pytest.approx(6 / speed)
+    peak_hz = np.abs(np.fft.rfft(sound)).argmax() * rate_hz / len(sound)
+    assert peak_hz == pytest.approx(100 * speed, rel=0.01)
+    assert np.abs(sound).max() == pytest.approx(0.8, abs=0.01)
+
+
+@pytest.mark.filterwarnings("error")
+def test_digital_silence_is_dark_and_quiet(tab, tmp_path):
+    soundfile.write(tmp_path / "audio" / SECOND, np.zeros(60_000), 1000)
+    assert not np.asarray(Image.open(io.BytesIO(picture(tab, 2).data))).any()
+    response = tab.client.get(f"/audio/{tab.items()[2]['id']}.wav")
+    assert not soundfile.read(io.BytesIO(response.data))[0].any()
+
+
+@pytest.mark.parametrize(
+    ("query", "scores"),
+    [
+        ({"sort": "score"}, [0.9, 0.8, 0.7]),
+        ({"sort": "lowest"}, [0.7, 0.8, 0.9]),
+        ({"sort": "day"}, [0.7, 0.9, 0.8]),
+        ({"sort": "verdict"}, [0.8, 0.7, 0.9]),
+        ({"verdict": "unreviewed"}, [0.9]),
+        ({"file": "0502t"}, [0.8]),
+        ({"file": "%"}, []),
+        ({"day": "buoy/2024-05-01"}, [0.7, 0.9]),
+        ({"day": "buoy/1999-01-01"}, []),
+        ({"label": "gunshot"}, []),
+        ({"min_score": 0.8, "max_score": 0.85}, [0.8]),
+    ],
+)
+def test_sorts_and_filters(tab, query, scores):
+    tab.judge("rejected", None, "confirmed")
+    assert [item["score"] for item in tab.items(**query)] == scores
+
+
+def test_judging_pages_of_unreviewed_detections_skips_none(tmp_path):
+    tab = Tab(write_folder(tmp_path, [detection(FIRST, 2 * n, n % 3) for n in range(23)]))
+    pages, cursor = [], {}
+    while items := tab.page(verdict="unreviewed", size=5, **cursor)["items"]:
+        tab.send(*({"id": item["id"], "verdict": "rejected"} for item in items[1:]))
+        pages.append([item["start"] for item in items])
+        cursor = {"after": items[-1]["key"]}
+    assert sorted(start for page in pages for start in page) == list(range(0, 46, 2))
+    earlier = tab.page(size=5, before=cursor["after"] - 2)
+    assert ([item["start"] for item in earlier["items"]], earlier["offset"]) == (pages[3], 15)
+
+
+def test_moved_recordings_are_named_and_can_be_pointed_to(tab, tmp_path):
+    moved = shutil.move(tmp_path / "audio/buoy", tmp_path / "disk2")
+    assert f"{FIRST} is missing" in picture(tab, 0).json["error"]
+    assert tab.client.get("/api/status?look=1").json["missing"] == {"count": 2, "example": FIRST}
+    assert "--recordings" in update(tmp_path / "out").metrics["warnings"][0]
+    assert tab.client.post("/api/recordings", json={"folder": f'"{moved}"'}).json == {"found": 2}
+    assert picture(tab, 0).status_code == picture(Tab(tmp_path / "out"), 2).status_code == 200
+
+
+def test_another_recording_of_the_same_name_is_refused(tab, tmp_path):
+    write_tones(tmp_path / "other" / FIRST, seconds=50)
+    with pytest.raises(InputError, match="lasts 50 s"):
+        update(tmp_path / "out", recordings=tmp_path / "other")
+    write_tones(tmp_path / "audio" / FIRST, seconds=50)
+    assert "lasts 50 s" in picture(tab, 0).json["error"]
+
+
+def test_a_namesake_from_another_recorder_does_not_stand_in(tmp_path):
+    names = ["north/a.wav", "south/a.wav"]
+    folder = write_folder(tmp_path, [detection(n, 1) for n in names], map(scanned, names))
+    write_tones(tmp_path / "moved/south/a.wav")
+    assert "north/a.wav" in update(folder, recordings=tmp_path / "moved").metrics["warnings"][-1]
+    assert [picture(Tab(folder), index).status_code for index in (0, 1)] == [409, 200]
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Host": "whales.example"},
+        {"Host": "localhost.example:8765"},
+        {"Host": "whales.example", "Origin": "http://whales.example"},
+        {"Origin": "http://whales.example"},
+        {"Origin": "http://localhost:1"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "cross-site"},
+    ],
+)
+def test_other_hosts_and_origins_are_refused(tab, tmp_path, headers):
+    key = tab.items()[0]["id"]
+    changes = {"changes": [{"id": key, "verdict": "confirmed"}]}
+    assert tab.client.post("/api/verdicts", json=changes, headers=headers).status_code == 403
+    for address in ("/api/detections", f"/audio/{key}.wav", "/static/main.js"):
+        assert tab.client.get(address, headers=headers).status_code == 403
+    assert not verdicts_in(tmp_path / "out")
+
+
+def test_only_the_audio_around_a_detection_is_served(tab, tmp_path):
+    for address in (f"/audio/{FIRST}", "/audio/0.wav", "/static/../store.py", "/review.sqlite"):
+        assert tab.client.get(address).status_code == 404
+    assert picture(tab, 0, span=3600).status_code == 400
+
+
+@pytest.mark.parametrize(
+    "body", [[], {}, {"changes": [1]}, {"changes": [{"id": "a", "verdict": "yes"}]}]
+)
+def test_a_malformed_request_gets_a_message(tab, body):
+    response = tab.client.post("/api/verdicts", json=body)
+    assert response.status_code == 400
+    assert response.json["error"]
