@@ -1,6 +1,7 @@
 """What the commands share: absl flags made from a config class, and how they end."""
 
 import logging
+import shlex
 import sys
 import textwrap
 from collections.abc import Callable, Sequence
@@ -16,7 +17,6 @@ from narw_tf.settings import Config, settings_of
 ConfigT = TypeVar("ConfigT", bound=Config)
 
 _DEFINE: dict[type, Callable[..., Any]] = {
-    str: flags.DEFINE_string,
     int: flags.DEFINE_integer,
     float: flags.DEFINE_float,
     bool: flags.DEFINE_boolean,
@@ -24,15 +24,21 @@ _DEFINE: dict[type, Callable[..., Any]] = {
 }
 
 
-def print_clip_result(result: Result) -> int:
-    print(f"\n{result_table(result.metrics)}\n\nReport: {result.output_dir / 'report.html'}")
-    if (board := result.output_dir / "tensorboard").is_dir():
-        print(
-            f"Model:  {result.output_dir / 'model.keras'}\nCurves: tensorboard --logdir '{board}'"
-        )
-    for warning in result.metrics["warnings"]:
+def print_result(result: Result, summary: str) -> int:
+    """Print a job's summary and warnings. Returns the exit status: 3 if a file was faulty."""
+    print(summary)
+    for warning in result.metrics.get("warnings", ()):
         print(f"Warning: {warning}", file=sys.stderr)
-    return 0
+    return 3 if result.metrics.get("faulty_files") else 0
+
+
+def print_clip_result(result: Result) -> int:
+    folder = result.output_dir
+    summary = f"\n{result_table(result.metrics)}\n\nReport: {folder / 'report.html'}"
+    if (board := folder / "tensorboard").is_dir():
+        summary += f"\nModel:  {folder / 'model.keras'}"
+        summary += f"\nCurves: tensorboard --logdir {shlex.quote(str(board))}"
+    return print_result(result, summary)
 
 
 def run_command(
@@ -55,11 +61,14 @@ def run_command(
     try:
         return job(_parse(config_class, argv, positional))
     except InputError as error:
-        print(f"Error: {' '.join(str(error).splitlines())}", file=sys.stderr)
-        return 2
+        message = str(error)
+    except OSError as error:
+        message = f"{error}; check the free space and the permissions, and repeat the command"
     except KeyboardInterrupt:
         print("\nInterrupted; repeat the command, without --overwrite, to go on.", file=sys.stderr)
         return 130
+    print(f"Error: {' '.join(message.splitlines())}", file=sys.stderr)
+    return 2
 
 
 def _parse(config_class: type[ConfigT], argv: Sequence[str], positional: str | None) -> ConfigT:
@@ -67,7 +76,7 @@ def _parse(config_class: type[ConfigT], argv: Sequence[str], positional: str | N
     kinds = {field.name: setting.kind for field, setting in settings_of(config_class)}
     for name, kind in kinds.items():
         if name != positional:
-            _DEFINE[kind](name, None, name, flag_values=values)
+            _DEFINE.get(kind, flags.DEFINE_string)(name, None, name, flag_values=values)
     try:
         loose = values(list(argv))[1:]
     except flags.Error as error:
