@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 from narw_tf.annotations.names import name_stem
 from narw_tf.audio import SAMPLE_RATE_HZ
 from narw_tf.data.candidates import Candidates, Kind, candidate_rows
-from narw_tf.data.clips import Clips
+from narw_tf.data.clips import Clips, DataRequest
 from narw_tf.data.databases import table_candidates
 from narw_tf.data.decoding import check_length, decode_clips
 from narw_tf.data.naming import choose_classes, label_indices, with_class_names
 from narw_tf.data.recordings import identity, recording_candidates
-from narw_tf.data.request import DataRequest
 from narw_tf.data.sources import Sources
 from narw_tf.errors import InputError
 
@@ -46,7 +45,13 @@ class Catalogue:
 
     def clips(self, rows: pd.DataFrame, waveforms: NDArray[np.float32]) -> Clips:
         filenames = np.array(rows["filename"].tolist(), str)
-        return Clips(waveforms, rows["label"].to_numpy(copy=True), filenames, self.class_names)
+        return Clips(
+            waveforms,
+            rows["label"].to_numpy(copy=True),
+            filenames,
+            self.class_names,
+            SAMPLE_RATE_HZ,
+        )
 
 
 def training_classes(sources: Sources, request: DataRequest) -> tuple[str, ...]:

@@ -7,9 +7,50 @@ import numpy as np
 from numpy.typing import NDArray
 
 
+@dataclass(frozen=True, kw_only=True)
+class DataRequest:
+    """Where clips come from and how they are read. The fields are the flags of the same names.
+
+    Attributes:
+        rate_hz: The model's sample rate, to which all audio is resampled.
+        clip_samples: `--clip_seconds` at that rate, or None to take the length from the data.
+    """
+
+    rate_hz: int
+    data: tuple[str, ...] = ()
+    test_data: tuple[str, ...] = ()
+    annotations: tuple[str, ...] = ()
+    label_column: str | None = None
+    label_map: str | None = None
+    timezone: str | None = None
+    time_pattern: str | None = None
+    unlisted_are_call_free: bool = False
+    partial_annotations: bool = False
+    channel: int | None = None
+    clip_samples: int | None = None
+    positive_class: str | None = None
+    background_class: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClipCounts:
+    """How many clips to train and validate on. Only the defaults give way if there are fewer.
+
+    Attributes:
+        positives: `--positives`, for each class but the background.
+        negatives: `--negatives`, for the background.
+        default_negatives: None for as many as there are positives.
+    """
+
+    positives: int | None
+    negatives: int | None
+    default_positives: int
+    default_negatives: int | None
+
+
 @dataclass(frozen=True)
 class Clips:
-    """Waveforms of one length at the models' sample rate.
+    """Waveforms of one length and one sample rate.
 
     Attributes:
         waveforms: Shape `(clips, samples)`.
@@ -22,6 +63,7 @@ class Clips:
     labels: NDArray[np.int64]
     filenames: NDArray[np.str_]
     class_names: tuple[str, ...]
+    rate_hz: int
     simulated: bool = False
 
     def __len__(self) -> int:

@@ -16,10 +16,10 @@ from narw_tf.annotations.names import name_stem
 from narw_tf.audio import SAMPLE_RATE_HZ
 from narw_tf.audio.decoder import MAX_RATE_HZ
 from narw_tf.data.candidates import RECORDING_SPACING, Candidates, Kind, candidate_rows, clip_name
+from narw_tf.data.clips import DataRequest
 from narw_tf.data.decoding import fitted
 from narw_tf.data.ketos_attributes import sample_rate_hz
 from narw_tf.data.recordings import ORIGIN_COLUMNS, clock_keys
-from narw_tf.data.request import DataRequest
 from narw_tf.errors import InputError
 
 DATABASE_SUFFIXES = (".h5", ".hdf5", ".hdf")

@@ -63,6 +63,7 @@ def decode_clips(
         labels=np.array([labels[name_key(file.class_name)] for file in files], np.int64),
         filenames=np.array([file.filename for file in files]),
         class_names=class_names,
+        rate_hz=SAMPLE_RATE_HZ,
     )
 
 

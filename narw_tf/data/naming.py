@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from narw_tf.annotations.labels import DEFAULT_LABEL
 from narw_tf.data.classes import is_background_name, is_call_name, name_key, named, order_classes
+from narw_tf.data.clips import DataRequest
 from narw_tf.data.folders import ClipFile
-from narw_tf.data.request import DataRequest
 from narw_tf.errors import InputError
 
 MIN_EXTRA_CLASS_CLIPS = 10

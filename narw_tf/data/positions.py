@@ -7,8 +7,8 @@ import pandas as pd
 
 from narw_tf.audio import SAMPLE_RATE_HZ
 from narw_tf.data.candidates import RECORDING_SPACING, Integers, Kind, Mask, overlaps
+from narw_tf.data.clips import DataRequest
 from narw_tf.data.neighbours import contiguous_pairs
-from narw_tf.data.request import DataRequest
 from narw_tf.errors import InputError
 from narw_tf.recordings.reading import AudioInfo
 

@@ -15,8 +15,8 @@ from narw_tf.annotations.reading import load_annotations
 from narw_tf.data import positions
 from narw_tf.data.candidates import Candidates, candidate_rows, clip_name
 from narw_tf.data.classes import is_call_name
+from narw_tf.data.clips import DataRequest
 from narw_tf.data.decoding import MAX_CLIP_SAMPLES
-from narw_tf.data.request import DataRequest
 from narw_tf.data.statuses import status_notes
 from narw_tf.errors import InputError
 from narw_tf.recordings.clock import start_time

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pandas as pd
 
 from narw_tf.data.classes import name_key, named
-from narw_tf.data.request import DataRequest
+from narw_tf.data.clips import DataRequest
 from narw_tf.data.sources import Sources
 from narw_tf.errors import InputError
 

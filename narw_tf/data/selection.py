@@ -1,162 +1,195 @@
-"""From a catalogue to training, validation and test clips. Only what is chosen gets read."""
+"""The clips of a run: how many of each class, and whether they are enough."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from narw_tf.data.candidates import Kind, Mask
-from narw_tf.data.catalogue import Catalogue
-from narw_tf.data.clips import Clips
-from narw_tf.data.grouping import STRETCHES, hold_out_groups
-from narw_tf.data.sharing import shares_audio
-from narw_tf.data.splits import HELD_OUT_EVERY
+from narw_tf.data import reading as selection
+from narw_tf.data import splits
+from narw_tf.data.catalogue import make_catalogue, training_classes
+from narw_tf.data.classes import name_key, order_classes
+from narw_tf.data.clips import ClipCounts, Clips, DataRequest
+from narw_tf.data.naming import MIN_EXTRA_CLASS_CLIPS
+from narw_tf.data.relabelling import relabelled
+from narw_tf.data.simulated import CLASS_NAMES, simulated_clips
+from narw_tf.data.sources import Sources, find_sources
+from narw_tf.errors import InputError
 
-MAX_TEST_CLIPS = {Kind.ANNOTATED: 5_000, Kind.UNANNOTATED: 2_000}  # Per class.
-
-# A test on other recordings is worth more calls than validation on them is.
-_TEST_SHARES, _VALIDATION_SHARES = (0.1, 0.5), (0.05, 0.35)
-_SILENCE_FRAME_SAMPLES = 64
+_SIMULATED_TEST_CLIPS = 256  # Per class.
+_SIMULATED_POSITIVES, _SIMULATED_NEGATIVES = 128, 1024  # Where the default is all there are.
+_MAX_SIMULATED_CLIPS = 100_000
 
 
-def split_off_test(catalogue: Catalogue, notes: list[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The rows that may be trained on, and those to test on."""
-    rows = catalogue.rows
-    if rows["is_test"].any():
-        pool, test = rows[~rows["is_test"]], rows[rows["is_test"]]
-        if (is_shared := shares_audio(pool, test, catalogue)).any():
-            notes.append(
-                f"Left out {is_shared.sum():,} training clip(s) that overlap test clips, such as "
-                f"{pool['filename'][is_shared].iloc[0]}."
-            )
-        return pool[~is_shared], test
-    # Not the run's seed, so that runs with different seeds report on the same clips.
-    rows = _shuffled(rows, seed=0)
-    is_test, unit = _hold_out(rows, catalogue, 0, _TEST_SHARES, keep=2)
-    test = rows[is_test]
-    if unit is None:
-        notes.append(f"There is no test data, so a fifth of the clips ({len(test)}) serve as such.")
-    else:
-        notes.append(f"There is no test data, so the test clips are {_described(test, unit)}.")
-    if unit == STRETCHES:
+class _RareClassError(Exception):
+    """The further class that it names has too few clips to be learnt."""
+
+
+def choose_clips(
+    request: DataRequest, wanted: ClipCounts, seed: int, notes: list[str]
+) -> splits.Splits:
+    if not request.data:
+        pool, test = _simulate(request, wanted, seed)
+        chosen = splits.first_of_each_class(pool, _counts(wanted, pool.counts()))
+        return splits.Splits(*splits.hold_out(chosen), test)
+    clips = _read(request, wanted, seed, notes)
+    if copies := splits.count_copies(clips.test, of=[clips.train, clips.validation]):
         notes.append(
-            "The calls are in too few recordings to set whole ones aside. No audio is shared "
-            "with training, but the like conditions flatter the scores."
+            f"{copies} test clip(s) are copies of training clips, which flatters the scores."
         )
-    return rows[~is_test], test.sort_values(["recording", "start", "filename"])
+    if silent := _silent_calls(clips):
+        notes.append(
+            f"{len(silent)} clip(s) outside the background are digital silence, such as "
+            f"{silent[0]}; they mislead training and scores, so remove them."
+        )
+    return clips
 
 
-def split_off_validation(
-    pool: pd.DataFrame, catalogue: Catalogue, seed: int, notes: list[str]
-) -> pd.DataFrame:
-    """Shuffle the rows, and add the column `is_validation`, which no count of clips changes."""
-    pool = _shuffled(pool, seed)
-    is_validation, unit = _hold_out(pool, catalogue, seed, _VALIDATION_SHARES, keep=1)
-    if unit:
-        notes.append(f"The validation clips are {_described(pool[is_validation], unit)}.")
-    return pool.assign(is_validation=is_validation)
+def read_test_clips(
+    request: DataRequest, class_names: tuple[str, ...], clip_samples: int, notes: list[str]
+) -> Clips:
+    """Read `request.test_data` as clips of a trained model's classes and length."""
+    sources = relabelled(find_sources(request, notes), request, class_names, notes)
+    catalogue = make_catalogue(sources, request, class_names, clip_samples, notes)
+    clips = selection.read_test(catalogue.rows, catalogue, notes)
+    require_both_sides(clips, notes)
+    return clips
 
 
-def read_training(
-    pool: pd.DataFrame, counts: Sequence[int], catalogue: Catalogue, notes: list[str]
-) -> tuple[Clips, Clips, pd.DataFrame]:
-    """Read the first `counts[label]` clips of each class, passing over digital silence.
-
-    Returns:
-        The training clips, the validation clips, and `pool` without what proved to be silent.
-    """
-    waveforms: dict[int, NDArray[np.float32]] = {}
-    silent: list[str] = []
-    lookahead = 0
-    while not (chosen := _first(pool, counts)).index.isin(list(waveforms)).all():
-        ahead = _first(pool, [count + lookahead for count in counts])
-        new = ahead[~ahead.index.isin(list(waveforms))]
-        is_silent = _is_silent(new, read := catalogue.read(new))
-        waveforms.update(zip(new.index[~is_silent], read[~is_silent], strict=True))
-        silent += new["filename"][is_silent].tolist()
-        pool = pool.drop(new.index[is_silent])
-        lookahead = min(len(silent), 4096)  # Few rounds, also where nearly all is silence.
-    _note_silence(silent, "training", notes)
-    stacked = np.array([waveforms[index] for index in chosen.index], np.float32)
-    clips = catalogue.clips(chosen, stacked.reshape(len(chosen), catalogue.clip_samples))
-    is_validation = chosen["is_validation"].to_numpy()
-    return clips.take(~is_validation), clips.take(is_validation), pool
-
-
-def read_test(rows: pd.DataFrame, catalogue: Catalogue, notes: list[str]) -> Clips:
-    """Read all ready-made clips, and a fixed sample of what recordings offer."""
-    rank = _shuffled(rows, seed=0).groupby(["kind", "label"]).cumcount()[rows.index]
-    chosen = rows[rank < rows["kind"].map(MAX_TEST_CLIPS).fillna(np.inf)]
-    if len(chosen) < len(rows):
-        notes.append(f"Testing on a random {len(chosen):,} of {len(rows):,} possible clips.")
-    is_silent = _is_silent(chosen, waveforms := catalogue.read(chosen))
-    _note_silence(chosen["filename"][is_silent].tolist(), "test", notes)
-    return catalogue.clips(chosen[~is_silent], waveforms[~is_silent])
-
-
-def _shuffled(rows: pd.DataFrame, seed: int) -> pd.DataFrame:
-    """By class, and at random within each, whatever the other classes hold."""
-    order = [
-        np.random.default_rng([seed, label]).permutation(np.flatnonzero(rows["label"] == label))
-        for label in sorted(set(rows["label"]))
+def _silent_calls(clips: splits.Splits) -> list[str]:
+    return [
+        name
+        for part in clips.by_name().values()
+        for name in part.filenames[(part.labels > 0) & (np.ptp(part.waveforms, axis=1) == 0)]
     ]
-    return rows.iloc[np.concatenate(order)] if order else rows
 
 
-def _hold_out(
-    rows: pd.DataFrame, catalogue: Catalogue, seed: int, shares: tuple[float, float], keep: int
-) -> tuple[Mask, str | None]:
-    """A fifth of the loose clips one by one, and of the others in groups of the unit returned."""
-    is_loose = (rows["recording"] == "").to_numpy()
-    is_held = np.zeros(len(rows), bool)
-    is_held[is_loose] = rows[is_loose].groupby("label").cumcount() % HELD_OUT_EVERY == 1
-    if is_loose.all():
-        return is_held, None
-    held = hold_out_groups(
-        rows[~is_loose], catalogue.clip_samples, seed=seed, shares=shares, keep=keep
+def require_both_sides(test: Clips, notes: list[str]) -> None:
+    """Refuse test clips on which precision and recall would mean nothing."""
+    is_call = test.labels == 1
+    if is_call.all() or not is_call.any():
+        raise _shortage(
+            f"the test clips hold {'only' if is_call.any() else 'no'} {test.class_names[1]}; "
+            "scoring needs that class and another, so add the missing clips or annotations",
+            notes,
+        )
+
+
+def _simulate(request: DataRequest, wanted: ClipCounts, seed: int) -> tuple[Clips, Clips]:
+    if order_classes(CLASS_NAMES, request.positive_class, request.background_class) != CLASS_NAMES:
+        raise InputError("in simulated audio the class of interest is upcall; drop the class flags")
+    if request.clip_samples not in (None, 3 * request.rate_hz):
+        raise InputError("simulated clips last 3 s; drop --clip_seconds, or give --data")
+    positives = wanted.positives or min(wanted.default_positives, _SIMULATED_POSITIVES)
+    usual_negatives = min(wanted.default_negatives or 0, _SIMULATED_NEGATIVES)
+    negatives = wanted.negatives or usual_negatives or positives
+    if positives + negatives > _MAX_SIMULATED_CLIPS:
+        raise InputError(
+            f"at most {_MAX_SIMULATED_CLIPS:,} clips are made; lower --positives or --negatives"
+        )
+    return (
+        simulated_clips(negatives, positives, seed=seed, stream="train"),
+        # One test set for every seed, as with real data.
+        simulated_clips(_SIMULATED_TEST_CLIPS, _SIMULATED_TEST_CLIPS, seed=0, stream="test"),
     )
-    if held is None:
-        return is_held, None
-    is_held[~is_loose] = held.members
-    return is_held, held.unit
 
 
-def _described(rows: pd.DataFrame, unit: str) -> str:
-    placed = rows[rows["recording"] != ""]
-    names = sorted({name.replace("\\", "/").rpartition("/")[2] for name in placed["recording"]})
-    shown = ", ".join(names[:3]) + f" and {len(names) - 3:,} more" * (len(names) > 3)
-    text = f"from {unit} in {shown}" if unit == STRETCHES else f"from whole {unit} ({shown})"
-    return text + ", and a fifth of the other clips" * (len(placed) < len(rows))
+def _read(request: DataRequest, wanted: ClipCounts, seed: int, notes: list[str]) -> splits.Splits:
+    sources = find_sources(request, notes)
+    class_names = training_classes(sources, request)
+    # How many of a label's rows give a clip shows only once the clips are placed and split.
+    while True:
+        attempt = list(notes)
+        try:
+            clips = _select(wanted, seed, request, sources, class_names, attempt)
+        except _RareClassError as rare:
+            class_names = tuple(name for name in class_names if name != str(rare))
+            notes.append(
+                f"Left out the class {rare}, as too few of its rows give a clip to train on: a row "
+                "gives none if it is long, silent or beside a call."
+            )
+        else:
+            notes[:] = attempt
+            return clips
 
 
-def _first(pool: pd.DataFrame, counts: Sequence[int]) -> pd.DataFrame:
-    """A smaller choice lies in a larger, and the second of every five is for validation."""
-    # The kinds take turns, or months of plain background would crowd out the labelled clips.
-    turn = pool.groupby(["label", "is_validation", "kind"]).cumcount()
-    pool = pool.iloc[np.argsort(turn.to_numpy(), kind="stable")]
-    rank, others = pool.groupby(["label", "is_validation"]).cumcount(), HELD_OUT_EVERY - 1
-    slot = np.where(pool["is_validation"], rank * HELD_OUT_EVERY + 1, rank - rank // -others)
-    pool = pool.iloc[np.lexsort([slot, pool["label"]])]
-    return pool[pool.groupby("label").cumcount() < np.asarray(counts)[pool["label"]]]
+def _select(
+    wanted: ClipCounts,
+    seed: int,
+    request: DataRequest,
+    sources: Sources,
+    class_names: tuple[str, ...],
+    notes: list[str],
+) -> splits.Splits:
+    catalogue = make_catalogue(sources, request, class_names, request.clip_samples, notes)
+    # A folder was made to be a class, whereas a table holds whatever was heard.
+    folders = {name_key(file.class_name) for file in sources.clip_files if file.split != "test"}
+    optional = [name for name in class_names[2:] if name_key(name) not in folders]
+    offered = _available(catalogue.rows[~catalogue.rows["is_test"]], class_names)
+    for name in optional:
+        if offered[name] < MIN_EXTRA_CLASS_CLIPS:
+            raise _RareClassError(name)
+    pool, test_rows = selection.split_off_test(catalogue, notes)
+    pool = selection.split_off_validation(pool, catalogue, seed, notes)
+    _require_enough(pool, class_names, optional, notes)
+    counts = _counts(wanted, _available(pool, class_names))
+    train, validation, pool = selection.read_training(pool, counts, catalogue, notes)
+
+    # Again, as silence shows only once the audio is read.
+    _require_enough(pool, class_names, optional, notes)
+    available = _available(pool, class_names)
+    _counts(wanted, available)
+    test = selection.read_test(test_rows, catalogue, notes)
+    require_both_sides(test, notes)
+    used = ", ".join(
+        f"{train.counts()[name] + validation.counts()[name]:,} of {total:,} {name}"
+        for name, total in available.items()
+    )
+    notes.append(f"Using {used} clips; --positives and --negatives change that.")
+    return splits.Splits(train, validation, test)
 
 
-def _is_silent(rows: pd.DataFrame, waveforms: NDArray[np.float32]) -> Mask:
-    """Clips cut from a recording where it is nearly all one value, give or take resampling."""
-    is_silent = rows["kind"].to_numpy() >= Kind.ANNOTATED
-    for index in np.flatnonzero(is_silent):
-        waveform = waveforms[index]
-        frames = waveform[len(waveform) % _SILENCE_FRAME_SAMPLES :].reshape(
-            -1, _SILENCE_FRAME_SAMPLES
-        )
-        is_flat = np.ptp(frames, axis=1) <= 1e-8 + 1e-6 * np.abs(waveform).max()
-        is_silent[index] = is_flat.mean() > 0.8
-    return np.asarray(is_silent)
+def _available(pool: pd.DataFrame, class_names: tuple[str, ...]) -> dict[str, int]:
+    return {name: int((pool["label"] == label).sum()) for label, name in enumerate(class_names)}
 
 
-def _note_silence(names: list[str], side: str, notes: list[str]) -> None:
-    if names:
-        notes.append(
-            f"Left out {len(names):,} {side} clip(s) with the status silent (digital silence), "
-            f"such as {names[0]}."
-        )
+def _require_enough(
+    pool: pd.DataFrame, class_names: tuple[str, ...], optional: list[str], notes: list[str]
+) -> None:
+    for label, name in enumerate(class_names):
+        is_validation = pool["is_validation"][pool["label"] == label]
+        # A further class may lie wholly in the recordings that are trained on.
+        if is_validation.all() or len(is_validation) < 2 or (label < 2 and not is_validation.any()):
+            if name in optional:
+                raise _RareClassError(name)
+            raise _shortage(
+                f"the class {name} has only {len(is_validation)} clip(s) beside its test clips; it "
+                "needs one to train on and one to validate on that do not overlap, so add more"
+                + " (in recordings, background is what lies 1 s or more from any row)"
+                * (label == 0),
+                notes,
+            )
+
+
+def _shortage(message: str, notes: list[str]) -> InputError:
+    """The notes are not shown after an error, though they often hold its cause."""
+    causes = [note for note in notes if "left out" in note.lower()]
+    return InputError(". ".join([message, " ".join(causes)]) if causes else message)
+
+
+def _counts(wanted: ClipCounts, available: Mapping[str, int]) -> list[int]:
+    """How many clips of each class to use. A default gives way to the data; a request does not."""
+    names, totals = list(available), list(available.values())
+    for flag, label, asked in (
+        ("negatives", 0, wanted.negatives),
+        ("positives", 1, wanted.positives),
+    ):
+        if asked and asked > totals[label]:
+            raise InputError(
+                f"--{flag}={asked}, but only {totals[label]} {names[label]} clips "
+                f"can be trained on; lower --{flag}, or add clips"
+            )
+    positives = wanted.positives or wanted.default_positives
+    negatives = wanted.negatives or wanted.default_negatives or min(positives, totals[1])
+    limits = [negatives] + [positives] * (len(totals) - 1)
+    return [min(pair) for pair in zip(limits, totals, strict=True)]

@@ -31,4 +31,4 @@ def simulated_clips(negatives: int, positives: int, *, seed: int, stream: str) -
         waveforms[row] = sound / sound.std() * 10 ** (rng.uniform(-50, -20) / 20)
     names = [f"simulated/{stream}/{CLASS_NAMES[label]}/{index:04d}" for label, index in members]
     labels = np.array([label for label, _ in members], np.int64)
-    return Clips(waveforms, labels, np.array(names), CLASS_NAMES, simulated=True)
+    return Clips(waveforms, labels, np.array(names), CLASS_NAMES, SAMPLE_RATE_HZ, simulated=True)

@@ -8,10 +8,10 @@ from typing import TypeVar
 
 from narw_tf.annotations.labels import parse_label_map, renamed
 from narw_tf.data.classes import is_background_name, is_call_name, name_key
+from narw_tf.data.clips import DataRequest
 from narw_tf.data.databases import DATABASE_SUFFIXES, Table, find_tables
 from narw_tf.data.folders import SPLIT_NAMES, ClipFile, find_clip_files
 from narw_tf.data.recordings import Annotated, Recording, annotate, is_long
-from narw_tf.data.request import DataRequest
 from narw_tf.errors import InputError
 from narw_tf.recordings.storage import find_recordings, is_audio
 

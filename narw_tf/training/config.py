@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from narw_tf.audio import SAMPLE_RATE_HZ
-from narw_tf.data.request import DataRequest
+from narw_tf.data.clips import DataRequest
 from narw_tf.errors import InputError
 from narw_tf.settings import Config, PathLike, setting
 from narw_tf.training.methods import METHODS, SAMPLINGS, SCENARIOS, Method, Scenario
@@ -98,6 +98,7 @@ class ClipJobConfig(Config):
         background_class: str | None = None,
     ) -> DataRequest:
         return DataRequest(
+            rate_hz=SAMPLE_RATE_HZ,
             data=cast(tuple[str, ...], data),
             test_data=cast(tuple[str, ...], test_data),
             annotations=cast(tuple[str, ...], self.annotations),

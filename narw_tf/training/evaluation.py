@@ -3,14 +3,10 @@
 import hashlib
 import logging
 
-from narw_tf.data.catalogue import make_catalogue
-from narw_tf.data.relabelling import relabelled
-from narw_tf.data.selection import read_test
-from narw_tf.data.sources import find_sources
+from narw_tf.data.selection import read_test_clips
 from narw_tf.errors import InputError
 from narw_tf.outputs import METRICS_FILE, OutputFolder, Result, output_path, read_json
 from narw_tf.runtime import start_tensorflow
-from narw_tf.training.choice import require_both_sides
 from narw_tf.training.config import EvaluateConfig
 
 log = logging.getLogger(__name__)
@@ -24,7 +20,6 @@ def evaluate_clips(config: EvaluateConfig) -> Result:
     """
     notes: list[str] = []
     request = config.request((), config.data, config.positive_class, config.background_class)
-    sources = find_sources(request, notes)
     start_tensorflow()
     from narw_tf.models.classifier import load_model
     from narw_tf.training import scoring
@@ -35,11 +30,7 @@ def evaluate_clips(config: EvaluateConfig) -> Result:
         raise InputError(
             f"{config.model} takes {seconds:g} s clips; use --clip_seconds={seconds:g}"
         )
-    class_names = tuple(model.class_names)
-    sources = relabelled(sources, request, class_names, notes)
-    catalogue = make_catalogue(sources, request, class_names, model.clip_samples, notes)
-    clips = read_test(catalogue.rows, catalogue, notes)
-    require_both_sides(clips, notes)
+    clips = read_test_clips(request, tuple(model.class_names), model.clip_samples, notes)
     if model.simulated:
         notes.append("The model was trained on simulated audio alone.")
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from narw_tf.data.augmentation import Augmenter
 from narw_tf.data.classes import named
+from narw_tf.data.clips import ClipCounts
+from narw_tf.data.selection import choose_clips
 from narw_tf.data.splits import Splits
 from narw_tf.errors import InputError
-from narw_tf.training.choice import choose_clips
 from narw_tf.training.config import RunConfig
 from narw_tf.training.recipe import choose_augmenter
 from narw_tf.training.start import Start, choose_start
@@ -80,7 +81,16 @@ class Plan:
 def make_plan(config: RunConfig) -> Plan:
     scenario, start = config.defaults, choose_start(config)
     notes: list[str] = []
-    clips = choose_clips(config, notes)
+    request = config.request(
+        config.data, config.test_data, config.positive_class, config.background_class
+    )
+    counts = ClipCounts(
+        positives=config.positives,
+        negatives=config.negatives,
+        default_positives=scenario.positives,
+        default_negatives=scenario.negatives,
+    )
+    clips = choose_clips(request, counts, config.seed, notes)
     class_names = clips.train.class_names
     method, anchor_labels = config.method, _anchor_labels(config, class_names)
     sampling = config.sampling or method.samplings[0]

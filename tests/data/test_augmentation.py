@@ -11,7 +11,9 @@ from narw_tf.simulation.upsweeps import look_like_upcalls
 
 def noise_clips(samples=2000, classes=2, gain=1.0):
     waveforms = np.random.default_rng(0).normal(0, gain, (48, samples)).astype(np.float32)
-    return Clips(waveforms, np.arange(48) % classes, np.array([""] * 48), ("n", "u", "x")[:classes])
+    return Clips(
+        waveforms, np.arange(48) % classes, np.array([""] * 48), ("n", "u", "x")[:classes], 1000
+    )
 
 
 def augmented(clips, augmentations, share=0.0, step=0, seed=0):
