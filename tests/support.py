@@ -38,7 +38,8 @@ def untrained_model(path, backbone="compact", knn=False, seed=0, clip_samples=20
     import keras
 
     from narw_tf.layers import NearestNeighbours
-    from narw_tf.models.classifier import ClipClassifier, ModelFacts
+    from narw_tf.models.classifier import ClipClassifier
+    from narw_tf.models.metadata import ModelMetadata
     from narw_tf.models.network import build_network
 
     keras.utils.set_random_seed(seed)
@@ -48,7 +49,7 @@ def untrained_model(path, backbone="compact", knn=False, seed=0, clip_samples=20
         clips = np.array([sound(rng, kind, seconds=clip_samples / 1000) for kind in labels])
         vote = NearestNeighbours.from_references(graph(clips), labels, name="decision")
         graph = keras.Model(graph.input, vote(graph.output))
-    facts = ModelFacts(["noise", "upcall"], 1000, clip_samples, 0.5, 0.5, 18.0, simulated=True)
+    facts = ModelMetadata(("noise", "upcall"), 1000, clip_samples, 0.5, 0.5, 18.0, simulated=True)
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     ClipClassifier(graph, facts).save(path)
     return path

@@ -59,7 +59,7 @@ def export_model(config: ExportConfig) -> Result:
         draft.rename(product)
         simulated = ["The model was trained on simulated audio alone."] * model.simulated
         metrics = {
-            **asdict(model.facts),
+            **model.facts.stored(),
             "format_version": FORMAT_VERSION,
             "format": config.format,
             "file": product.name,

@@ -1,7 +1,6 @@
 """ONNX, with the model's facts as its metadata."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +21,7 @@ def write(model: ClipClassifier, path: Path) -> None:
     proto, _ = tf2onnx.convert.from_function(serve, serve.input_signature, opset=_OPSET)
     for tensor in (*proto.graph.input, *proto.graph.output):
         tensor.type.tensor_type.shape.dim[0].dim_param = "batch"
-    facts = {name: json.dumps(value) for name, value in asdict(model.facts).items()}
+    facts = {name: json.dumps(value) for name, value in model.facts.stored().items()}
     onnx.helper.set_model_props(proto, facts)
     onnx.checker.check_model(proto)
     path.write_bytes(proto.SerializeToString())

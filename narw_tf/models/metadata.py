@@ -1,11 +1,136 @@
-"""Finding a model's file, without TensorFlow."""
+"""What a `model.keras` says about itself, and the table of backbones. Needs no TensorFlow."""
 
+import hashlib
+import io
+import json
+import math
 import os
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from narw_tf.errors import InputError
 
 BUNDLED = "bundled"
+FORMAT_VERSION = 1
+UPCALL_RATE_HZ = 1000  # The rate of a new model. A saved model states its own.
+STORED_FIELDS = (
+    *("class_names", "sample_rate_hz", "clip_samples", "threshold", "detection_threshold"),
+    *("detection_false_per_hour", "simulated", "format_version"),
+)
+
+LayerJson = dict[str, Any]  # One layer of a functional model, as Keras serialises it.
+
+
+class Backbone(NamedTuple):
+    """One choice of `--backbone`.
+
+    Attributes:
+        first_layer: The name of its first layer with weights, by which a saved model is known.
+        band_hz: What it hears at `UPCALL_RATE_HZ`.
+        is_one_pass: Whether one pass over a long signal scores all of its windows.
+    """
+
+    first_layer: str
+    band_hz: tuple[float, float]
+    is_one_pass: bool
+
+
+# Each is built by the function of its name in `backbones.py`.
+BACKBONES = {
+    "compact": Backbone("compact0_conv", (26, 438), is_one_pass=True),
+    "compact_median": Backbone("compact_median0_conv", (26, 438), is_one_pass=False),
+    "lenet": Backbone("lenet0_conv", (0, 500), is_one_pass=False),
+    "resnet18": Backbone("stem_conv", (0, 500), is_one_pass=False),
+}
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    """What a program must know to use a model.
+
+    The fields up to `format_version` are stored in the file. The others follow from its layers
+    and its bytes, so leave them out when you make a model.
+
+    Attributes:
+        class_names: In output order: the background, the class of interest, then any others.
+        threshold: With two classes, a clip that scores above it is a call.
+        detection_threshold: The threshold for scanning, at which background validation clips
+            raised about `detection_false_per_hour` false alarms or fewer.
+        simulated: Whether the model was trained on simulated audio alone.
+        band_hz: The lowest and highest frequency that the model hears.
+        backbone: A name in `BACKBONES`, or None for a network of the user's own.
+        step_samples: The step between the windows of a scan.
+        shared_layers: How many layers after the input a scan runs once for all windows.
+        source: An absolute path, or `bundled`, which each installation finds for itself.
+        sha256: Of the whole file.
+    """
+
+    class_names: tuple[str, ...]
+    sample_rate_hz: int
+    clip_samples: int
+    threshold: float
+    detection_threshold: float
+    detection_false_per_hour: float
+    simulated: bool
+    format_version: int = FORMAT_VERSION
+    band_hz: tuple[float, float] = (0, math.inf)
+    backbone: str | None = None
+    step_samples: int = 0
+    shared_layers: int = 0
+    source: str = ""
+    sha256: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "class_names", tuple(self.class_names))
+
+    @property
+    def clip_s(self) -> float:
+        return self.clip_samples / self.sample_rate_hz
+
+    @property
+    def is_one_pass(self) -> bool:
+        """Whether one pass over a long signal gives each window the score that it has alone."""
+        return self.shared_layers > 0
+
+    def stored(self) -> dict[str, Any]:
+        """The fields that a `model.keras` holds, as JSON values."""
+        values = {name: getattr(self, name) for name in STORED_FIELDS}
+        return values | {"class_names": list(self.class_names)}
+
+    def with_layers(self, layers: Sequence[LayerJson]) -> Self:
+        """A copy with the fields that follow from a model's layers, the input first."""
+        names, front_end = {layer["name"] for layer in layers}, layers[1]["config"]
+        backbone = next((name for name, row in BACKBONES.items() if row.first_layer in names), None)
+        band_hz = (0.0, self.sample_rate_hz / 2)
+        if "first_band" in front_end:
+            bin_hz = self.sample_rate_hz / front_end["window_samples"]
+            low_hz = front_end["first_band"] * bin_hz
+            band_hz = (low_hz, low_hz + (front_end["bands"] - 1) * bin_hz)
+        shared = _shared_layers(layers)
+        step = math.prod(_time_stride(layer["config"]) for layer in shared)
+        is_allowed = backbone is None or BACKBONES[backbone].is_one_pass
+        # With a longer step, a call could lie across the ends of two windows and in neither.
+        if not (shared and is_allowed and step <= self.clip_samples // 2):
+            shared, step = [], min(self.sample_rate_hz, self.clip_samples) // 2
+        return replace(
+            self, band_hz=band_hz, backbone=backbone, step_samples=step, shared_layers=len(shared)
+        )
+
+
+class SavedLayer(NamedTuple):
+    kind: str
+    config: dict[str, Any]
+    weights: list[NDArray[np.float32]]
 
 
 def model_file(path: str | os.PathLike[str]) -> Path:
@@ -18,3 +143,134 @@ def model_file(path: str | os.PathLike[str]) -> Path:
     if not file.is_file():
         raise InputError(f"{file} does not exist; give the model.keras of a finished run")
     return file
+
+
+def read_metadata(path: str | os.PathLike[str]) -> ModelMetadata:
+    """Read a model's classes, rate, band, clip length and thresholds, without TensorFlow.
+
+    Args:
+        path: A `model.keras`, the run folder that holds it, or `"bundled"`.
+
+    Raises:
+        InputError: If the file is missing, damaged, not ours, or from a newer release.
+
+    Example:
+        >>> metadata = read_metadata("bundled")
+        >>> metadata.class_names, metadata.sample_rate_hz, metadata.clip_s
+        (('noise', 'upcall'), 1000, 2.0)
+    """
+    file = model_file(path)
+    with refusing_damage(file), file.open("rb") as content:
+        sha256 = hashlib.file_digest(content, "sha256").hexdigest()
+        config = _read_config(file)
+        source = BUNDLED if path == BUNDLED else str(file.absolute())
+        metadata = ModelMetadata(**config["facts"], source=source, sha256=sha256)
+        return metadata.with_layers(config["graph"]["layers"])
+
+
+def read_layers(path: str | os.PathLike[str]) -> list[SavedLayer]:
+    """Read a model's layers and weights without Keras, from the input to the output.
+
+    Returns:
+        No layers if the model branches.
+    """
+    import h5py  # Here, as a scan that finds nothing new is done before it would have loaded.
+
+    file = model_file(path)
+    weights: dict[str, list[NDArray[np.float32]]] = defaultdict(list)
+
+    def take(name: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset):
+            # Keras's safe mode refuses these too: they would read other files, or fill the memory.
+            if item.external or item.is_virtual or item.nbytes > len(content):
+                raise ValueError(f"{name} is not stored in the file")
+            weights[item.parent.attrs["name"]].append(np.asarray(item, np.float32))
+
+    with refusing_damage(file), zipfile.ZipFile(file) as archive:
+        layers = _read_config(file)["graph"]["layers"]
+        if any(_sources(layer) != [earlier["name"]] for earlier, layer in pairwise(layers)):
+            return []
+        content = archive.read("model.weights.h5")
+        with h5py.File(io.BytesIO(content)) as stored:
+            stored.visititems(take)
+        return [SavedLayer(e["class_name"], e["config"], weights[e["name"]]) for e in layers]
+
+
+@contextmanager
+def refusing_damage(file: Path) -> Iterator[None]:
+    """Turn whatever the reading of a damaged model raises into one `InputError`."""
+    try:
+        yield
+    except InputError:
+        raise
+    except PermissionError as error:
+        raise InputError(f"{file} cannot be read ({error.strerror}); check its rights") from error
+    except _DAMAGE as error:
+        raise InputError(
+            f"{file} is damaged or is not a narw_tf model ({type(error).__name__}); "
+            "give the model.keras of a finished run, with its .keras ending"
+        ) from error
+
+
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
+    *(LookupError, TypeError, ValueError),
+)
+
+
+def _read_config(file: Path) -> dict[str, Any]:
+    with zipfile.ZipFile(file) as archive:
+        config: dict[str, Any] = json.loads(archive.read("config.json"))["config"]
+    if (version := config["facts"]["format_version"]) > FORMAT_VERSION:
+        raise InputError(
+            f"{file} has model format {version}, from a newer narw_tf; upgrade narw_tf"
+        )
+    return config
+
+
+_UNPADDED = {"padding": "valid", "data_format": "channels_last"}
+# The layers whose output at one time depends only on the input near it, with the options that
+# this needs. Padding would show a window zeros where a long signal has its neighbours.
+_LOCAL_IN_TIME: dict[str, dict[str, Any]] = {
+    **dict.fromkeys(["Conv2D", "DepthwiseConv2D", "SeparableConv2D"], _UNPADDED),
+    **dict.fromkeys(["MaxPooling2D", "AveragePooling2D"], _UNPADDED),
+    "BatchNormalization": {"axis": -1},
+    **{kind: {} for kind in ["FrameContrast", "ReLU", "Activation", "Dropout", "Identity"]},
+}
+
+
+def _shared_layers(layers: Sequence[LayerJson]) -> Sequence[LayerJson]:
+    """The first layers, if they are local in time and reduce a window to one frame; else none."""
+    count = 0
+    for earlier, layer in pairwise(layers):
+        options = _LOCAL_IN_TIME.get(layer["class_name"])
+        is_local = options is not None and options.items() <= layer["config"].items()
+        if not is_local or _sources(layer) != [earlier["name"]]:
+            break
+        count += 1
+    inside = {layer["name"] for layer in layers[: count + 1]}
+    # What the remaining layers take from those: it must be the last one's single frame.
+    taken = {
+        (tensor["keras_history"][0], len(tensor["shape"]), tensor["shape"][1])
+        for layer in layers[count + 1 :]
+        for tensor in _tensors(layer["inbound_nodes"])
+        if tensor["keras_history"][0] in inside
+    }
+    return layers[1 : count + 1] if taken == {(layers[count]["name"], 4, 1)} else []
+
+
+def _time_stride(config: dict[str, Any]) -> int:
+    return int(config.get("hop_samples") or config.get("strides", [1])[0])
+
+
+def _sources(layer: LayerJson) -> list[str]:
+    return [tensor["keras_history"][0] for tensor in _tensors(layer["inbound_nodes"])]
+
+
+def _tensors(calls: Any) -> Iterator[dict[str, Any]]:
+    """The tensors among a layer's arguments, however these are nested."""
+    if isinstance(calls, dict) and "keras_history" in calls:
+        yield calls
+    elif isinstance(calls, dict | list | tuple):
+        for part in calls.values() if isinstance(calls, dict) else calls:
+            yield from _tensors(part)
