@@ -43,14 +43,16 @@ ONSET: Kind = (f"onset(time)?{_UNIT}",)
 OFFSET: Kind = (f"offset(time)?{_UNIT}",)
 DURATION: Kind = (f"deltatime{_SECONDS}?", f"(duration|dur){_UNIT}")
 POINT: Kind = (f"calltime{_UNIT}", f"time{_SECONDS}|{_SECONDS}", f"time(stamp|point)?{_UNIT}")
-CLOCK_START: Kind = (f"(start|begin){_STAMP}{_CLOCK}", f"{_STAMP}{_CLOCK}")
-CLOCK_END: Kind = (f"(end|stop){_STAMP}{_CLOCK}",)
+CLOCK_START: Kind = (f"(detection)?(start|begin){_STAMP}{_CLOCK}", f"{_STAMP}{_CLOCK}")
+CLOCK_END: Kind = (f"(detection)?(end|stop){_STAMP}{_CLOCK}",)
 DATE: Kind = (f"(start|begin)date{_CLOCK}", f"date{_CLOCK}")
 ZONE: Kind = ("(timezone|tz|tzone)(name|offset)?|(utc|gmt)offset(h|hours)?",)
 LABEL: Kind = (
     "labels?",
     "annotations?|tags?|class(name)?|category|species(code|name)?|commonname|(call|sound)?type"
     "|call|sound|soundidspecies",
+    "detectioncalltypecode",
+    "detectionsoundsourcecode",
 )
 SCORE: Kind = (
     "scores?",
@@ -64,6 +66,7 @@ KNOWN = TIMES + FILE + CHANNEL + SELECTION + VIEW + END + DURATION + CLOCK_END +
 
 
 def header_key(header: str) -> str:
+    """A header in lower case, with only its letters and digits."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", header).casefold())
 
 

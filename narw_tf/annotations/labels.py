@@ -1,15 +1,15 @@
-"""Choosing a table's label column, and giving each label one spelling."""
+"""A table's labels: their column, one spelling for each, and rows that are not sure calls."""
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import pandas as pd
 
 from narw_tf.annotations import columns
 from narw_tf.annotations.table import Table, shown
-from narw_tf.annotations.verdicts import check_verdicts
 from narw_tf.errors import InputError
+from narw_tf.outputs import FORMULA
 
 DEFAULT_LABEL = "upcall"
 _CHOOSE = "choose the labels with --label_column"
@@ -20,6 +20,21 @@ _NOT_LABELS: columns.Kind = (
     r"end(file|path|date)|\w*(date|time|hour)\w*|analyst|annotator|observer|site|station",
 )
 _HAS_UNIT = re.compile(r"\((s|k?Hz|dB.*|U|bits|samples|frames)\)", re.I)
+_VERDICT: columns.Kind = (
+    r"(is|has)(a|an)?(narw|rw|up|right)?(call|whale|narw|positive|valid|signal)s?",
+    r"(narw|upcall|whale)?(present|presence|detected)|narw|upcall|target|y|truth|groundtruth",
+    r"valid(ated|ation)?|verified|confirmed|correct|accepted|keep",
+)
+_CLASS_NUMBER: columns.Kind = (
+    r"(class|label|category|species|(call)?type)(id|idx|index|no|num\w*)",
+)
+_NO = re.compile(r"0([.,]0+)?|-1|n|no|f|false", re.I)
+_YES = re.compile(r"1([.,]0+)?|y|yes|t|true|", re.I)
+_DENIAL = re.compile(r"(not?|un)[ _-]?detect(ed|ion)|absent|rejected|false[ _-]?positive", re.I)
+_UNSURE = re.compile(
+    r"(possibl[ey]|probabl[ey])([ _-]?(detected|detection|present))?|unsure|uncertain|maybe", re.I
+)
+_MAX_CODES = 1000  # A column with more distinct cells is a measurement.
 
 
 def label_cells(table: Table, label_column: str | None, *, any_header: bool) -> pd.Series | None:
@@ -28,12 +43,12 @@ def label_cells(table: Table, label_column: str | None, *, any_header: bool) -> 
     With `any_header`, a lone column of words holds the labels whatever its name: in Raven, each
     user names that column.
     """
-    labels = named_column(table, label_column) if label_column else _found(table, any_header)
-    check_verdicts(table, labels, is_chosen=bool(label_column))
+    labels = named_column(table, label_column) if label_column else _label_column(table, any_header)
+    _check_other_columns(table, labels, is_chosen=bool(label_column))
     return labels
 
 
-def _found(table: Table, any_header: bool) -> pd.Series | None:
+def _label_column(table: Table, any_header: bool) -> pd.Series | None:
     if (known := table.column(columns.LABEL, _CHOOSE)) is not None:
         return known
     worded = [
@@ -58,7 +73,7 @@ def _found(table: Table, any_header: bool) -> pd.Series | None:
 
 
 def parse_label_map(label_map: str | Mapping[str, str] | None) -> dict[str, str]:
-    """New labels by the key of the old."""
+    """Read `old=new,old2=new2`, or a mapping, into what `renamed` and `final_labels` take."""
     if isinstance(label_map, str):
         pairs = [tuple(item.split("=")) for item in label_map.split(",") if item.strip()]
     else:
@@ -99,9 +114,37 @@ def final_labels(cells: pd.Series, renames: Mapping[str, str], notes: list[str])
     )
 
 
+def ketos_labels(labels: pd.Series, named: Collection[str | None], notes: list[str]) -> pd.Series:
+    """Apply Ketos's numbering, in which -1 is no class, and 0 may be a call or the background.
+
+    Args:
+        labels: After `--label_map`.
+        named: The labels whose meaning the user has given, as with `--positive_class`.
+        notes: Receives a sentence for each assumption.
+    """
+    if "-1" not in named and (is_rest := labels.isin(["-1", "−1"])).any():
+        labels = labels.mask(is_rest, "")
+        notes.append(
+            f"{is_rest.sum():,} rows have the label -1, which Ketos gives to sounds of no "
+            "interest, and count as no class; to use them, rename it: --label_map=-1=background."
+        )
+    classes = {*labels.unique()} - {""}
+    if "0" in classes and "0" not in named:
+        if len(classes) == 1:
+            raise InputError(
+                "the only label is 0, which Ketos gives to the first kind of call and others to "
+                "the background; add --label_map=0=upcall, or --label_map=0=background"
+            )
+        notes.append(
+            "The label 0 is read as the background. If it is a call, as Ketos numbers them by "
+            "default, name it with --positive_class=0 or --label_map."
+        )
+    return labels
+
+
 def without_formula_guard(cell: str) -> str:
-    """Undo the apostrophe that keeps a spreadsheet from running text as a formula."""
-    return re.sub(r"^'(?=\s*[=+\-@])", "", cell)
+    """Undo `outputs.as_text`, which puts one apostrophe before text that looks like a formula."""
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
 
 
 def named_column(table: Table, header: str, flag: str = "label_column") -> pd.Series:
@@ -115,6 +158,72 @@ def named_column(table: Table, header: str, flag: str = "label_column") -> pd.Se
         )
     column = table.column(kind)
     return _blanks(table) if column is None else column
+
+
+def unsure_rows(table: Table, labels: pd.Series | None) -> pd.Series:
+    """Which rows another column marks as unsure, as NOAA's `Possibly_Detected` does."""
+    is_unsure = pd.Series(False, table.cells.index)
+    for cells in _other_columns(table, labels):
+        codes = [cell for cell in cells.unique()[:_MAX_CODES] if _UNSURE.fullmatch(cell)]
+        if codes and not columns.is_kind(str(cells.name), columns.COMMENT):
+            is_unsure |= (is_marked := cells.isin(codes))
+            table.notes.append(
+                f"{table.path}: {is_marked.sum():,} rows are {shown(codes[0])} in "
+                f"{shown(cells.name)}, so they get a blank label and count as neither call nor "
+                "background; remove that column to read them as calls."
+            )
+    return is_unsure
+
+
+def _other_columns(table: Table, labels: pd.Series | None) -> list[pd.Series]:
+    """The columns that nothing else reads."""
+    read = ("", None if labels is None else labels.name)
+    return [
+        table.at(position)
+        for position, header in enumerate(table.headers)
+        if header not in read and not columns.is_kind(header, columns.KNOWN + columns.ZONE)
+    ]
+
+
+def _check_other_columns(table: Table, labels: pd.Series | None, *, is_chosen: bool) -> None:
+    """Refuse a table whose rejected rows would pass for calls.
+
+    It is only a note where the column is unclear, or the user has chosen the labels' column.
+    """
+    is_labelled = labels is not None and bool(labels.astype(bool).any())
+    problem = (
+        "so not every row may be a call; remove those that are not, or choose the labels with "
+        "--label_column"
+    )
+    for column in _other_columns(table, labels):
+        cells = column.drop_duplicates()
+        if found := _rejections(cells, is_labelled):
+            is_rejected, is_clear = found
+            if is_clear and not is_chosen:
+                table.refuse(cells, is_rejected, problem)
+            row = is_rejected.idxmax()
+            table.notes.append(
+                f"{table.path}, row {row}: {shown(cells.name)} is not read, but is "
+                f"{shown(cells[row])}, {problem}."
+            )
+
+
+def _rejections(cells: pd.Series, is_labelled: bool) -> tuple[pd.Series, bool] | None:
+    """Which of a column's distinct cells speak against a call, and whether they clearly do."""
+    header = str(cells.name)
+    if len(cells) > _MAX_CODES:
+        return None
+    if (is_denial := cells.map(lambda cell: bool(_DENIAL.fullmatch(cell)))).any():
+        return is_denial, not columns.is_kind(header, columns.COMMENT)
+    is_no = cells.map(lambda cell: bool(_NO.fullmatch(cell)))
+    if columns.is_kind(header, _VERDICT) and is_no.any():
+        return is_no, not is_labelled
+    if is_labelled or len(cells) < 2:
+        return None
+    if columns.is_kind(header, _CLASS_NUMBER):
+        return (is_no if is_no.any() else cells != cells.iloc[0]), True
+    is_flag = is_no.any() and all(_YES.fullmatch(cell) for cell in cells[~is_no])
+    return (is_no, False) if is_flag else None
 
 
 def _blanks(table: Table) -> pd.Series:

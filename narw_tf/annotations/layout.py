@@ -10,9 +10,9 @@ import pandas as pd
 
 from narw_tf.annotations import columns
 from narw_tf.annotations.formats import audacity, points
-from narw_tf.annotations.seconds import is_seconds
 from narw_tf.annotations.sheets import MAX_COLUMNS, Row, Sheet, open_sheets, too_large
 from narw_tf.annotations.table import Table, shown
+from narw_tf.annotations.times import is_seconds
 from narw_tf.errors import InputError
 
 MAX_CELLS = 60_000_000
@@ -32,6 +32,7 @@ class _Layout:
 
 
 def read_table(path: Path) -> Table:
+    """Read a text file or a workbook as headers and cells of text."""
     with open_sheets(path) as sheets:
         tops = [(sheet, _top(path, sheet)) for sheet in sheets]
         layouts = [layout for sheet, top in tops if (layout := _with_header(sheet, top))] or [
@@ -56,12 +57,14 @@ def read_table(path: Path) -> Table:
 
 
 def _filled(rows: Iterator[Row]) -> Iterator[Row]:
-    for number, raw in rows:
-        cells = [cell.strip() for cell in raw]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            yield number, cells
+    return ((number, cells) for number, raw in rows if (cells := _stripped(raw)))
+
+
+def _stripped(raw: list[str]) -> list[str]:
+    cells = [cell.strip() for cell in raw]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
 
 
 def _top(path: Path, sheet: Sheet) -> list[Row]:
@@ -110,15 +113,22 @@ def _cells(path: Path, layout: _Layout) -> pd.DataFrame:
     width = len(layout.headers)
     numbers: list[int] = []
     flat: list[str] = []  # A list for each row would keep the garbage collector busy.
-    for number, cells in _filled(layout.sheet.rows()):
+    names = [n for n, header in enumerate(layout.headers) if columns.is_kind(header, columns.FILE)]
+    for number, raw in layout.sheet.rows():
+        cells = _stripped(raw)
         # Tables that were joined end to end repeat the header.
-        if number < layout.first_row or cells == layout.headers:
+        if not cells or number < layout.first_row or cells == layout.headers:
             continue
         if len(cells) > width:
             raise InputError(
                 f"{path}, row {number}: {len(cells)} cells for {width} columns; name every "
                 "column, and put quotes around cells that hold the separator or a decimal comma"
             )
+        for position in names:
+            # Where no other cell is padded, a space belongs to the recording's name.
+            is_padded = position < len(cells) and cells[position] not in ("", raw[position])
+            if is_padded and sum(map(str.__ne__, cells, raw)) == 1:
+                cells[position] = raw[position].rstrip()
         numbers.append(number)
         flat += cells
         flat += [""] * (width - len(cells))

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from narw_tf.annotations.table import shown
@@ -39,8 +39,8 @@ def own_name(path: Path) -> str:
 
 def portable_names(names: Iterable[str]) -> dict[str, str]:
     """Forward slashes, and of an absolute path only as much as tells it from the others."""
-    parts = {name: tuple(_split(name)) for name in names}
-    absolute = {name for name in parts if re.match(r"[A-Za-z]:[/\\]|[/\\]", name)}
+    parts = {name: tuple(_split(name.strip())) for name in names}
+    absolute = {name for name in parts if re.match(r"\s*([A-Za-z]:)?[/\\]", name)}
     paths = {parts[name] for name in absolute}
     tails = Counter(path[start:] for path in paths for start in range(len(path)))
     portable = {}
@@ -83,6 +83,7 @@ class NameIndex:
         return matched
 
     def find(self, name: str, place: str) -> str | None:
+        """The recording that a name stands for. `place` is for the error if several fit."""
         if name in self._keys:
             return name
         parts = _folded(name)
@@ -91,6 +92,7 @@ class NameIndex:
                 parts == self._keys[key],
                 self._shared_folders(parts, key),
                 parts[-1] == self._keys[key][-1],
+                _common_tail(_split(name), _split(key)),  # For names that differ only in spelling.
             )
             for key in self._by_stem.get(_stem(parts[-1]), [])
             if not self._is_elsewhere(parts, key)
@@ -118,18 +120,20 @@ class NameIndex:
         return parts[-depth] in self._folders and parts[-depth] not in self._keys[key]
 
 
-def _common_tail(first: tuple[str, ...], second: tuple[str, ...]) -> int:
+def _common_tail(first: Sequence[str], second: Sequence[str]) -> int:
     pairs = list(zip(reversed(first), reversed(second), strict=False))
     return next((count for count, (a, b) in enumerate(pairs) if a != b), len(pairs))
 
 
 def _split(name: str) -> list[str]:
+    name = name.encode(errors="backslashreplace").decode()  # As bytes that are no text get written.
     parts = re.split(r"[/\\]", unicodedata.normalize("NFC", name))
     return [part for part in parts if part not in ("", ".")] or [name]
 
 
 def _folded(name: str) -> tuple[str, ...]:
-    return tuple(_split(unicodedata.normalize("NFKC", name).casefold()))
+    parts = _split(unicodedata.normalize("NFKC", name.strip()).casefold())
+    return tuple(" ".join(part.split()) for part in parts)
 
 
 def _stem(file_name: str) -> str:

@@ -1,15 +1,17 @@
-"""One file's annotations, in whichever format, before they are matched to recordings."""
+"""One table of calls or of scored detections, before its rows are matched to recordings."""
 
 import re
-from dataclasses import dataclass
+import unicodedata
+from dataclasses import dataclass, replace
 from datetime import tzinfo
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from narw_tf.annotations import columns
 from narw_tf.annotations.formats import audacity, ketos, noaa, points, raven, reviewed
-from narw_tf.annotations.labels import label_cells, without_formula_guard
+from narw_tf.annotations.labels import label_cells, named_column, unsure_rows, without_formula_guard
 from narw_tf.annotations.layout import read_table
 from narw_tf.annotations.names import has_audio_suffix, name_stem
 from narw_tf.annotations.table import Table
@@ -17,7 +19,8 @@ from narw_tf.annotations.table import Table
 # The first that fits reads the table.
 FORMATS = (audacity, raven, noaa, ketos, points)
 MAX_PATH_CHARACTERS = 1000
-ROW_COLUMNS = ["name", "channel", "start", "end", "label", "verdict"]
+ROW_COLUMNS = ["name", "channel", "start", "end", "label", "verdict", "is_unsure"]
+_NUMBER = re.compile(r"([+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?) ?(%?)")
 
 
 @dataclass(frozen=True)
@@ -34,14 +37,37 @@ class Parsed:
 
 
 def parse_table(path: Path, zone: tzinfo | None, label_column: str | None) -> Parsed:
-    return parse_cells(read_table(path), zone, label_column)
+    """Read a table of any format. `zone` is for clock times that state none."""
+    return _parse_cells(read_table(path), zone, label_column)
 
 
-def parse_cells(table: Table, zone: tzinfo | None, label_column: str | None) -> Parsed:
+def parse_detections(
+    path: Path, zone: tzinfo | None, label_column: str | None, score_column: str | None
+) -> Parsed:
+    """The table's rows with a `score`, which is NaN if the table has no scores."""
+    table = replace(noaa.detected_rows(read_table(path)), may_start_early=True)
+    if table.cells.empty:
+        return _parse_cells(table, zone, label_column)
+    cells = _score_cells(table, score_column)
+    if cells is None:
+        parsed = _parse_cells(table, zone, label_column)
+        return replace(parsed, rows=parsed.rows.assign(score=np.nan))
+    # Without their cells, scores of 0 and 1 cannot pass for verdicts, nor their header for labels.
+    blanked = table.cells.copy()
+    blanked[table.headers.index(str(cells.name))] = ""
+    parsed = _parse_cells(replace(table, cells=blanked), zone, label_column)
+    cells = _of_any_view(table, cells)[parsed.rows.index]
+    scores = cells.map({cell: _score(cell) for cell in cells.unique()}).astype(float)
+    table.refuse(cells, ~np.isfinite(scores), "which is no score; write a number in every row")
+    return replace(parsed, rows=parsed.rows.assign(score=scores))
+
+
+def _parse_cells(table: Table, zone: tzinfo | None, label_column: str | None) -> Parsed:
     path = table.path
+    table = noaa.detected_rows(table)
     if table.cells.empty:
         # With no rows to name a file, the table's own name says which recording has no calls.
-        return Parsed(path, pd.DataFrame(columns=ROW_COLUMNS), False, [])
+        return Parsed(path, pd.DataFrame(columns=ROW_COLUMNS), False, table.notes)
     _refuse_totals(table)
     module = next(module for module in FORMATS if module.fits(table))
     times = module.read(table, zone)
@@ -61,6 +87,7 @@ def parse_cells(table: Table, zone: tzinfo | None, label_column: str | None) -> 
             "end": times.end_s,
             "label": labels,
             "verdict": verdicts,
+            "is_unsure": unsure_rows(table, labels) if verdicts is None else False,
         },
         index=times.start_s.index,
     )
@@ -151,3 +178,33 @@ def _once_per_selection(table: Table, rows: pd.DataFrame) -> pd.DataFrame:
     labelled_first = keys.loc[unlabelled.sort_values(kind="stable").index]
     repeats = labelled_first.drop(columns="label").duplicated().reindex(keys.index)
     return rows[~(keys.duplicated() | (repeats & unlabelled))]
+
+
+def _score_cells(table: Table, header: str | None) -> pd.Series | None:
+    if header:
+        return named_column(table, header, "score_column").rename(_spelling(table, header))
+    if not table.has(columns.SCORE):
+        return None
+    found = table.column(columns.SCORE, "choose the scores with --score_column")
+    return table.required(columns.SCORE) if found is None else found
+
+
+def _spelling(table: Table, header: str) -> str:
+    if header in table.headers:
+        return header
+    return next(h for h in table.headers if columns.header_key(h) == columns.header_key(header))
+
+
+def _of_any_view(table: Table, cells: pd.Series) -> pd.Series:
+    """Raven lists a selection once for each view, and may give the score in only one."""
+    selection, begin = table.column(columns.SELECTION), table.column(columns.RAVEN_BEGIN)
+    if selection is None or begin is None or cells.astype(bool).all():
+        return cells
+    given = cells.mask(cells == "")
+    return given.fillna(given.groupby([selection, begin]).transform("first")).fillna("")
+
+
+def _score(cell: str) -> float:
+    text = unicodedata.normalize("NFKC", without_formula_guard(cell)).replace("−", "-")
+    found = _NUMBER.fullmatch(text)
+    return float(found[1].replace(",", ".")) / (100 if found[2] else 1) if found else np.nan

@@ -113,7 +113,7 @@ def load_annotations(
     if filled:
         rows = _usable(pd.concat(filled, names=["table", "row"]).reset_index(), tables, notes)
         labels = final_labels(rows["label"], renames, notes)
-        rows = rows.assign(label=judged_labels(labels, rows["verdict"]))
+        rows = rows.assign(label=judged_labels(labels.mask(rows["is_unsure"], ""), rows["verdict"]))
         only_reviewed = {*rows["filename"]} - {*rows["filename"][rows["verdict"].isna()]}
         rows = once_across_tables(rows, notes)
     return Annotations(

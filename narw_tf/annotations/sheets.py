@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
@@ -21,6 +22,7 @@ MAX_BYTES = 500_000_000
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 1000
 _SEPARATORS = "\t;,"
+_MAX_SEPARATORS = 20_000  # In one row, with those inside quotes.
 
 Row = tuple[int, list[str]]
 
@@ -36,6 +38,7 @@ class Sheet:
 
 @contextmanager
 def open_sheets(path: Path) -> Iterator[list[Sheet]]:
+    """Each visible sheet of a workbook, or a text file split at each possible separator."""
     if path.suffix.lower() in (".xls", ".ods", ".numbers"):
         raise InputError(f"{path}: this kind of spreadsheet is not read; save it as .xlsx or CSV")
     try:
@@ -82,9 +85,21 @@ def _text(path: Path, content: bytes) -> bytes:
 
 
 def _text_rows(path: Path, text: bytes, separator: str) -> Iterator[Row]:
-    lines = io.TextIOWrapper(io.BytesIO(text), encoding="utf-8", newline="")
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    number = 1
+    number, separators = 1, 0
+
+    def lines() -> Iterator[str]:
+        """Bound a row's cells before the reader makes a list of them."""
+        nonlocal separators
+        for line in io.TextIOWrapper(io.BytesIO(text), encoding="utf-8", newline=""):
+            if line.count(separator) > MAX_COLUMNS:  # As from a formatted, empty column.
+                line = line.rstrip(f"{separator} \r\n") + "\n"
+            if (separators := separators + line.count(separator)) > _MAX_SEPARATORS:
+                raise too_large(path, f"{MAX_COLUMNS:,} columns in row {number}")
+            yield line
+
+    # Spaces are skipped only to reach a quote, because a recording's name may begin with one.
+    has_spaced_quotes = b' "' in text and re.search(rf'(?m)(^|{separator}) +"'.encode(), text)
+    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=bool(has_spaced_quotes))
     try:
         for cells in reader:
             # A stray quote makes one cell of the rows below it, which would then go missing.
@@ -94,7 +109,7 @@ def _text_rows(path: Path, text: bytes, separator: str) -> Iterator[Row]:
             ):
                 raise csv.Error
             yield number, cells
-            number = reader.line_num + 1
+            number, separators = reader.line_num + 1, 0
     except csv.Error:
         raise InputError(
             f"{path}, row {number}: a cell runs on for too long, as after a quotation mark that "
@@ -115,20 +130,24 @@ def _workbook_errors(path: Path) -> Iterator[None]:
 
 
 def _workbook_rows(path: Path, sheet: Any) -> Iterator[Row]:
+    from openpyxl.cell.read_only import EMPTY_CELL
+
     sheet.reset_dimensions()  # Some programs state too few rows, and openpyxl would stop there.
     with _workbook_errors(path):
         for number, cells in enumerate(sheet.iter_rows(), start=1):
             if number > MAX_ROWS:
                 raise too_large(path, f"{MAX_ROWS:,} rows")
-            yield number, [_cell_text(cell) for cell in cells]
+            # One coloured cell in the last column pads its row with 16,000 empty ones.
+            stored = [cell for cell in cells if cell is not EMPTY_CELL and cell.value is not None]
+            width = stored[-1].column if stored else 0
+            yield number, [_cell_text(cell) for cell in cells[:width]]
 
 
 def _cell_text(cell: Any) -> str:
     value = cell.value
     if isinstance(value, datetime):
-        return (
-            value.date().isoformat() if value.time() == time() and _no_hours(cell) else str(value)
-        )
+        is_date = value.time() == time() and "h" not in cell.number_format.lower()
+        return value.date().isoformat() if is_date else str(value)
     if isinstance(value, time):
         value = datetime.combine(datetime.min, value) - datetime.min
     if isinstance(value, timedelta):
@@ -139,7 +158,3 @@ def _cell_text(cell: Any) -> str:
             return f"{hours_and_minutes} (stored as hours:minutes)"
         return f"{hours_and_minutes}:{seconds:09.6f}"
     return "" if value is None else str(value)
-
-
-def _no_hours(cell: Any) -> bool:
-    return "h" not in cell.number_format.lower()

@@ -11,7 +11,7 @@ from narw_tf.errors import InputError
 
 @dataclass(frozen=True)
 class Table:
-    """`cells` holds stripped text. Its index is the row numbers, and its columns are positions."""
+    """`cells` holds unpadded text. Its index is the row numbers, and its columns are positions."""
 
     path: Path
     headers: list[str]

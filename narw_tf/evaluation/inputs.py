@@ -8,9 +8,8 @@ from typing import cast
 import pandas as pd
 
 from narw_tf.annotations.labels import parse_label_map
-from narw_tf.annotations.parsing import parse_table
+from narw_tf.annotations.parsing import parse_detections, parse_table
 from narw_tf.annotations.placing import Placer
-from narw_tf.annotations.scores import parse_detections
 from narw_tf.annotations.table import shown
 from narw_tf.data.classes import name_key
 from narw_tf.errors import InputError

@@ -5,8 +5,8 @@ from datetime import tzinfo
 import pandas as pd
 
 from narw_tf.annotations import columns
-from narw_tf.annotations.seconds import has_hours, read_seconds
 from narw_tf.annotations.table import Table, Times, shown
+from narw_tf.annotations.times import has_hours, read_seconds
 
 
 def fits(table: Table) -> bool:

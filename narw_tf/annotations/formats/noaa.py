@@ -1,17 +1,38 @@
-"""NOAA's logs, and any other table that gives clock times in place of seconds into a file."""
+"""NOAA's logs and Makara tables, and any other that gives clock times in place of seconds."""
 
 import re
+from dataclasses import replace
 from datetime import tzinfo
 
 import pandas as pd
 
 from narw_tf.annotations import columns
-from narw_tf.annotations.seconds import read_seconds
 from narw_tf.annotations.table import Table, Times, shown
-from narw_tf.annotations.timestamps import has_date, read_moments
+from narw_tf.annotations.times import has_date, read_moments, read_seconds
 
 _DAY_S = 86_400
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([AP]M)?", re.I)
+_RESULT_CODE: columns.Kind = ("detectionresult(code)?",)
+_PERIOD_S = 3600  # A Makara row of this length gives presence by the hour or the day.
+
+
+def detected_rows(table: Table) -> Table:
+    """A Makara table without its periods that had no call or no audio. Others are unchanged."""
+    cells = table.column(_RESULT_CODE)
+    if cells is None:
+        return table
+    codes = cells.map({cell: columns.header_key(cell) for cell in cells.unique()})
+    is_detected = codes.isin(["detected", "possiblydetected"])
+    table.refuse(
+        cells,
+        ~is_detected & ~codes.isin(["notdetected", "notavailable"]),
+        "which is no result; write DETECTED, POSSIBLY_DETECTED, NOT_DETECTED or NOT_AVAILABLE",
+    )
+    if left_out := (~is_detected).sum():
+        table.notes.append(
+            f"{table.path}: {left_out:,} rows are NOT_DETECTED or NOT_AVAILABLE, and are left out."
+        )
+    return replace(table, cells=table.cells[is_detected])
 
 
 def fits(table: Table) -> bool:
@@ -36,6 +57,13 @@ def read(table: Table, zone: tzinfo | None) -> Times:
         end_s = start_s + read_seconds(table, duration)[0]
     else:
         end_s = start_s
+    if end is not None and table.has(_RESULT_CODE):
+        problem = "so the row is a period of an hour or more; give a table with a row for each call"
+        table.refuse(end, end_s - start_s >= _PERIOD_S - 1, problem)
+    sites = table.column(("deploymentcode",))
+    if sites is not None and table.column(columns.FILE) is None:
+        problem = "unlike the first row's; keep only the deployment that made these recordings"
+        table.refuse(sites, sites != sites.iloc[0], problem)
     return Times(start_s, end_s, on_clock=True)
 
 

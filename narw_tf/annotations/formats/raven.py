@@ -5,8 +5,8 @@ from datetime import tzinfo
 
 from narw_tf.annotations import columns
 from narw_tf.annotations.formats import ketos
-from narw_tf.annotations.seconds import read_seconds
 from narw_tf.annotations.table import Table, Times
+from narw_tf.annotations.times import read_seconds
 
 _ROUNDING_S = 0.01  # Raven rounds File Offset to fewer decimals than Begin Time.
 
