@@ -2,15 +2,23 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 ORACLE ?= .venv-oracle
+LOWEST ?= .venv-lowest
 INSTALLED := $(VENV)/.installed
+QUICK := -m quick --numprocesses=2 --dist=loadfile --durations=5
 
-.PHONY: demo test test-torch lint benchmark oracle benchmark-losses wheel install
+.PHONY: demo test test-quick test-lowest test-torch lint benchmark oracle benchmark-losses wheel install
 
 demo: $(INSTALLED)
 	$(BIN)/python -m narw_tf.run --loss=triplet --scenario=balanced_scratch --steps=75 --learning_rate=0.001
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
+
+test-quick: $(INSTALLED)
+	$(BIN)/python -m pytest $(QUICK)
+
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/python -m pytest $(QUICK)
 
 test-torch: $(VENV)/.torch
 	$(BIN)/python -m pytest -m torch
@@ -42,6 +50,12 @@ $(INSTALLED): requirements.txt setup.py
 
 $(VENV)/.torch: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet -c requirements.txt -e '.[torch]'
+	touch $@
+
+$(LOWEST)/.installed: setup.py
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python -m pip install --quiet uv
+	$(LOWEST)/bin/uv pip install --quiet --python=$(LOWEST) --resolution=lowest-direct -e '.[dev]'
 	touch $@
 
 $(ORACLE)/.installed: tests/oracle/requirements.txt

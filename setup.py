@@ -6,9 +6,10 @@ from setuptools import find_packages, setup
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "narw_tf/__init__.py").read_text())[0]
 
+# `make test-lowest` tests the lower bounds.
 EXTRAS = {
     "dask": ["distributed>=2025.1"],
-    "litert": ["ai-edge-litert>=2,<3"],
+    "litert": ["ai-edge-litert>=2.1,<3"],  # 2.0.2 aborts beside TensorFlow 2.20.
     "onnx": ["onnxruntime>=1.20,<2", "tf2onnx>=1.17,<2"],
 }
 
@@ -29,7 +30,7 @@ setup(
         "h5py>=3.11,<4",
         "huggingface_hub>=1.0,<3",
         "jinja2>=3.1,<4",
-        "keras>=3.14,<4",  # For its safe-mode fixes.
+        "keras>=3.15,<4",
         "lazy_loader>=0.4,<1",
         "matplotlib>=3.9,<4",
         "numpy>=2.0,<3",
@@ -45,7 +46,7 @@ setup(
         "tensorflow>=2.20,<3",
         "threadpoolctl>=3.1,<4",
         "tqdm>=4.66,<5",
-        "tzdata",
+        "tzdata>=2025.1",
         "waitress>=3.0.1,<4",
     ],
     extras_require={
@@ -53,16 +54,16 @@ setup(
         "gpu": ["tensorflow[and-cuda]>=2.20,<3"],
         "dev": [
             *(package for extra in EXTRAS.values() for package in extra),
-            "build",
-            "hypothesis",
-            "import-linter",
-            "jax",
+            "build>=1.2",
+            "hypothesis>=6.130",
+            "import-linter>=2.5",
+            "jax>=0.7",
             "librosa>=0.11,<2",
-            "mypy",
-            "playwright",
-            "pytest",
-            "pytest-xdist",
-            "ruff",
+            "mypy>=1.15",
+            "playwright>=1.50",
+            "pytest>=8.4",
+            "pytest-xdist>=3.6",
+            "ruff>=0.12",
         ],
         "torch": ["torch>=2.6,<2.14", "transformers>=5,<6"],
     },

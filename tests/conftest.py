@@ -8,6 +8,20 @@ from tests.support import write_clip_folders
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30)
 hypothesis.settings.load_profile("seeded")
 
+# Most tests in these folders train or convert a network, or start other programs.
+SLOW_FOLDERS = {"commands", "experiments", "exports", "training"}
+SLOW_FIXTURES = {"shared_data", "tiny_backbone"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test is `quick` unless its mark, its folder or a fixture says that it is slow."""
+    for item in items:
+        is_marked = any(item.get_closest_marker(name) for name in ("slow", "torch"))
+        is_slow = item.path.parent.name in SLOW_FOLDERS or SLOW_FIXTURES & set(item.fixturenames)
+        if not (is_marked or is_slow):
+            item.add_marker("quick")
+
 
 @pytest.fixture(scope="session")
 def shared_data():
