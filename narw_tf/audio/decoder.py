@@ -1,23 +1,23 @@
-"""Opening a file so that all the audio in it is read, at its own rate, or an error says why not."""
+"""Decoding one open file so that all the audio in it is read, or an error says why not."""
 
 import io
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from narw_tf.audio import SAMPLE_RATE_HZ
+from narw_tf.audio import compressed
 from narw_tf.audio.headers import HEADER_REPAIRED, OK, TRUNCATED, Extent, find_extent
-from narw_tf.audio.lossy import is_joined, mp3_has_all_bytes, mp3_states_length
 from narw_tf.errors import InputError
 
-MAX_RATE_HZ = 2_000_000
+Samples = NDArray[np.float32]  # Of shape (samples, channels).
+
+MIN_RATE_HZ, MAX_RATE_HZ = 50, 2_000_000
 MAX_CHANNELS = 256
 
 _BLOCK_VALUES = 2**18  # Frames times channels: 1 MB, which stays in the processor's cache.
@@ -50,10 +50,13 @@ class AudioInfo:
     def duration_s(self) -> float:
         return self.frames / self.rate_hz
 
+    def samples_at(self, rate_hz: int) -> int:
+        """Return the length at another rate, rounded as the resampler does."""
+        return (2 * self.frames * rate_hz + self.rate_hz) // (2 * self.rate_hz)
+
     @property
     def samples(self) -> int:
-        """The length at the models' rate, rounded as the resampler does."""
-        return (2 * self.frames * SAMPLE_RATE_HZ + self.rate_hz) // (2 * self.rate_hz)
+        return self.samples_at(1000)
 
 
 class _Sound(soundfile.SoundFile):
@@ -63,32 +66,47 @@ class _Sound(soundfile.SoundFile):
 
 
 class _View(io.RawIOBase):
-    """A file as if it began at `offset` and held `size` bytes."""
+    """A file with a position of its own, as if it began at `offset` and held `size` bytes.
 
-    def __init__(self, file: BinaryIO, offset: int, size: int) -> None:
-        self._file, self._offset, self._size = file, offset, size
-        self.seek(0)
+    `head` takes the place of its first bytes.
+    """
+
+    def __init__(self, file: BinaryIO, size: int, offset: int = 0, head: bytes = b"") -> None:
+        self._file, self._size, self._offset, self._head = file, size, offset, head
+        self._position = 0
 
     def seek(self, position: int, whence: int = io.SEEK_SET) -> int:
-        if whence == io.SEEK_END and position == 0:  # Not so the tags before the real end.
-            position, whence = self._size, io.SEEK_SET
-        shift = self._offset if whence == io.SEEK_SET else 0
-        return self._file.seek(position + shift, whence) - self._offset
+        if whence == io.SEEK_END and position:  # Tags lie before the real end.
+            position += self._file.seek(0, io.SEEK_END) - self._offset - self._size
+        self._position = max(position + (0, self._position, self._size)[whence], 0)
+        return self._position
 
     def tell(self) -> int:
-        return self._file.tell() - self._offset
+        return self._position
 
     def readinto(self, buffer: Any) -> int:
+        self._file.seek(self._offset + self._position)
         content = self._file.read(len(buffer))
-        buffer[: len(content)] = content
+        head = self._head[self._position :][: len(content)]
+        buffer[: len(content)] = head + content[len(head) :]
+        self._position += len(content)
         return len(content)
 
 
 @dataclass(frozen=True)
 class Decoder:
-    path: Path
+    """An open file.
+
+    Attributes:
+        name: What errors call it.
+        invalid: The column and the whole second of each sample read so far that was NaN, infinite
+            or too large to be audio. Such a sample is read as 0.
+    """
+
+    name: str
     info: AudioInfo
     _sound: _Sound
+    invalid: set[tuple[int, int]] = field(default_factory=set)
 
     @property
     def seeks_exactly(self) -> bool:
@@ -120,91 +138,91 @@ class Decoder:
         if integer_type:
             return np.asarray(np.multiply(block, -1 / np.iinfo(integer_type).min, dtype=np.float32))
         if not np.abs(block).max(initial=0) <= _MAX_SAMPLE:
-            raise InputError(
-                f"{self.path} holds samples that are NaN or infinite, or too large to be audio; "
-                f"{_REMEDY}"
-            )
+            rows, columns = np.nonzero(~(np.abs(block) <= _MAX_SAMPLE))
+            block[rows, columns] = 0
+            seconds = (first + rows) // self.info.rate_hz
+            self.invalid.update(zip(columns.tolist(), seconds.tolist(), strict=True))
         return np.asarray(block)
 
     def _damaged(self, frame: int) -> InputError:
         return InputError(
-            f"{self.path} is damaged within its first {frame / self.info.rate_hz:.1f} s; {_REMEDY}"
+            f"{self.name} is damaged within its first {frame / self.info.rate_hz:.1f} s; {_REMEDY}"
         )
 
 
 @contextmanager
-def open_decoder(path: Path, *, check_end: bool = True) -> Iterator[Decoder]:
-    """Open a file.
+def open_decoder(file: BinaryIO, name: str, *, check_end: bool = True) -> Iterator[Decoder]:
+    """Begin to decode a seekable file, which errors call `name`.
 
     Without `check_end`, which takes as long as decoding a clip, a cut-off FLAC or MP3 file raises
     when it is read, instead of having the status `truncated`.
     """
     with ExitStack() as stack:
         try:
-            decoder = _open(path, stack, check_end)
+            decoder = _open(file, name, stack, check_end)
         except soundfile.LibsndfileError as error:
             cause = error.error_string.rstrip(".")
-            raise InputError(f"{path} is not readable audio ({cause}); {_REMEDY}") from None
-        except OSError as error:
-            raise InputError(f"cannot read {path} ({error.strerror}); {_REMEDY}") from None
+            raise InputError(f"{name} is not readable audio ({cause}); {_REMEDY}") from None
         yield decoder
 
 
-def _open(path: Path, stack: ExitStack, check_end: bool) -> Decoder:
-    if path.is_fifo():  # Opening it would wait for ever.
-        raise InputError(f"{path} is a pipe; save its audio to a file")
-    file = stack.enter_context(path.open("rb"))
+def _open(file: BinaryIO, name: str, stack: ExitStack, check_end: bool) -> Decoder:
+    size_bytes = file.seek(0, io.SEEK_END)
 
-    def reopen(view_bytes: int | None = None) -> _Sound:
-        source = _View(file, 0, view_bytes) if view_bytes else os.fsencode(path)
+    def reopen(size: int = size_bytes, head: bytes = b"") -> _Sound:
+        # libsndfile reads a local file faster by itself than through Python.
+        is_plain = isinstance(file, io.BufferedReader) and (size, head) == (size_bytes, b"")
+        source = os.fsencode(file.name) if is_plain else _View(file, size, head=head)
         sound: _Sound = stack.enter_context(_Sound(source))
         return sound
 
     sound = reopen()
-    _check_limits(path, sound)
-    if is_joined(file, sound.format):
-        raise InputError(f"{path} is several files joined end to end; give the parts, or a WAV")
+    _check_limits(name, sound)
+    if compressed.is_joined(file, sound.format):
+        raise InputError(f"{name} is several files joined end to end; give the parts, or a WAV")
     frames, status = sound.frames, OK
     if extent := find_extent(file):
-        frames, status = _chunked_frames(path, sound, extent), extent.status
+        frames, status = _chunked_frames(name, sound, extent), extent.status
         if status == HEADER_REPAIRED:
             sound = stack.enter_context(_without_header(file, sound, extent))
     elif sound.format == "OGG":
         is_cut = "lacks an end-of-stream bit" in sound.extra_info or frames == _UNKNOWN_FRAMES
         if is_cut:
             frames, status = _count_frames(reopen()), TRUNCATED
-    elif sound.format == "MP3" and not mp3_states_length(file):
+    elif sound.format == "MP3" and not compressed.mp3_states_length(file):
         # libsndfile guesses the length from the first frame's bit rate and stops there, which can
         # lose most of the audio. A file that seems far larger is read to its real end.
-        size_bytes = 64 * path.stat().st_size
-        frames = _count_frames(reopen(size_bytes))
-        sound = reopen(size_bytes)
+        frames, sound = _count_frames(reopen(64 * size_bytes)), reopen(64 * size_bytes)
     elif frames == _UNKNOWN_FRAMES:
         frames, status = _count_frames(reopen()), HEADER_REPAIRED
-    elif sound.format == "MP3" and mp3_has_all_bytes(file):
+    elif sound.format == "MP3" and compressed.mp3_has_all_bytes(file):
         pass  # Reading will show any damage, while a seek makes the decoder print false errors.
-    elif check_end and frames and not _has_last_frame(reopen()):
+    elif sound.format == "FLAC" and _has_frame(
+        reopen(head=(head := compressed.flac_without_length(file))), frames
+    ):
+        frames, status, sound = _count_frames(reopen(head=head)), HEADER_REPAIRED, reopen(head=head)
+    elif check_end and frames and not _has_frame(reopen(), frames - 1):
         frames, status = _count_frames(reopen()), TRUNCATED
-    return Decoder(path, AudioInfo(sound.samplerate, sound.channels, frames, status), sound)
+    return Decoder(name, AudioInfo(sound.samplerate, sound.channels, frames, status), sound)
 
 
-def _check_limits(path: Path, sound: _Sound) -> None:
-    if not SAMPLE_RATE_HZ <= sound.samplerate <= MAX_RATE_HZ:
+def _check_limits(name: str, sound: _Sound) -> None:
+    if not MIN_RATE_HZ <= sound.samplerate <= MAX_RATE_HZ:
         raise InputError(
-            f"{path} is sampled at {sound.samplerate:,} Hz; use recordings made at "
-            f"{SAMPLE_RATE_HZ:,} to {MAX_RATE_HZ:,} Hz"
+            f"{name} is sampled at {sound.samplerate:,} Hz; use recordings made at "
+            f"{MIN_RATE_HZ:,} to {MAX_RATE_HZ:,} Hz"
         )
     if sound.channels > MAX_CHANNELS:
         raise InputError(
-            f"{path} has {sound.channels} channels; split it into files of at most {MAX_CHANNELS}"
+            f"{name} has {sound.channels} channels; split it into files of at most {MAX_CHANNELS}"
         )
 
 
-def _chunked_frames(path: Path, sound: _Sound, extent: Extent) -> int:
+def _chunked_frames(name: str, sound: _Sound, extent: Extent) -> int:
     if sound.subtype not in _SAMPLE_BYTES:
         if extent.status == HEADER_REPAIRED:
             raise InputError(
-                f"{path} states a wrong length, which cannot be repaired for {sound.subtype} "
+                f"{name} states a wrong length, which cannot be repaired for {sound.subtype} "
                 "audio; convert it to plain WAV"
             )
         return int(sound.frames)
@@ -214,7 +232,7 @@ def _chunked_frames(path: Path, sound: _Sound, extent: Extent) -> int:
 
 def _without_header(file: BinaryIO, sound: _Sound, extent: Extent) -> _Sound:
     return _Sound(
-        _View(file, extent.offset_bytes, extent.size_bytes),
+        _View(file, extent.size_bytes, extent.offset_bytes),
         format="RAW",
         samplerate=sound.samplerate,
         channels=sound.channels,
@@ -223,9 +241,9 @@ def _without_header(file: BinaryIO, sound: _Sound, extent: Extent) -> _Sound:
     )
 
 
-def _has_last_frame(sound: _Sound) -> bool:
+def _has_frame(sound: _Sound, frame: int) -> bool:
     try:
-        sound.seek(sound.frames - 1)
+        sound.seek(frame)
         return len(sound.read(1)) == 1
     except soundfile.LibsndfileError:
         return False

@@ -1,11 +1,14 @@
-"""Checking the length that a WAV, RF64, W64 or AIFF header states against the file's own.
+"""What the headers of audio files state: the length, and a HARP recorder's times.
 
 libsndfile believes a length that is too small and shortens one that is too large, both silently.
 """
 
 import io
 import re
+import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import BinaryIO, Literal
 
 OK, TRUNCATED, HEADER_REPAIRED = "ok", "truncated", "header_repaired"
@@ -16,6 +19,8 @@ _PLACEHOLDERS = (0xFFFFFFFF, 0x7FFFFFFF, 0x7FFFF000, 0x80000000)
 _CHUNK_NAME = re.compile(rb"[A-Za-z_][A-Za-z0-9_ ]{3}|\(c\) ")
 _MAX_CHUNKS = 10_000
 _MAX_PADDING_BYTES = 4096  # Some recorders fill up the last sector.
+_HARP_HEADER = struct.Struct("<36xH18x")  # The number of blocks.
+_HARP_BLOCK = struct.Struct("<6BH4xI16x")  # Year to second, milliseconds, and length in bytes.
 
 
 @dataclass(frozen=True)
@@ -72,19 +77,51 @@ def find_extent(file: BinaryIO) -> Extent | None:
     return Extent(offset, size, container.byte_order, status)
 
 
-def _audio_chunk(file: BinaryIO, container: _Container) -> tuple[int, int] | None:
-    """The offset of the first sample, and the stated size of all."""
-    position, long_size = container.first_chunk, None
+def harp_blocks(file: BinaryIO) -> list[tuple[float, datetime]] | None:
+    """Return where each block of a HARP file begins, in seconds, and its time.
+
+    The list is empty if the `harp` chunk cannot be understood, and None if there is none.
+    """
+    if _read(file, 0, 4) != b"RIFF":
+        return None
+    chunks = {name: (body, size) for name, body, size in _chunks(file, _CONTAINERS[b"RIFF"])}
+    if not {b"harp", b"fmt "} <= chunks.keys():
+        return None
+    bytes_per_s = int.from_bytes(_read(file, chunks[b"fmt "][0] + 8, 4), "little")
+    content, blocks, position = _read(file, *chunks[b"harp"]), [], 0
+    try:
+        (count,) = _HARP_HEADER.unpack_from(content)
+        for index in range(count):
+            at = _HARP_HEADER.size + index * _HARP_BLOCK.size
+            year, *day_and_time, milliseconds, size = _HARP_BLOCK.unpack_from(content, at)
+            time = datetime(2000 + year, *day_and_time) + timedelta(milliseconds=milliseconds)
+            blocks.append((position / bytes_per_s, time))
+            position += size
+    except (struct.error, ValueError, ZeroDivisionError):
+        return []
+    return blocks
+
+
+def _chunks(file: BinaryIO, container: _Container) -> Iterator[tuple[bytes, int, int]]:
+    """Yield the name, offset and size of each chunk, up to the one with the audio."""
+    position = container.first_chunk
     for _ in range(_MAX_CHUNKS):
         name, body, size = _chunk(file, container, position)
-        if not name:
-            break
+        yield name, body, size
+        if name in (b"", container.audio_chunk):
+            return
+        position = _aligned(container, body + size)
+
+
+def _audio_chunk(file: BinaryIO, container: _Container) -> tuple[int, int] | None:
+    """The offset of the first sample, and the stated size of all."""
+    long_size = None
+    for name, body, size in _chunks(file, container):
         if name == b"ds64":
             long_size = int.from_bytes(_read(file, body + 8, 8), "little")
         if name == container.audio_chunk:
             lead = 8 + int.from_bytes(_read(file, body, 4), "big") if name == b"SSND" else 0
             return body + lead, max(size - lead, 0) if long_size is None else long_size
-        position = _aligned(container, body + size)
     return None
 
 

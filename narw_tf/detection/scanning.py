@@ -10,12 +10,12 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from narw_tf.audio.decoder import open_decoder
 from narw_tf.detection.recordings import Recording, contiguous_pairs
 from narw_tf.detection.runners import Pair, Runner
 from narw_tf.detection.scores import Effort, Floats, audio_across
 from narw_tf.detection.store import Store
 from narw_tf.errors import InputError
+from narw_tf.recordings.reading import open_audio
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +86,7 @@ def _still_valid(recording: Recording, store: Store) -> Effort | None:
 
 def _is_readable(recording: Recording) -> bool:
     try:
-        with open_decoder(recording.path) as decoder:
+        with open_audio(recording.path) as decoder:
             for _ in decoder.blocks():
                 pass
     except InputError:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narw_tf.audio.decoder import AudioInfo
-from narw_tf.audio.silence import Span
+from narw_tf.recordings.effort import Span
 
 Floats = NDArray[np.float32]
 Scores = NDArray[np.floating]  # float64 where scores near 1 must stay apart.

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from narw_tf.audio.decoder import open_decoder
-from narw_tf.audio.silence import SilenceFinder
+from narw_tf.audio.resampling import resampled
 from narw_tf.detection.scores import Effort, Floats, ScannedFile, Scorer, Scores
 from narw_tf.errors import InputError
-from narw_tf.recordings.reading import resampled
+from narw_tf.recordings.effort import GapFinder
+from narw_tf.recordings.reading import open_audio
 
 BLOCK_WINDOWS = 1024
 
@@ -102,21 +102,21 @@ def _scan_file(
     path: Path, channels: Sequence[int] | None, blocks: _Blocks, advance: Callable[[float], None]
 ) -> ScannedFile:
     try:
-        with open_decoder(path) as decoder:
+        with open_audio(path, 1000) as decoder:
             info = decoder.info
             present = range(1, info.channels + 1)
-            finders = {n: SilenceFinder(info.rate_hz) for n in channels or present if n in present}
+            finders = {n: GapFinder(info.rate_hz) for n in channels or present if n in present}
             chosen = _chosen(decoder.blocks(), finders) if finders else ()
-            for samples in _gathered(resampled(chosen, info.rate_hz)):
+            for samples in _gathered(resampled(chosen, info.rate_hz, 1000)):
                 advance(len(samples) / info.samples)
                 blocks.add(samples)
     except InputError as error:
         return ScannedFile(Effort(blocks.grid, None, error=str(error)))
-    silence_s = {number: finder.spans_s() for number, finder in finders.items()}
+    silence_s = {number: finder.spans_s(set()) for number, finder in finders.items()}
     return blocks.finish(Effort(blocks.grid, info, silence_s))
 
 
-def _chosen(blocks: Iterable[Floats], finders: dict[int, SilenceFinder]) -> Iterator[Floats]:
+def _chosen(blocks: Iterable[Floats], finders: dict[int, GapFinder]) -> Iterator[Floats]:
     columns = [number - 1 for number in finders]
     for block in blocks:
         for column, finder in zip(columns, finders.values(), strict=True):

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from narw_tf.audio import SAMPLE_RATE_HZ
 from narw_tf.audio.headers import HEADER_REPAIRED, OK, TRUNCATED
-from narw_tf.audio.silence import Span
 from narw_tf.detection.detections import Detection
 from narw_tf.detection.recordings import Recording
 from narw_tf.detection.scanning import Scan, counted
 from narw_tf.detection.scores import Effort
 from narw_tf.outputs import write_csv
+from narw_tf.recordings.effort import Span
 
 DETECTIONS_FILE, EFFORT_FILE = "detections.csv", "effort.csv"
 TOO_SHORT, SILENT, UNREADABLE = "too_short", "silent", "unreadable"

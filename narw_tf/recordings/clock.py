@@ -8,13 +8,20 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from narw_tf.errors import InputError
 
-# AMAR, AudioMoth, NOAA and MERIDIAN all write year to second in order, with various separators.
+# AMAR, AudioMoth, Song Meter, Cornell and NOAA write year to second, with various separators.
 _YEAR_FIRST = re.compile(
     r"(?<!\d)(?P<year>(?:19|20)\d\d)(?P<dash>[-_.]?)(?P<month>\d\d)(?P=dash)(?P<day>\d\d)"
-    r"(?P<gap>[Tt_ -]?)(?P<hour>\d\d)(?P<colon>[-_.:]?)(?P<minute>\d\d)(?P=colon)(?P<second>\d\d)"
+    r"(?P<gap>[Tt_ $-]?)(?P<hour>\d\d)(?P<colon>[-_.:]?)(?P<minute>\d\d)(?P=colon)(?P<second>\d\d)"
     r"(?P<fraction>\.\d{3,6})?(?!\d)"
 )
-_SOUNDTRAP = re.compile(r"(?<!\d)\d{3,10}\.(\d{12})(?!\d)")
+# A year of two digits could be a day, so it is read only in these recorders' names.
+_SHORT_YEAR = {
+    "SoundTrap": re.compile(r"(?<!\d)\d{3,10}\.(\d{12})(?!\d)"),
+    "SanctSound": re.compile(r"(?:SanctSound_.*|(?<!\d)\d{8,10})_(\d{12})(?!\d)", re.I),
+    "HARP": re.compile(r"(?<!\d)(\d{6}[_-]\d{6})(?!\d).*\.x\.\w+$", re.I),
+    "Noise Reference Station": re.compile(r"NRS_?\d+.*?[_-](\d{6}[_-]\d{6})(?!\d)", re.I),
+}
+_CORNELL_ZONE = re.compile(r"(?<![A-Za-z])UTC([mp+-])(\d\d?(?:\d\d)?)(?=[_. ])")
 _OFFSET = r"[+-](?:0\d|1[0-4]):?(?:00|30|45)"
 _NAMED_ZONE = re.compile(r"(?:Z|[_ -]?(?:UTC|GMT)(?P<offset>[+-]\d[\d:]*)?)(?![A-Za-z])", re.I)
 # Only after a buoy's name: on its own, EST may as well be a site in an estuary.
@@ -33,10 +40,11 @@ def start_time(name: str, pattern: str | None = None) -> datetime | None:
     """When a recording began, or None if its name does not say.
 
     The result is aware only when the name itself states the zone. `pattern` is in `strftime`
-    notation and may match any part of the name, such as `%d%m%y-%H%M%S`.
+    notation and may match any part of the name, such as `%d%m%y-%H%M%S`. It is tried before the
+    built-in patterns.
     """
-    if pattern:
-        return _by_pattern(name, pattern)
+    if pattern and (by_pattern := _by_pattern(name, pattern)):
+        return by_pattern
     name = re.split(r"[/\\]", name)[-1]
     for found in _YEAR_FIRST.finditer(name):
         fields = found.group("year", "month", "day", "hour", "minute", "second")
@@ -44,23 +52,48 @@ def start_time(name: str, pattern: str | None = None) -> datetime | None:
             moment = datetime.fromisoformat("{}-{}-{}T{}:{}:{}".format(*fields))
             moment += timedelta(seconds=float(found["fraction"] or 0))
             return moment.replace(tzinfo=_stated_zone(name, found))
-    if serial_and_time := _SOUNDTRAP.search(name):
-        return _by_pattern(serial_and_time[1], "%y%m%d%H%M%S")
+    for form in _SHORT_YEAR.values():
+        if stamp := form.search(name):
+            return _by_pattern(re.sub(r"\D", "", stamp[1]), "%y%m%d%H%M%S")
     return None
 
 
-def without_time(path: str, moment: datetime, pattern: str | None = None) -> str:
-    """What the POSIX paths of one recorder's files share, given this file's start time.
+def without_time(path: str, start: datetime | None, pattern: str | None = None) -> tuple[str, ...]:
+    """Return what the POSIX paths of one recorder's files share: folders, and last the name.
 
-    The time is cut from the name, and the file's own day or month from its folders.
+    Dates are cut from the folders, and the time and the ending from the name. The name of a file
+    without a `start` says nothing of its recorder, and is empty.
     """
-    if pattern:
+    if start is None:
+        return (*filter(None, path.split("/")[:-1]), "")
+    if pattern and _by_pattern(path, pattern):
         path = _pattern_regex(pattern).sub("*", path)
     folder, _, name = path.rpartition("/")
-    name = _SOUNDTRAP.sub(lambda found: found[0].replace(found[1], "*"), _YEAR_FIRST.sub("*", name))
-    year, month, day = moment.year, f"{moment:%m}", f"{moment:%d}"
-    own_date = rf"(?<!\d)(?:{year}/)?{year}[-_./]?{month}(?:[-_./]?{day})?(?!\d)"
-    return f"{re.sub(own_date, '*', folder)}/{name}"
+    name = re.sub(rf"\*(Z|{_OFFSET}(?!\d))", "*", _YEAR_FIRST.sub("*", name))
+    for form in _SHORT_YEAR.values():
+        name = form.sub(lambda found: found[0].replace(found[1], "*"), name)
+    name = re.sub(r"(\.x)?\.\w+$", "", name, flags=re.I)
+    folders = map(_tidied, _dates_regex(start.year).sub("*", folder).split("/"))
+    return (*filter(None, folders), _tidied(name))
+
+
+def _tidied(text: str) -> str:
+    """Close up the places, marked *, from which a time was cut."""
+    return "_".join(filter(None, re.split(r"[-_. ]*\*[-_. ]*", text)))
+
+
+@cache
+def _dates_regex(year: int) -> re.Pattern[str]:
+    """Match dates in folders. Short ones must be near the file's year, or may be serial numbers."""
+    month, day = "(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
+    near = f"(?:{year - 1}|{year}|{year + 1})"
+    forms = (
+        rf"(?:(?:19|20)\d\d/)?(?:19|20)\d\d[-_./]?{month}[-_./]?{day}(?:/[0-2]\d(?![^/]))?",
+        rf"{near}[-_./][0-3]\d\d",
+        rf"(?:{near}/)?{near}[-_./]?{month}",
+        rf"(?<![^/])(?:{near}|{year % 100:02d}{month}{day})(?![^/])",
+    )
+    return re.compile(rf"(?<!\d)(?:{'|'.join(forms)})(?!\d)")
 
 
 def parse_zone(text: str) -> tzinfo:
@@ -97,6 +130,8 @@ def _stated_zone(name: str, stamp: re.Match[str]) -> tzinfo | None:
     before, after = name[: stamp.start()], name[stamp.end() :]
     if named := _NAMED_ZONE.match(after):
         return parse_zone(named["offset"] or "UTC")
+    if offset := _CORNELL_ZONE.search(f"{before}*{after}"):
+        return parse_zone(("+" if offset[1] in "p+" else "-") + offset[2])
     # Outside ISO 8601's form, -0700 is as likely to be the time at which the recording ended.
     if stamp["gap"] == "T" and (offset := re.match(rf"{_OFFSET}(?!\d)", after)):
         return parse_zone(offset[0])

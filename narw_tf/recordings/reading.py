@@ -1,139 +1,178 @@
-"""The one way to read audio: whole, in blocks or in excerpts, always at the models' rate."""
+"""Reading audio at any rate: whole, in blocks, in excerpts, or across the joins of files.
+
+A file that was sampled below the rate asked for is refused, as a part of the band would be missing,
+unless `min_rate_hz` allows it.
+"""
 
 import math
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-import soxr
-from numpy.typing import NDArray
 
-from narw_tf.audio import SAMPLE_RATE_HZ
-from narw_tf.audio.decoder import AudioInfo, Decoder, open_decoder
+from narw_tf.audio.decoder import AudioInfo, Decoder, Samples, open_decoder
 from narw_tf.audio.headers import HEADER_REPAIRED, TRUNCATED
+from narw_tf.audio.resampling import resampled, resampled_excerpt
 from narw_tf.errors import InputError
+from narw_tf.recordings.storage import open_bytes
 from narw_tf.settings import PathLike, usable_path
 
-Samples = NDArray[np.float32]  # Of shape (samples, channels).
+# The file that a file is joined to: before it for −1, after it for 1.
+Neighbour = Callable[[Path, int], Path | None]
 
-_FILTER_REACH_SAMPLES = 250  # Farther audio changes a resampled value by less than 1e-6.
+INVALID_SAMPLES = "samples that are NaN or infinite, or too large to be audio"
 _FAULTS = {TRUNCATED: "it ends early", HEADER_REPAIRED: "it states a wrong length or none"}
 
 
-def probe(path: Path) -> AudioInfo:
-    """Describe a file. Only a compressed file whose length is wrong or missing gets decoded.
+@contextmanager
+def open_audio(path: Path, min_rate_hz: float = 0, *, check_end: bool = True) -> Iterator[Decoder]:
+    """Open a file for decoding. Raises InputError if it is not readable audio."""
+    with open_bytes(path) as file, open_decoder(file, str(path), check_end=check_end) as decoder:
+        if decoder.info.rate_hz < min_rate_hz:
+            raise InputError(
+                f"{path} is sampled at {decoder.info.rate_hz:,} Hz; use recordings made at "
+                f"{min_rate_hz:,.0f} Hz or more"
+            )
+        yield decoder
 
-    Raises:
-        InputError: If the file is not readable audio.
-    """
-    with open_decoder(path) as decoder:
+
+def probe(path: Path) -> AudioInfo:
+    """Describe a file. Only a compressed file whose length is wrong or missing gets decoded."""
+    with open_audio(path) as decoder:
         return decoder.info
 
 
-def stream_audio(path: PathLike, *, block_s: float = 60.0) -> Iterator[Samples]:
-    """Yield all the audio of a file at 1 kHz, in constant memory.
+def stream_audio(
+    path: PathLike, *, block_s: float = 60.0, rate_hz: int = 1000
+) -> Iterator[Samples]:
+    """Yield all the audio of a file, in constant memory.
 
     Args:
-        path: A WAV, RF64, W64, FLAC, AIFF, OGG or MP3 file. One that is cut off, or whose header
-            states a wrong length, gives all the audio that is there, and a warning with its status.
+        path: A WAV, RF64, W64, FLAC, AIFF, OGG or MP3 file. One that is cut off, states a wrong
+            length or holds NaN gives all the audio that is there, and a warning.
         block_s: The length of each block but the last, which may be shorter.
+        rate_hz: The rate of the blocks, such as a model's `sample_rate_hz`.
 
     Yields:
         Consecutive float32 blocks of shape `(samples, channels)`.
 
     Raises:
-        InputError: If the file is not readable audio, or is damaged before its end.
+        InputError: If the file is not readable audio, is damaged before its end, or was sampled
+            below `rate_hz`.
+
+    Example:
+        peak = max(abs(block).max() for block in narw_tf.stream_audio("day.flac"))
     """
-    if not 1 <= block_s * SAMPLE_RATE_HZ < math.inf:
-        raise InputError(f"block_s={block_s} is not allowed; it must be 0.001 or more, and finite")
-    block_samples = round(block_s * SAMPLE_RATE_HZ)
-    with open_decoder(usable_path("path", path)) as decoder:
+    if not 1 <= block_s * rate_hz < math.inf:
+        raise InputError(f"block_s={block_s} is not allowed; it must be finite, and hold a sample")
+    with open_audio(usable_path("path", path), rate_hz) as decoder:
         if fault := _FAULTS.get(decoder.info.status):
             warnings.warn(
                 f"{path} has the status {decoder.info.status}: {fault}, and the "
                 f"{decoder.info.duration_s:g} s that it holds are read.",
                 stacklevel=2,
             )
-        waiting: list[Samples] = []
-        for piece in _resampled(decoder):
-            waiting.append(piece)
-            if sum(map(len, waiting)) >= block_samples:
-                joined = np.concatenate(waiting)
-                *full, rest = np.split(joined, range(block_samples, len(joined) + 1, block_samples))
-                yield from full
-                waiting = [rest]
-        if sum(map(len, waiting)):
-            yield np.concatenate(waiting)
+        yield from in_blocks(_resampled(decoder, rate_hz), round(block_s * rate_hz))
+        if decoder.invalid:
+            warnings.warn(f"{path} holds {INVALID_SAMPLES}, which were read as 0.", stacklevel=2)
 
 
-def read_audio(path: Path, *, max_s: float = math.inf) -> tuple[Samples, AudioInfo]:
-    """Read a short file whole. One longer than `max_s` is refused before it is decoded."""
-    with open_decoder(path, check_end=False) as decoder:
+def in_blocks(pieces: Iterable[Samples], block_samples: int) -> Iterator[Samples]:
+    """Cut and join pieces into blocks of one length. The last may be shorter."""
+    waiting: list[Samples] = []
+    count = 0
+    for piece in pieces:
+        waiting.append(piece)
+        if (count := count + len(piece)) >= block_samples:
+            edges = range(block_samples, count + 1, block_samples)
+            *full, rest = np.split(np.concatenate(waiting), edges)
+            yield from full
+            waiting, count = [rest], len(rest)
+    if count:
+        yield np.concatenate(waiting)
+
+
+def read_audio(
+    path: Path, rate_hz: int = 1000, *, max_s: float = math.inf, min_rate_hz: float | None = None
+) -> tuple[Samples, AudioInfo]:
+    """Read a clip whole. A file longer than `max_s` is refused before it is decoded."""
+    with open_audio(path, min_rate_hz or rate_hz, check_end=False) as decoder:
         if decoder.info.duration_s > max_s:
             raise InputError(
                 f"{path} lasts {decoder.info.duration_s:.0f} s, which is too long for a clip; "
                 "give recordings with --annotations, or remove it"
             )
-        if not decoder.info.samples:
+        if not decoder.info.samples_at(rate_hz):
             raise InputError(f"{path} holds no audio; replace or remove it")
-        return np.concatenate(list(_resampled(decoder))), decoder.info
+        samples = np.concatenate(list(_resampled(decoder, rate_hz)))
+        if decoder.invalid:
+            raise InputError(f"{path} holds {INVALID_SAMPLES}; replace or remove it")
+        return samples, decoder.info
 
 
-def read_excerpts(path: Path, starts: Sequence[int], samples: int) -> Iterator[Samples]:
+def read_excerpts(
+    path: Path,
+    starts: Sequence[int],
+    samples: int,
+    rate_hz: int = 1000,
+    *,
+    min_rate_hz: float | None = None,
+) -> Iterator[Samples]:
     """Yield the same values as `whole[start : start + samples]` for each of ascending `starts`.
 
     Only what is asked for is decoded, except in lossy formats, where seeking is not exact.
     """
-    with open_decoder(path) as decoder:
-        if any(not 0 <= start <= decoder.info.samples - samples for start in starts):
+    with open_audio(path, min_rate_hz or rate_hz) as decoder:
+        if any(not 0 <= start <= decoder.info.samples_at(rate_hz) - samples for start in starts):
             raise InputError(
                 f"{path} lasts only {decoder.info.duration_s:g} s; ask for audio within it"
             )
-        if decoder.seeks_exactly:
-            yield from (_excerpt(decoder, start, samples) for start in starts)
-        else:
-            # Read to the end first, as only the total shows that damage has shifted the times.
-            yield from list(_excerpts_in_passing(decoder, starts, samples))
+        yield from _excerpts(decoder, starts, samples, rate_hz)
 
 
-def resampled(blocks: Iterable[Samples], rate_hz: int) -> Iterator[Samples]:
-    """Consecutive blocks at the models' rate, in pieces of any length."""
-    if rate_hz == SAMPLE_RATE_HZ:
-        yield from blocks
-        return
-    resampler = None
-    for block in blocks:
-        resampler = resampler or soxr.ResampleStream(rate_hz, SAMPLE_RATE_HZ, block.shape[1])
-        yield resampler.resample_chunk(block)
-    if resampler:
-        yield resampler.resample_chunk(block[:0], last=True)
+def read_spans(
+    path: Path, starts: Sequence[int], samples: int, rate_hz: int, neighbour: Neighbour
+) -> list[Samples]:
+    """Read excerpts, at any rate, that may begin before the file or end after it.
+
+    What lies outside comes from the files that are joined to it, or is 0 where there is none.
+    """
+    with open_audio(path) as decoder:
+        total = decoder.info.samples_at(rate_hz)
+        length = min(samples, total)
+        firsts = np.clip(starts, 0, total - length).tolist()
+        own = list(_excerpts(decoder, firsts, length, rate_hz))
+    spans = []
+    for start, first, audio in zip(starts, firsts, own, strict=True):
+        before, after = np.clip([-start, start + samples - total], 0, samples).tolist()
+        span = np.zeros((samples, audio.shape[1]), np.float32)
+        span[before : samples - after] = audio[max(start - first, 0) :][: samples - before - after]
+        if before and (earlier := neighbour(path, -1)):
+            at = probe(earlier).samples_at(rate_hz) + start
+            span[:before] = read_spans(earlier, [at], before, rate_hz, neighbour)[0]
+        if after and (later := neighbour(path, 1)):
+            span[-after:] = read_spans(later, [max(start - total, 0)], after, rate_hz, neighbour)[0]
+        spans.append(span)
+    return spans
 
 
-def _resampled(decoder: Decoder) -> Iterator[Samples]:
-    return resampled(decoder.blocks(), decoder.info.rate_hz)
+def _resampled(decoder: Decoder, rate_hz: int) -> Iterator[Samples]:
+    return resampled(decoder.blocks(), decoder.info.rate_hz, rate_hz)
 
 
-def _excerpt(decoder: Decoder, start: int, samples: int) -> Samples:
-    rate_hz = decoder.info.rate_hz
-    if rate_hz == SAMPLE_RATE_HZ:
-        return decoder.read(start, samples)
-    # Begin at an instant that both rates sample, so that the phase is that of the whole file.
-    period = SAMPLE_RATE_HZ // math.gcd(rate_hz, SAMPLE_RATE_HZ)
-    begin = max(start - _FILTER_REACH_SAMPLES, 0) // period * period
-    first = begin * rate_hz // SAMPLE_RATE_HZ
-    last = (start + samples + _FILTER_REACH_SAMPLES) * rate_hz // SAMPLE_RATE_HZ
-    frames = decoder.read(first, min(last, decoder.info.frames) - first)
-    return np.asarray(soxr.resample(frames, rate_hz, SAMPLE_RATE_HZ)[start - begin :][:samples])
-
-
-def _excerpts_in_passing(
-    decoder: Decoder, starts: Sequence[int], samples: int
-) -> Iterator[Samples]:
-    wanted, end = deque(starts), 0
+def _excerpts(
+    decoder: Decoder, starts: Sequence[int], samples: int, rate_hz: int
+) -> Iterable[Samples]:
+    if decoder.seeks_exactly:
+        return (resampled_excerpt(decoder, start, samples, rate_hz) for start in starts)
+    # Read to the end, as only the total shows that damage has shifted the times.
+    wanted, end, excerpts = deque(starts), 0, []
     recent = np.empty((0, decoder.info.channels), np.float32)
-    for piece in _resampled(decoder):
+    for piece in _resampled(decoder, rate_hz):
         recent, end = np.concatenate([recent[-samples:], piece]), end + len(piece)
         while wanted and wanted[0] + samples <= end:
-            yield recent[wanted.popleft() - end :][:samples].copy()
+            excerpts.append(recent[wanted.popleft() - end :][:samples].copy())
+    return excerpts

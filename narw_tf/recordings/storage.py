@@ -1,10 +1,13 @@
-"""Listing the files under a folder, without the ones that operating systems leave there."""
+"""Where audio lies: listing files and opening their bytes. Nothing else opens audio by path."""
 
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from narw_tf.errors import InputError
+from narw_tf.settings import PathLike
 
 AUDIO_SUFFIXES = (".wav", ".rf64", ".w64", ".flac", ".aif", ".aiff", ".aifc", ".ogg", ".mp3")
 FORMAT_NAMES = "WAV, RF64, W64, FLAC, AIFF, OGG or MP3"
@@ -16,7 +19,38 @@ _SYSTEM_NAMES = (
 )
 
 
-def find_recordings(root: Path) -> dict[str, Path]:
+def absolute(path: PathLike) -> Path:
+    """Return the full path. A link to a file keeps its own name, which may hold the time."""
+    given = Path(path).expanduser()
+    return given.resolve() if given.is_dir() else given.parent.resolve() / given.name
+
+
+def exists(path: Path) -> bool:
+    return os.path.isfile(path)
+
+
+def size_and_version(path: Path) -> tuple[int, str]:
+    """Return a file's size in bytes, and a text that changes when the file does."""
+    try:
+        status = path.stat()
+    except OSError:  # Such as a broken link. Reading it will say why.
+        return 0, "0:0"
+    return status.st_size, f"{status.st_size}:{status.st_mtime_ns}"
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[BinaryIO]:
+    """Open a file for reading. Raises InputError if that, or a read, fails."""
+    try:
+        if path.is_fifo():  # Opening it would wait for ever.
+            raise InputError(f"{path} is a pipe; save its audio to a file")
+        with path.open("rb") as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"cannot read {path} ({error.strerror}); replace or remove it") from None
+
+
+def find_audio(root: Path) -> dict[str, Path]:
     """The audio files under `root`, or `root` itself, by their POSIX names relative to it.
 
     Raises:
@@ -32,6 +66,9 @@ def find_recordings(root: Path) -> dict[str, Path]:
     if not found:
         raise InputError(f"{root} holds no {FORMAT_NAMES} file; give the folder of the recordings")
     return found
+
+
+find_recordings = find_audio
 
 
 def is_audio(path: Path) -> bool:

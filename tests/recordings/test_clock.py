@@ -14,6 +14,7 @@ from narw_tf.recordings.clock import in_zone, parse_zone, start_time
         ("6716.221231233026.wav", "2022-12-31T23:30:26"),
         ("site 2/671399971.181112180002.WAV", "2018-11-12T18:00:02"),
         ("AMAR173.4.20190920T163858Z.wav", "2019-09-20T16:38:58+00:00"),
+        ("SanctSound_CI01_01_671399971_190601180000.flac", "2019-06-01T18:00:00"),
         ("20240501_063000.WAV", "2024-05-01T06:30:00"),
         ("24E144085F256163_20240501_063000T.WAV", "2024-05-01T06:30:00"),
         ("NOPP6_EST_20090328_001500.wav", "2009-03-28T00:15:00-05:00"),
@@ -53,7 +54,7 @@ def test_a_pattern_of_ones_own(name, pattern, expected):
 
 
 def test_a_pattern_does_not_match_inside_a_longer_number():
-    assert start_time("20240201-063000.wav", "%y%m%d-%H%M%S") is None
+    assert start_time("77240201-063000.wav", "%y%m%d-%H%M%S") is None
 
 
 @pytest.mark.parametrize("pattern", ["%H%M%S", "%Y%m%d%Q", "%Y%m%d%m", "%Y%m%d%", "yyyyMMdd"])

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from narw_tf import InputError
 from narw_tf.recordings.reading import probe, read_audio, read_excerpts, stream_audio
-from narw_tf.recordings.storage import find_recordings
+from narw_tf.recordings.storage import find_audio
 
 # One test checks this warning, and those of damaged files would repeat it by the hundred.
 pytestmark = pytest.mark.filterwarnings("ignore:.* has the status ")
@@ -48,7 +48,7 @@ def patch(path, offset, content):
 
 def assert_all_ways_agree(path, expected):
     np.testing.assert_allclose(streamed(path, block_s=0.777), expected, rtol=0, atol=1e-5)
-    assert probe(path).samples == len(expected)
+    assert probe(path).samples_at(1000) == len(expected)
     starts = [0, 1, len(expected) // 3, len(expected) // 3 + 7, len(expected) - 300]
     for start, excerpt in zip(starts, read_excerpts(path, starts, 300), strict=True):
         np.testing.assert_allclose(excerpt, expected[start : start + 300], rtol=0, atol=1e-5)
@@ -85,7 +85,7 @@ def test_a_cut_off_file_gives_what_is_there_and_says_so(tmp_path, suffix):
     lost_s = 1.5 if suffix == "ogg" else 0.3  # The page or frame that was cut.
     assert 10 - lost_s < probe(path).duration_s < 10.1
     np.testing.assert_allclose(
-        streamed(path)[:-250], expected[: probe(path).samples - 250], atol=1e-5
+        streamed(path)[:-250], expected[: probe(path).samples_at(1000) - 250], atol=1e-5
     )
     assert_all_ways_agree(path, streamed(path))
 
@@ -173,12 +173,12 @@ def test_random_damage_gives_audio_or_a_named_error(tmp_path, suffix):
         path.write_bytes(intact[: rng.choice([len(intact), rng.integers(200)])])
         patch(path, rng.integers(110), rng.bytes(rng.integers(1, 5)))
         with contextlib.suppress(InputError):
-            assert sum(map(len, stream_audio(path))) == probe(path).samples
+            assert sum(map(len, stream_audio(path))) == probe(path).samples_at(1000)
 
 
 def test_limits(tmp_path):
     with pytest.raises(InputError, match="sampled at 500 Hz"):
-        probe(write(tmp_path / "slow.wav", rate_hz=500))
+        read_audio(write(tmp_path / "slow.wav", rate_hz=500))
     with pytest.raises(InputError, match="too long for a clip"):
         read_audio(write(tmp_path / "long.wav"), max_s=10)
     with pytest.raises(InputError, match="lasts only 20 s"):
@@ -200,10 +200,10 @@ def test_recordings_are_found_by_their_relative_names(tmp_path):
     for name in ["a/x.WAV", "b/x.WAV", "é 1.Flac", "a/._x.wav", "$RECYCLE.BIN/y.wav", "t.csv"]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    assert list(find_recordings(tmp_path)) == ["a/x.WAV", "b/x.WAV", "é 1.Flac"]
-    assert find_recordings(tmp_path / "a/x.WAV") == {"x.WAV": tmp_path / "a/x.WAV"}
+    assert list(find_audio(tmp_path)) == ["a/x.WAV", "b/x.WAV", "é 1.Flac"]
+    assert find_audio(tmp_path / "a/x.WAV") == {"x.WAV": tmp_path / "a/x.WAV"}
     with pytest.raises(InputError, match=r"t\.csv is not a WAV"):
-        find_recordings(tmp_path / "t.csv")
+        find_audio(tmp_path / "t.csv")
 
 
 def test_streaming_names_the_status_of_a_damaged_file(tmp_path, recwarn):

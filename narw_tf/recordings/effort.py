@@ -1,18 +1,21 @@
-"""Finding digital silence: what a recorder writes when it is not listening."""
+"""What of a recording counts as effort: the time in which the recorder was listening."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 Span = tuple[float, float]  # Start and end in seconds.
 
-MIN_SILENCE_S = 1.0
+# The sea never holds one value for this long, even in a quiet 16-bit file.
+_MIN_DROPOUT_S, _MIN_DROPOUT_SAMPLES = 0.02, 32
+_SHORTEST_USEFUL_S = 1.0  # About one call.
 
 
-class SilenceFinder:
-    """Notes where one channel holds one value, zero or not, for a second or more."""
+class GapFinder:
+    """Finds where one channel was not listening: digital silence, dropouts and invalid samples."""
 
     def __init__(self, rate_hz: int) -> None:
         self._rate_hz = rate_hz
+        self._min_run = max(_MIN_DROPOUT_S * rate_hz, _MIN_DROPOUT_SAMPLES)
         self._spans: list[Span] = []
         self._frames = 0
         self._run_start = 0  # The first frame of the run of equal values that reaches the end.
@@ -26,7 +29,7 @@ class SilenceFinder:
         np.equal(samples[1:], samples[:-1], out=repeats[1:-1])
         firsts, lasts = np.flatnonzero(repeats[1:] != repeats[:-1]).reshape(-1, 2).T
         # Runs at the block's edges may go on beyond it.
-        matters = (lasts - firsts + 1 >= MIN_SILENCE_S * self._rate_hz) | (firsts == 0)
+        matters = (lasts - firsts + 1 >= self._min_run) | (firsts == 0)
         matters |= lasts == len(samples) - 1
         runs = list(zip(firsts[matters].tolist(), lasts[matters].tolist(), strict=True))
         if not repeats[1]:
@@ -41,12 +44,24 @@ class SilenceFinder:
         self._frames += len(samples)
         self._last_value = samples[-1]
 
-    def spans_s(self) -> list[Span]:
-        """The silence in all that was added."""
+    def spans_s(self, invalid_seconds: set[int]) -> list[Span]:
+        """Return the gaps in all that was added, with the whole seconds that are named.
+
+        A scrap of sound before a longer gap, too short to hold a call, is a part of the gap.
+        """
         self._end_run(self._frames)
-        return self._spans
+        duration_s = self._frames / self._rate_hz
+        invalid = [(second, min(second + 1, duration_s)) for second in invalid_seconds]
+        merged: list[Span] = []
+        for start_s, end_s in sorted(self._spans + invalid):
+            first_s, last_s = merged[-1] if merged else (-np.inf, -np.inf)
+            if merged and start_s - last_s < min(_SHORTEST_USEFUL_S, end_s - start_s):
+                merged[-1] = (first_s, max(last_s, end_s))
+            else:
+                merged.append((start_s, end_s))
+        return merged
 
     def _end_run(self, end: int) -> None:
-        if end - self._run_start >= MIN_SILENCE_S * self._rate_hz:
+        if end - self._run_start >= self._min_run:
             self._spans.append((self._run_start / self._rate_hz, end / self._rate_hz))
         self._run_start = end

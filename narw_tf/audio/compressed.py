@@ -1,4 +1,4 @@
-"""What the first and last bytes of an MP3 or OGG file say about its length."""
+"""What the first and last bytes of a FLAC, MP3 or OGG file say about its length."""
 
 import io
 import re
@@ -8,6 +8,15 @@ _OGG_PAGE = b"OggS\0"
 _MAX_OGG_PAGE_BYTES = 65_307
 _OGG_SERIAL = slice(14, 18)
 _NEXT_MP3 = re.compile(rb"(TAG.{125})?(ID3[\2-\4]\0|\xff[\xe0-\xff])", re.DOTALL)
+
+
+def flac_without_length(file: BinaryIO) -> bytes:
+    """Return the first bytes of a FLAC file, changed to say that its length is unknown."""
+    start = _after_tag(file)
+    file.seek(0)
+    head = bytearray(file.read(start + 26))
+    head[-5:] = [head[-5] & 0xF0, 0, 0, 0, 0]  # STREAMINFO's 36 bits that count the samples.
+    return bytes(head)
 
 
 def mp3_states_length(file: BinaryIO) -> bool:
@@ -35,12 +44,16 @@ def is_joined(file: BinaryIO, format_name: str) -> bool:
     return False
 
 
-def _mp3_counts(file: BinaryIO) -> tuple[int, int] | None:
-    """If the first frame counts the others: its offset, and their stated size in bytes or 0."""
+def _after_tag(file: BinaryIO) -> int:
     file.seek(0)
     tag = file.read(10)
     tag_bytes = 10 + sum(byte << 7 * place for place, byte in enumerate(reversed(tag[6:])))
-    first_frame = file.seek(tag_bytes if tag.startswith(b"ID3") else 0)
+    return tag_bytes if tag.startswith(b"ID3") else 0
+
+
+def _mp3_counts(file: BinaryIO) -> tuple[int, int] | None:
+    """If the first frame counts the others: its offset, and their stated size in bytes or 0."""
+    first_frame = file.seek(_after_tag(file))
     found = re.search(rb"(?:Xing|Info)...(.)....(....)", file.read(64), re.DOTALL)
     if not found:
         return None
