@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from narw_tf.audio import SAMPLE_RATE_HZ
 from narw_tf.outputs import write_csv
-from narw_tf.simulation.calls import CONFUSERS, UPCALL, Signal, ocean_noise, with_sweep
+from narw_tf.simulation.calls import CONFUSERS, RATE_HZ, UPCALL, Signal, ocean_noise, with_sweep
 
 CALLS_BY_DAY = {"north_buoy": (14, 0, 9, 2), "south_buoy": (0, 11, 1, 7)}
 CONFUSERS_A_DAY = 30
@@ -18,11 +17,11 @@ SNR_DB = (-7, 5)
 
 def simulate_day(rng: np.random.Generator, calls: int) -> tuple[Signal, list[int]]:
     """A recording, and the second at which the slot of each call starts."""
-    signal = ocean_noise(rng, FILE_S * SAMPLE_RATE_HZ)
+    signal = ocean_noise(rng, FILE_S * RATE_HZ)
     kinds = [UPCALL] * calls + [CONFUSERS[n % len(CONFUSERS)] for n in range(CONFUSERS_A_DAY)]
     starts_s = rng.choice(range(SLOT_S, FILE_S - SLOT_S, 3 * SLOT_S), len(kinds), replace=False)
     for kind, start_s in zip(kinds, starts_s, strict=True):
-        slot = slice(start_s * SAMPLE_RATE_HZ, (start_s + SLOT_S) * SAMPLE_RATE_HZ)
+        slot = slice(start_s * RATE_HZ, (start_s + SLOT_S) * RATE_HZ)
         signal[slot] = with_sweep(rng, signal[slot], kind, rng.uniform(*SNR_DB))
     return 0.9 * signal / np.abs(signal).max(), sorted(starts_s[:calls].tolist())
 
@@ -34,7 +33,7 @@ def write_recordings(folder: Path, seed: int) -> None:
         for day, calls in enumerate(counts, 1):
             name = f"{recorder}/simulated_202405{day:02}T120000Z.wav"
             signal, starts_s = simulate_day(rng, calls)
-            soundfile.write(folder / name, signal, SAMPLE_RATE_HZ)
+            soundfile.write(folder / name, signal, RATE_HZ)
             rows += [(name, start_s, start_s + SLOT_S, "upcall") for start_s in starts_s]
     write_csv(folder / "calls.csv", ("filename", "start", "end", "label"), rows)
     print(f"Wrote simulated recordings to {folder}, with the {len(rows)} calls of calls.csv.")

@@ -1,4 +1,4 @@
-"""New training waveforms from few: echoed, warped, mixed, masked, or under simulated sweeps."""
+"""Data augmentation: shifts, changes of speed, echoes, mixing, masks and simulated upcalls."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from narw_tf.audio import SAMPLE_RATE_HZ
 from narw_tf.data.clips import Clips
 from narw_tf.simulation import calls as simulation
 from narw_tf.simulation import channel
@@ -29,12 +28,13 @@ _CALL_BAND_SHARE = 0.38  # Of white noise's power, from 60 to 250 Hz.
 
 @dataclass(frozen=True)
 class Augmenter:
-    """Treats every class alike, so that no augmentation is a cue to the label.
+    """Augments batches of waveforms. Every class is treated alike, so as to give no cue to it.
 
     Attributes:
         clips: The training clips, whose background is mixed in and lies under simulated sweeps.
         augmentations: Some of `AUGMENTATIONS`.
-        simulated_share: How much of the class of interest is replaced by simulated upcalls.
+        simulated_share: How much of the class of interest is replaced by simulated upcalls,
+            which needs clips at their rate.
         strength: Scales the changes of speed and the chance of mixing.
     """
 
@@ -45,7 +45,7 @@ class Augmenter:
     strength: float = 1.0
 
     def batch(self, step: int, waveforms: Waveform, labels: NDArray[np.integer]) -> Waveform:
-        """The result depends only on the arguments and the seed."""
+        """Augment one batch. The result depends only on the arguments and the seed."""
         rng = np.random.default_rng([self.seed, step])
         background = np.flatnonzero(self.clips.labels == 0)
         partners = self.clips.waveforms[rng.choice(background, len(labels))]
@@ -66,11 +66,13 @@ class Augmenter:
             if is_coloured and all(map(channel.has_background, originals)):
                 waveform = channel.coloured_like(waveform - waveform.mean(), partner)
             if self._happens(rng, "echo", _ECHO_CHANCE):
-                waveform = channel.echoed(rng, waveform)
+                waveform = channel.echoed(rng, waveform, self.clips.rate_hz)
             example = self._warped(rng, waveform)
             if self._happens(rng, "mix", _MIX_CHANCE * self.strength):
                 example = example + rng.uniform(0, _MOST_MIXED_GAIN) * partner
-        return _masked(rng, example) if self._happens(rng, "mask", _MASK_CHANCE) else example
+        if self._happens(rng, "mask", _MASK_CHANCE):
+            example = _masked(rng, example, self.clips.rate_hz)
+        return example
 
     def _happens(self, rng: np.random.Generator, augmentation: str, chance: float) -> bool:
         return augmentation in self.augmentations and rng.random() < chance
@@ -91,17 +93,19 @@ class Augmenter:
             slowing = np.exp(rng.uniform(-1, 1) * _LOG_SPEED * self.strength)
             stretched = fft.next_fast_len(round(samples * slowing))
         waveform = waveform - waveform.mean()
-        scale = float(np.sqrt(stretched / samples) / _background_level(waveform))
+        scale = float(
+            np.sqrt(stretched / samples) / _background_level(waveform, self.clips.rate_hz)
+        )
         resampled = fft.irfft(fft.rfft(waveform), stretched) * scale
         reach = round(_SHIFT_SHARE * samples) if "shift" in self.augmentations else 0
         start = samples + (stretched - samples) // 2 + rng.integers(-reach, reach + 1)
         return np.pad(resampled, samples, "reflect")[start : start + samples]
 
 
-def _background_level(waveform: Waveform) -> float:
-    """The spread of white noise as dense as the band of calls, in which peaks count little."""
+def _background_level(waveform: Waveform, rate_hz: int) -> float:
+    """The RMS of white noise at the level of the calls' band. Peaks in the band count little."""
     window = np.hanning(len(waveform))
-    low, high = (hz * len(waveform) // SAMPLE_RATE_HZ for hz in _LEVEL_BAND_HZ)
+    low, high = (hz * len(waveform) // rate_hz for hz in _LEVEL_BAND_HZ)
     power = np.abs(fft.rfft(waveform * window)[low:high]) ** 2 / np.sum(window**2)
     return float(np.exp((np.log(power + 1e-20).mean() + np.euler_gamma) / 2))
 
@@ -115,10 +119,10 @@ def _centred_sweep(rng: np.random.Generator, kind: simulation.SweepKind, samples
     return np.asarray(np.pad(sweep, samples)[start : start + samples] * gain)
 
 
-def _masked(rng: np.random.Generator, waveform: Waveform) -> Waveform:
+def _masked(rng: np.random.Generator, waveform: Waveform, rate_hz: int) -> Waveform:
     """One band is replaced by noise as loud as the band's surroundings."""
     spectrum = fft.rfft(waveform)
-    width = round(rng.uniform(*_MASK_WIDTH_HZ) * len(waveform) / SAMPLE_RATE_HZ)
+    width = round(rng.uniform(*_MASK_WIDTH_HZ) * len(waveform) / rate_hz)
     first = rng.integers(width, len(spectrum) - 2 * width)
     level = np.median(np.abs(spectrum[first - width : first + 2 * width]))
     spectrum[first : first + width] = level * np.exp(2j * np.pi * rng.random(width))

@@ -1,36 +1,61 @@
-"""All the clips that the sources offer, in one table, and reading those that are chosen."""
+"""The catalogue: a table of every clip that the data could give, before any audio is read."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
+from enum import IntEnum
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from narw_tf.annotations.names import name_stem
-from narw_tf.audio import SAMPLE_RATE_HZ
-from narw_tf.data.candidates import Candidates, Kind, candidate_rows
-from narw_tf.data.clips import Clips, DataRequest
-from narw_tf.data.databases import table_candidates
-from narw_tf.data.decoding import check_length, decode_clips
-from narw_tf.data.naming import choose_classes, label_indices, with_class_names
-from narw_tf.data.recordings import identity, recording_candidates
-from narw_tf.data.sources import Sources
+from narw_tf.data.clips import Clips
 from narw_tf.errors import InputError
 
-DEFAULT_CLIP_SAMPLES = 3 * SAMPLE_RATE_HZ  # The study's.
+Integers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+# To compare places, recordings are laid on one axis of time, this many samples apart.
+RECORDING_SPACING = 2**40
 MAX_SAMPLES_IN_MEMORY = 10**9  # 4 GB.
+
+_ORIGIN = ("recording", "moment", "day", "stem")
+_STATUS_MEANINGS = {
+    "truncated": "they end early, and the audio that is there is used",
+    "header_repaired": "they state a wrong length or none, and all their audio is used",
+    "too_short": "they are shorter than a clip, and are left out with their annotations",
+    "unreadable": "they are left out",
+}
+
+
+class Kind(IntEnum):
+    """Where a clip comes from."""
+
+    FOLDER = 0
+    DATABASE = 1
+    ANNOTATED = 2  # Cut around a row of a table.
+    UNANNOTATED = 3  # Cut from the rest of a recording.
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The `candidate_rows` of one source, and a function that reads the audio of some of them."""
+
+    rows: pd.DataFrame
+    read: Callable[[pd.DataFrame], NDArray[np.float32]]
 
 
 @dataclass(frozen=True)
 class Catalogue:
-    """`rows` are those of `candidates.candidate_rows`, with the number of their `source`."""
+    """The `candidate_rows` of all sources, each with the number of its `source`."""
 
     rows: pd.DataFrame
     sources: list[Candidates]
     class_names: tuple[str, ...]
     clip_samples: int
+    rate_hz: int
 
     def read(self, rows: pd.DataFrame) -> NDArray[np.float32]:
         if len(rows) * self.clip_samples > MAX_SAMPLES_IN_MEMORY:
@@ -50,65 +75,56 @@ class Catalogue:
             rows["label"].to_numpy(copy=True),
             filenames,
             self.class_names,
-            SAMPLE_RATE_HZ,
+            self.rate_hz,
         )
 
 
-def training_classes(sources: Sources, request: DataRequest) -> tuple[str, ...]:
-    folders = [file.class_name for file in sources.clip_files if file.split != "test"]
-    counts = [_count(table.rows["label"]) for table in sources.tables if table.split != "test"]
-    annotated = sources.annotated
-    has_recordings = bool(annotated and any(r.split != "test" for r in annotated.recordings))
-    if not (folders or counts or has_recordings):
-        raise InputError(f"{request.data[0]} has only test data; add a train/ beside its test/")
-    if annotated:
-        counts.insert(0, _count(annotated.training_labels()))
-    has_unannotated = bool(annotated and annotated.has_unannotated_training_audio())
-    return choose_classes(
-        list(dict.fromkeys(folders)), counts, request, has_unannotated=has_unannotated
-    )
+def candidate_rows(
+    filenames: list[str], origins: list[dict[str, str]] | None = None, **columns: Any
+) -> pd.DataFrame:
+    """Make the table of a source's clips.
+
+    Args:
+        filenames: Each clip's name in the results.
+        origins: Each clip's `clip_origin`, if its recording is known.
+        **columns: Arrays, or one value for all clips: `label`, an index into the class names;
+            `kind`; `is_test`, if the user has set the clip aside; `item`, by which the source
+            finds it; and `start`, its first sample in its recording.
+    """
+    texts = {name: [each[name] for each in origins] if origins else "" for name in _ORIGIN}
+    rows = pd.DataFrame({"filename": filenames, **texts}, dtype=object)
+    return rows.assign(**columns).astype(dict.fromkeys(columns, np.int64) | {"is_test": bool})
 
 
-def make_catalogue(
-    sources: Sources,
-    request: DataRequest,
-    class_names: tuple[str, ...],
-    clip_samples: int | None,
-    notes: list[str],
-) -> Catalogue:
-    """Without `clip_samples`, the length is that of the ready-made clips, if there are any."""
-    parts = []
-    if files := sources.clip_files:
-        files = with_class_names(files, class_names, notes)
-        crop = request.clip_samples is not None
-        clips = decode_clips(
-            files, class_names, notes, channel=request.channel, clip_samples=clip_samples, crop=crop
-        )
-        clip_samples = clips.clip_samples
-        rows = candidate_rows(
-            filename=[file.filename for file in files],
-            label=clips.labels,
-            kind=Kind.FOLDER,
-            is_test=[file.split == "test" for file in files],
-            item=np.arange(len(files)),
-        )
-        parts.append(Candidates(rows, lambda some: clips.waveforms[some["item"].to_numpy()]))
-    if clip_samples is None:
-        clip_samples = sources.tables[0].samples if sources.tables else DEFAULT_CLIP_SAMPLES
-        check_length(clip_samples)
+def clip_origin(filename: str, recording: str, start_time: datetime | None) -> dict[str, str]:
+    """The columns that keep the clips of a recording, or of a day, on one side of a split.
 
-    by_stem = {}
-    if annotated := sources.annotated:
-        counts = _count(annotated.rows["label"])
-        labels = label_indices(counts, class_names, "the annotations", notes)
-        parts.append(recording_candidates(annotated, labels, clip_samples, request, notes))
-        by_stem = {name_stem(each.path.name): identity(each.path) for each in annotated.recordings}
-    for table in sources.tables:
-        labels = label_indices(_count(table.rows["label"]), class_names, str(table.path), notes)
-        parts.append(table_candidates(table, labels, clip_samples, by_stem, request))
-    numbered = [part.rows.assign(source=number) for number, part in enumerate(parts)]
-    return Catalogue(pd.concat(numbered, ignore_index=True), parts, class_names, clip_samples)
+    `recording` tells files apart. `moment` is the same for recordings that began at one clock
+    time, `day` for those of one date, and `stem` for one file name in any folder or format.
+    """
+    moment = day = recording
+    if start_time:  # Without its zone, which a copy's name may not state.
+        moment, day = start_time.replace(tzinfo=None).isoformat(), start_time.date().isoformat()
+    stem = name_stem(filename) or recording
+    return {"recording": recording, "moment": moment, "day": day, "stem": stem}
 
 
-def _count(labels: Iterable[str]) -> Counter[str]:
-    return Counter(label for label in labels if label)
+def clip_name(recording: str, start_s: float, channel: int = 0) -> str:
+    return f"{recording}@{start_s:.3f}s{f'@ch{channel}' if channel else ''}"
+
+
+def overlaps(starts: Integers, samples: int, other_starts: Integers, other_ends: Integers) -> Mask:
+    """Which clips share a sample with any of the other spans."""
+    order = np.argsort(other_starts)
+    reach = np.concatenate([[np.iinfo(np.int64).min], np.maximum.accumulate(other_ends[order])])
+    return np.asarray(reach[np.searchsorted(other_starts[order], starts + samples)] > starts)
+
+
+def status_notes(statuses: Mapping[str, str]) -> list[str]:
+    """One note for each status but `ok`, given the status of each file name."""
+    notes = []
+    for status, meaning in _STATUS_MEANINGS.items():
+        if names := [name for name, its_status in statuses.items() if its_status == status]:
+            shown = ", ".join(names[:5]) + ", ..." * (len(names) > 5)
+            notes.append(f"{len(names):,} file(s) have the status {status} ({shown}): {meaning}.")
+    return notes

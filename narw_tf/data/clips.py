@@ -1,10 +1,17 @@
-"""Labelled clips in memory."""
+"""Labelled clips in memory, what a user asks of them, and fitting audio to their length."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
+
+from narw_tf.errors import InputError
+
+MIN_CLIP_SAMPLES = 256  # One frame of the spectrogram.
+MAX_CLIP_S = 30
+_LENGTH_TOLERANCE = 0.01  # Editors round a selection's ends differently.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +28,7 @@ class DataRequest:
     test_data: tuple[str, ...] = ()
     annotations: tuple[str, ...] = ()
     label_column: str | None = None
-    label_map: str | None = None
+    label_map: str | Mapping[str, str] | None = None
     timezone: str | None = None
     time_pattern: str | None = None
     unlisted_are_call_free: bool = False
@@ -86,8 +93,37 @@ class Clips:
         return dict(zip(self.class_names, counts.tolist(), strict=True))
 
     def fingerprint(self) -> str:
-        """Changes when any sample, label or class does."""
+        """A hash of the samples, labels and class names, which identifies a stored run's data."""
         digest = hashlib.sha256(repr(self.class_names).encode())
         digest.update(self.waveforms.tobytes())
         digest.update(self.labels.tobytes())
         return digest.hexdigest()[:16]
+
+
+def check_clip_length(clip_samples: int, rate_hz: int) -> None:
+    if not MIN_CLIP_SAMPLES <= clip_samples <= MAX_CLIP_S * rate_hz:
+        raise InputError(
+            f"clips of {clip_samples / rate_hz:g} s cannot be used; cut them to between "
+            f"{MIN_CLIP_SAMPLES / rate_hz:g} and {MAX_CLIP_S} s"
+        )
+
+
+def require_length(name: str, samples: int, clip_samples: int, rate_hz: int, *, crop: bool) -> None:
+    """Refuse audio that is not a clip's length, unless it is longer and may be cropped."""
+    excess, seconds, clip_s = samples - clip_samples, samples / rate_hz, clip_samples / rate_hz
+    if abs(excess) > _LENGTH_TOLERANCE * clip_samples and not (crop and excess > 0):
+        remedy = (
+            f"pass --clip_seconds={clip_s:g} to keep the middle of longer clips"
+            if excess > 0
+            else "it may be cut off: replace or remove it, or train with "
+            f"--clip_seconds={seconds:g}"
+        )
+        raise InputError(f"{name} lasts {seconds:g} s, not {clip_s:g} s; {remedy}")
+
+
+def pad_or_crop(waveform: NDArray[np.float32], clip_samples: int) -> NDArray[np.float32]:
+    """The middle `clip_samples` of a waveform. A shorter one is mirrored at its end."""
+    excess = len(waveform) - clip_samples
+    if excess < 0:
+        return np.pad(waveform, (0, -excess), mode="reflect")
+    return waveform[excess // 2 :][:clip_samples]

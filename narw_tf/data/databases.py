@@ -1,9 +1,13 @@
 """Ketos HDF5 databases of waveforms."""
 
+import pickletools
+import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -11,16 +15,20 @@ import pandas as pd
 import soxr
 from numpy.typing import NDArray
 
-from narw_tf.annotations.labels import final_labels, parse_label_map
+from narw_tf.annotations.labels import final_labels
 from narw_tf.annotations.names import name_stem
-from narw_tf.audio import SAMPLE_RATE_HZ
 from narw_tf.audio.decoder import MAX_RATE_HZ
-from narw_tf.data.candidates import RECORDING_SPACING, Candidates, Kind, candidate_rows, clip_name
-from narw_tf.data.clips import DataRequest
-from narw_tf.data.decoding import fitted
-from narw_tf.data.ketos_attributes import sample_rate_hz
-from narw_tf.data.recordings import ORIGIN_COLUMNS, clock_keys
+from narw_tf.data.catalogue import (
+    RECORDING_SPACING,
+    Candidates,
+    Kind,
+    candidate_rows,
+    clip_name,
+    clip_origin,
+)
+from narw_tf.data.clips import DataRequest, pad_or_crop, require_length
 from narw_tf.errors import InputError
+from narw_tf.recordings.clock import start_time
 
 DATABASE_SUFFIXES = (".h5", ".hdf5", ".hdf")
 MAX_ROWS = 5_000_000
@@ -29,17 +37,18 @@ _REBUILD = (
     "give the recordings and their table with --data and --annotations, or make the database "
     "again with the audio representation Waveform"
 )
+_CLASS = object()  # Stands for any class or function that a pickle names.
 
 
 @dataclass(frozen=True)
-class Table:
+class DatabaseTable:
     """One table of a database, with the `label`, `filename` and `offset` of its `rows`."""
 
     path: Path
     name: str
     field: str
     rate_hz: float
-    samples: int  # At the models' rate.
+    samples: int  # At the model's rate.
     rows: pd.DataFrame
     split: str | None
 
@@ -47,14 +56,16 @@ class Table:
         return f"{self.path}:{self.name}"
 
 
-def find_tables(path: Path, label_map: str | None) -> list[Table]:
+def find_tables(path: Path, renames: Mapping[str, str], model_rate_hz: int) -> list[DatabaseTable]:
     """Describe every table of clips, without reading their audio."""
     with _opened(path) as file:
         names: list[str] = []
         file.visit(names.append)
         datasets = [file[name] for name in names if isinstance(file[name], h5py.Dataset)]
         tables = [
-            _table(path, each, label_map) for each in datasets if _array_fields(each) and len(each)
+            _table(path, each, renames, model_rate_hz)
+            for each in datasets
+            if _array_fields(each) and len(each)
         ]
     if not tables:
         raise InputError(f"{path} holds no Ketos table of clips; {_REBUILD}")
@@ -62,46 +73,39 @@ def find_tables(path: Path, label_map: str | None) -> list[Table]:
 
 
 def table_candidates(
-    table: Table,
+    table: DatabaseTable,
     labels: Mapping[str, int],
     clip_samples: int,
     recordings: Mapping[str, str],
     request: DataRequest,
 ) -> Candidates:
-    """The rows whose label is in `labels`. `recordings` identifies files by their stems."""
-    crop = request.clip_samples is not None
-    fitted(str(table), np.zeros(table.samples, np.float32), clip_samples, crop)
+    """The rows whose label is in `labels`. `recordings` has the paths on disk, by file stem."""
+    rate_hz, crop = request.rate_hz, request.clip_samples is not None
+    require_length(str(table), table.samples, clip_samples, rate_hz, crop=crop)
     rows = table.rows[table.rows["label"].isin(list(labels))]
-    start = (rows["offset"].fillna(0) * SAMPLE_RATE_HZ).clip(0, RECORDING_SPACING // 2).round()
+    start = (rows["offset"].fillna(0) * rate_hz).clip(0, RECORDING_SPACING // 2).round()
     start = start.to_numpy(np.int64) + max(table.samples - clip_samples, 0) // 2
-    origin = {}
-    names = [f"{table.path.name}:{table.name}[{index}]" for index in rows.index]
+    names, origins = [f"{table.path.name}:{table.name}[{index}]" for index in rows.index], None
     # One place for every row is a filler, and says nothing about where they are from.
     if len(rows[["filename", "offset"]].drop_duplicates()) > 1:
-        keys = {
-            name: clock_keys(
-                name,
-                recordings.get(name_stem(name), name_stem(name) or str(table)),
-                request.time_pattern,
-            )
-            | {"recording": name or str(table)}
-            for name in set(rows["filename"])
-        }
-        origin = {
-            column: [keys[name][column] for name in rows["filename"]] for column in ORIGIN_COLUMNS
-        }
-        places = zip(names, rows["filename"], start, strict=True)
-        names = [f"{name} {clip_name(source, first)}" for name, source, first in places]
+        by_name = {}
+        for name in set(rows["filename"]):
+            recording = recordings.get(name_stem(name), name_stem(name) or str(table))
+            origin = clip_origin(name, recording, start_time(name, request.time_pattern))
+            by_name[name] = origin | {"recording": name or str(table)}
+        origins = [by_name[name] for name in rows["filename"]]
+        places = zip(names, rows["filename"], start / rate_hz, strict=True)
+        names = [f"{name} {clip_name(source, start_s)}" for name, source, start_s in places]
     candidates = candidate_rows(
-        filename=names,
+        names,
+        origins,
         label=[labels[label] for label in rows["label"]],
         kind=Kind.DATABASE,
         is_test=table.split == "test",
         item=rows.index.to_numpy(),
         start=start,
-        **origin,
     )
-    return Candidates(candidates, lambda some: _read(table, some["item"], clip_samples))
+    return Candidates(candidates, lambda some: _read(table, some["item"], clip_samples, rate_hz))
 
 
 @contextmanager
@@ -124,7 +128,9 @@ def _array_fields(dataset: h5py.Dataset) -> dict[str, tuple[int, ...]]:
     return {name: shape for name, shape in arrays.items() if shape and dataset.ndim == 1}
 
 
-def _table(path: Path, dataset: h5py.Dataset, label_map: str | None) -> Table:
+def _table(
+    path: Path, dataset: h5py.Dataset, renames: Mapping[str, str], model_rate_hz: int
+) -> DatabaseTable:
     where, fields = f"{path}:{dataset.name}", _array_fields(dataset)
     lengths = {name: max(shape) for name, shape in fields.items() if np.prod(shape) == max(shape)}
     if not lengths:
@@ -133,10 +139,10 @@ def _table(path: Path, dataset: h5py.Dataset, label_map: str | None) -> Table:
         raise InputError(f"{where} does not give each clip one label; {_REBUILD}, and with labels")
     if len(dataset) > MAX_ROWS:
         raise InputError(f"{where} has over {MAX_ROWS:,} rows; make a smaller database")
-    rate_hz = sample_rate_hz(dataset.attrs)
-    if rate_hz is None or not SAMPLE_RATE_HZ <= rate_hz <= MAX_RATE_HZ:
+    rate_hz = stated_rate_hz(dataset.attrs)
+    if rate_hz is None or not model_rate_hz <= rate_hz <= MAX_RATE_HZ:
         raise InputError(
-            f"{where} states no sample rate from {SAMPLE_RATE_HZ:,} to {MAX_RATE_HZ:,} Hz; "
+            f"{where} states no sample rate from {model_rate_hz:,} to {MAX_RATE_HZ:,} Hz; "
             f"{_REBUILD}"
         )
     present = [name for name in ("label", "filename", "offset") if name in dataset.dtype.names]
@@ -148,13 +154,15 @@ def _table(path: Path, dataset: h5py.Dataset, label_map: str | None) -> Table:
             "offset": values["offset"].astype(float) if "offset" in present else 0.0,
         }
     )
-    rows["label"] = final_labels(rows["label"], parse_label_map(label_map), notes=[])
+    if values["label"].dtype == np.uint8:  # As Ketos stores labels, so that its -1 wraps round.
+        rows["label"] = rows["label"].replace("255", "-1")
+    rows["label"] = final_labels(rows["label"], renames, notes=[])
     rows["filename"] = rows["filename"].str.replace("\\", "/")
     field = max(lengths, key=lambda name: lengths[name])
     groups = dataset.name.lower().split("/")
     split = "test" if "test" in groups else "train" if {"train", "val"} & set(groups) else None
-    samples = int(lengths[field] * SAMPLE_RATE_HZ / rate_hz + 0.5)
-    return Table(path, dataset.name, field, rate_hz, samples, rows, split)
+    samples = int(lengths[field] * model_rate_hz / rate_hz + 0.5)
+    return DatabaseTable(path, dataset.name, field, rate_hz, samples, rows, split)
 
 
 def _texts(values: NDArray[np.generic]) -> list[str]:
@@ -164,7 +172,9 @@ def _texts(values: NDArray[np.generic]) -> list[str]:
     ]
 
 
-def _read(table: Table, indices: pd.Series, clip_samples: int) -> NDArray[np.float32]:
+def _read(
+    table: DatabaseTable, indices: pd.Series, clip_samples: int, model_rate_hz: int
+) -> NDArray[np.float32]:
     waveforms = np.empty((len(indices), clip_samples), np.float32)
     with _opened(table.path) as file:
         column = file[table.name].fields(table.field)
@@ -175,7 +185,59 @@ def _read(table: Table, indices: pd.Series, clip_samples: int) -> NDArray[np.flo
                 raise InputError(
                     f"row {index} of {table} holds samples that are NaN or infinite; remove it"
                 )
-            if table.rate_hz != SAMPLE_RATE_HZ:
-                waveform = soxr.resample(waveform, table.rate_hz, SAMPLE_RATE_HZ)
-            waveforms[position] = fitted(str(table), waveform, clip_samples, crop=True)
+            if table.rate_hz != model_rate_hz:
+                waveform = soxr.resample(waveform, table.rate_hz, model_rate_hz)
+            waveforms[position] = pad_or_crop(waveform, clip_samples)
     return waveforms
+
+
+def stated_rate_hz(attributes: Mapping[str, Any]) -> float | None:
+    """A table's sample rate, or None if it states none or several.
+
+    Ketos keeps it in a pickled dictionary. Unpickling can run any code, so `pickletools` only
+    lists the pickle's instructions.
+    """
+    if isinstance(rate_hz := attributes.get("rate"), Real):
+        return float(rate_hz)
+    pickled = attributes.get("audio_repres")
+    if isinstance(pickled, np.void):
+        pickled = pickled.tobytes()
+    if not isinstance(pickled, bytes):
+        return None
+    try:
+        values = list(_literals(pickled))
+    except ValueError:
+        return None
+    keys = [index for index, value in enumerate(values) if value == "rate"]
+    rates_hz = {_number(values[index + 1 :]) for index in keys}
+    return rates_hz.pop() if len(rates_hz) == 1 else None
+
+
+def _literals(pickled: bytes) -> Iterator[Any]:
+    """A pickle's texts and numbers in order, with references to earlier ones filled in."""
+    memo: dict[Any, Any] = {}
+    latest = None
+    for code, argument, _ in pickletools.genops(pickled):
+        if code.name.endswith("PUT") or code.name == "MEMOIZE":
+            memo[len(memo) if argument is None else argument] = latest
+            continue
+        latest = memo.get(argument) if code.name.endswith("GET") else argument
+        if code.name.endswith("GLOBAL"):
+            latest = _CLASS
+        if code.name == "NONE" or latest is not None:
+            yield latest
+
+
+def _number(values: list[Any]) -> float | None:
+    """The number that `values` start with. NumPy's are eight bytes, after their class."""
+    first = values[0] if values else None
+    if isinstance(first, int | float):
+        return float(first)
+    if _CLASS not in values[:3]:  # Its name may come first, in two parts.
+        return None
+    for value in values:
+        raw = value.encode("latin1", "replace") if isinstance(value, str) else value
+        if isinstance(raw, bytes) and len(raw) == 8:
+            is_integer = raw[7] == 0  # That byte holds a float's exponent.
+            return float(struct.unpack("<q" if is_integer else "<d", raw)[0])
+    return None

@@ -1,84 +1,73 @@
-"""The clips of a run: how many of each class, and whether they are enough."""
+"""Choosing the clips of a run: how many of each class, and whether they are enough."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from narw_tf.data import reading as selection
 from narw_tf.data import splits
-from narw_tf.data.catalogue import make_catalogue, training_classes
-from narw_tf.data.classes import name_key, order_classes
+from narw_tf.data.catalogue import Catalogue, Kind, Mask
+from narw_tf.data.classes import MIN_EXTRA_CLASS_CLIPS, name_key, order_classes
 from narw_tf.data.clips import ClipCounts, Clips, DataRequest
-from narw_tf.data.naming import MIN_EXTRA_CLASS_CLIPS
-from narw_tf.data.relabelling import relabelled
-from narw_tf.data.simulated import CLASS_NAMES, simulated_clips
-from narw_tf.data.sources import Sources, find_sources
+from narw_tf.data.sources import Sources, find_sources, make_catalogue, relabelled, training_classes
+from narw_tf.data.splits import HELD_OUT_EVERY, Splits
 from narw_tf.errors import InputError
+from narw_tf.simulation import calls as simulation
 
+MAX_TEST_CLIPS = {Kind.ANNOTATED: 5_000, Kind.UNANNOTATED: 2_000}  # Per class.
+
+_SILENCE_FRAME_SAMPLES = 64
+_SIMULATED_CLASSES = ("noise", "upcall")
 _SIMULATED_TEST_CLIPS = 256  # Per class.
 _SIMULATED_POSITIVES, _SIMULATED_NEGATIVES = 128, 1024  # Where the default is all there are.
 _MAX_SIMULATED_CLIPS = 100_000
 
 
 class _RareClassError(Exception):
-    """The further class that it names has too few clips to be learnt."""
+    """Names a further class that has too few clips to be learnt."""
 
 
-def choose_clips(
-    request: DataRequest, wanted: ClipCounts, seed: int, notes: list[str]
-) -> splits.Splits:
+def choose_clips(request: DataRequest, wanted: ClipCounts, seed: int, notes: list[str]) -> Splits:
+    """Choose and read a run's training, validation and test clips. Without data, simulate them.
+
+    Args:
+        request: Where the clips come from.
+        wanted: How many to train and validate on.
+        seed: Decides which those are. The test clips are the same for every seed.
+        notes: Receives what the user should know about how the data was used.
+    """
     if not request.data:
-        pool, test = _simulate(request, wanted, seed)
-        chosen = splits.first_of_each_class(pool, _counts(wanted, pool.counts()))
-        return splits.Splits(*splits.hold_out(chosen), test)
-    clips = _read(request, wanted, seed, notes)
-    if copies := splits.count_copies(clips.test, of=[clips.train, clips.validation]):
-        notes.append(
-            f"{copies} test clip(s) are copies of training clips, which flatters the scores."
-        )
-    if silent := _silent_calls(clips):
-        notes.append(
-            f"{len(silent)} clip(s) outside the background are digital silence, such as "
-            f"{silent[0]}; they mislead training and scores, so remove them."
-        )
-    return clips
+        return _simulated_splits(request, wanted, seed)
+    sources = find_sources(request, notes)
+    class_names = training_classes(sources, request)
+    # How many of a label's rows give a clip shows only once the clips are placed and split.
+    while True:
+        kept_notes = len(notes)
+        try:
+            return _split_and_read(sources, request, class_names, wanted, seed, notes)
+        except _RareClassError as rare:
+            class_names = tuple(name for name in class_names if name != str(rare))
+            notes[kept_notes:] = [
+                f"Left out the class {rare}, as too few of its rows give a clip to train on: a row "
+                "gives none if it is long, silent or beside a call."
+            ]
 
 
 def read_test_clips(
     request: DataRequest, class_names: tuple[str, ...], clip_samples: int, notes: list[str]
 ) -> Clips:
     """Read `request.test_data` as clips of a trained model's classes and length."""
-    sources = relabelled(find_sources(request, notes), request, class_names, notes)
+    sources = relabelled(find_sources(request, notes, class_names), request, class_names, notes)
     catalogue = make_catalogue(sources, request, class_names, clip_samples, notes)
-    clips = selection.read_test(catalogue.rows, catalogue, notes)
-    require_both_sides(clips, notes)
-    return clips
+    return _read_test(catalogue.rows, catalogue, notes)
 
 
-def _silent_calls(clips: splits.Splits) -> list[str]:
-    return [
-        name
-        for part in clips.by_name().values()
-        for name in part.filenames[(part.labels > 0) & (np.ptp(part.waveforms, axis=1) == 0)]
-    ]
-
-
-def require_both_sides(test: Clips, notes: list[str]) -> None:
-    """Refuse test clips on which precision and recall would mean nothing."""
-    is_call = test.labels == 1
-    if is_call.all() or not is_call.any():
-        raise _shortage(
-            f"the test clips hold {'only' if is_call.any() else 'no'} {test.class_names[1]}; "
-            "scoring needs that class and another, so add the missing clips or annotations",
-            notes,
-        )
-
-
-def _simulate(request: DataRequest, wanted: ClipCounts, seed: int) -> tuple[Clips, Clips]:
-    if order_classes(CLASS_NAMES, request.positive_class, request.background_class) != CLASS_NAMES:
+def _simulated_splits(request: DataRequest, wanted: ClipCounts, seed: int) -> Splits:
+    names = order_classes(_SIMULATED_CLASSES, request.positive_class, request.background_class)
+    if names != _SIMULATED_CLASSES:
         raise InputError("in simulated audio the class of interest is upcall; drop the class flags")
-    if request.clip_samples not in (None, 3 * request.rate_hz):
+    if request.clip_samples not in (None, simulation.CLIP_S * request.rate_hz):
         raise InputError("simulated clips last 3 s; drop --clip_seconds, or give --data")
     positives = wanted.positives or min(wanted.default_positives, _SIMULATED_POSITIVES)
     usual_negatives = min(wanted.default_negatives or 0, _SIMULATED_NEGATIVES)
@@ -87,40 +76,35 @@ def _simulate(request: DataRequest, wanted: ClipCounts, seed: int) -> tuple[Clip
         raise InputError(
             f"at most {_MAX_SIMULATED_CLIPS:,} clips are made; lower --positives or --negatives"
         )
-    return (
-        simulated_clips(negatives, positives, seed=seed, stream="train"),
-        # One test set for every seed, as with real data.
-        simulated_clips(_SIMULATED_TEST_CLIPS, _SIMULATED_TEST_CLIPS, seed=0, stream="test"),
+    pool = _simulated_clips([negatives, positives], seed, "train")
+    is_validation = splits.every_fifth(pool.labels)
+    # One test set for every seed, as with real data.
+    test = _simulated_clips([_SIMULATED_TEST_CLIPS] * 2, 0, "test")
+    return Splits(pool.take(~is_validation), pool.take(is_validation), test)
+
+
+def _simulated_clips(counts: Sequence[int], seed: int, side: str) -> Clips:
+    """Simulate clips. Each depends only on the seed, the side, its class and its number."""
+    members = [(label, index) for label, count in enumerate(counts) for index in range(count)]
+    waveforms = np.empty((len(members), simulation.CLIP_S * simulation.RATE_HZ), np.float32)
+    for row, (label, index) in enumerate(members):
+        rng = np.random.default_rng([seed, int(side == "test"), label, index])
+        waveforms[row] = simulation.clip(rng, has_upcall=label == 1)
+    names = [f"simulated/{side}/{_SIMULATED_CLASSES[label]}/{n:04d}" for label, n in members]
+    labels = np.array([label for label, _ in members], np.int64)
+    return Clips(
+        waveforms, labels, np.array(names), _SIMULATED_CLASSES, simulation.RATE_HZ, simulated=True
     )
 
 
-def _read(request: DataRequest, wanted: ClipCounts, seed: int, notes: list[str]) -> splits.Splits:
-    sources = find_sources(request, notes)
-    class_names = training_classes(sources, request)
-    # How many of a label's rows give a clip shows only once the clips are placed and split.
-    while True:
-        attempt = list(notes)
-        try:
-            clips = _select(wanted, seed, request, sources, class_names, attempt)
-        except _RareClassError as rare:
-            class_names = tuple(name for name in class_names if name != str(rare))
-            notes.append(
-                f"Left out the class {rare}, as too few of its rows give a clip to train on: a row "
-                "gives none if it is long, silent or beside a call."
-            )
-        else:
-            notes[:] = attempt
-            return clips
-
-
-def _select(
+def _split_and_read(
+    sources: Sources,
+    request: DataRequest,
+    class_names: tuple[str, ...],
     wanted: ClipCounts,
     seed: int,
-    request: DataRequest,
-    sources: Sources,
-    class_names: tuple[str, ...],
     notes: list[str],
-) -> splits.Splits:
+) -> Splits:
     catalogue = make_catalogue(sources, request, class_names, request.clip_samples, notes)
     # A folder was made to be a class, whereas a table holds whatever was heard.
     folders = {name_key(file.class_name) for file in sources.clip_files if file.split != "test"}
@@ -129,24 +113,120 @@ def _select(
     for name in optional:
         if offered[name] < MIN_EXTRA_CLASS_CLIPS:
             raise _RareClassError(name)
-    pool, test_rows = selection.split_off_test(catalogue, notes)
-    pool = selection.split_off_validation(pool, catalogue, seed, notes)
+    pool, test_rows = splits.split_off_test(catalogue, notes)
+    pool = splits.split_off_validation(pool, catalogue, seed, notes)
     _require_enough(pool, class_names, optional, notes)
     counts = _counts(wanted, _available(pool, class_names))
-    train, validation, pool = selection.read_training(pool, counts, catalogue, notes)
+    train, validation, pool = _read_training(pool, counts, catalogue, notes)
 
     # Again, as silence shows only once the audio is read.
     _require_enough(pool, class_names, optional, notes)
     available = _available(pool, class_names)
     _counts(wanted, available)
-    test = selection.read_test(test_rows, catalogue, notes)
-    require_both_sides(test, notes)
+    test = _read_test(test_rows, catalogue, notes)
     used = ", ".join(
         f"{train.counts()[name] + validation.counts()[name]:,} of {total:,} {name}"
         for name, total in available.items()
     )
     notes.append(f"Using {used} clips; --positives and --negatives change that.")
-    return splits.Splits(train, validation, test)
+    clips = Splits(train, validation, test)
+    _note_copies_and_silent_calls(clips, notes)
+    return clips
+
+
+def _read_training(
+    pool: pd.DataFrame, counts: Sequence[int], catalogue: Catalogue, notes: list[str]
+) -> tuple[Clips, Clips, pd.DataFrame]:
+    """Read the first `counts[label]` clips of each class, passing over digital silence.
+
+    Returns:
+        The training clips, the validation clips, and `pool` without what proved to be silent.
+    """
+    waveforms: dict[int, NDArray[np.float32]] = {}
+    silent: list[str] = []
+    lookahead = 0
+    while not (chosen := _first_rows(pool, counts)).index.isin(list(waveforms)).all():
+        ahead = _first_rows(pool, [count + lookahead for count in counts])
+        new = ahead[~ahead.index.isin(list(waveforms))]
+        is_silent = _is_silent(new, read := catalogue.read(new))
+        waveforms.update(zip(new.index[~is_silent], read[~is_silent], strict=True))
+        silent += new["filename"][is_silent].tolist()
+        pool = pool.drop(new.index[is_silent])
+        lookahead = min(len(silent), 4096)  # Few rounds, also where nearly all is silence.
+    _note_silence(silent, "training", notes)
+    stacked = np.array([waveforms[index] for index in chosen.index], np.float32)
+    clips = catalogue.clips(chosen, stacked.reshape(len(chosen), catalogue.clip_samples))
+    is_validation = chosen["is_validation"].to_numpy()
+    return clips.take(~is_validation), clips.take(is_validation), pool
+
+
+def _read_test(rows: pd.DataFrame, catalogue: Catalogue, notes: list[str]) -> Clips:
+    """Read all ready-made clips, and a fixed sample of what recordings offer."""
+    rank = splits.shuffled(rows, seed=0).groupby(["kind", "label"]).cumcount()[rows.index]
+    chosen = rows[rank < rows["kind"].map(MAX_TEST_CLIPS).fillna(np.inf)]
+    if len(chosen) < len(rows):
+        notes.append(f"Testing on a random {len(chosen):,} of {len(rows):,} possible clips.")
+    is_silent = _is_silent(chosen, waveforms := catalogue.read(chosen))
+    _note_silence(chosen["filename"][is_silent].tolist(), "test", notes)
+    clips = catalogue.clips(chosen[~is_silent], waveforms[~is_silent])
+    is_call = clips.labels == 1
+    if is_call.all() or not is_call.any():  # Precision and recall would mean nothing.
+        raise _shortage(
+            f"the test clips hold {'only' if is_call.any() else 'no'} {clips.class_names[1]}; "
+            "scoring needs that class and another, so add the missing clips or annotations",
+            notes,
+        )
+    return clips
+
+
+def _first_rows(pool: pd.DataFrame, counts: Sequence[int]) -> pd.DataFrame:
+    """The first `counts[label]` rows of each class, with every fifth one for validation."""
+    # The kinds take turns, or months of plain background would crowd out the labelled clips.
+    turn = pool.groupby(["label", "is_validation", "kind"]).cumcount()
+    pool = pool.iloc[np.argsort(turn.to_numpy(), kind="stable")]
+    rank, others = pool.groupby(["label", "is_validation"]).cumcount(), HELD_OUT_EVERY - 1
+    slot = np.where(pool["is_validation"], rank * HELD_OUT_EVERY + 1, rank - rank // -others)
+    pool = pool.iloc[np.lexsort([slot, pool["label"]])]
+    return pool[pool.groupby("label").cumcount() < np.asarray(counts)[pool["label"]]]
+
+
+def _is_silent(rows: pd.DataFrame, waveforms: NDArray[np.float32]) -> Mask:
+    """Which of the clips cut from recordings are mostly one value, give or take resampling."""
+    is_silent = rows["kind"].to_numpy() >= Kind.ANNOTATED
+    for index in np.flatnonzero(is_silent):
+        waveform = waveforms[index]
+        frames = waveform[len(waveform) % _SILENCE_FRAME_SAMPLES :].reshape(
+            -1, _SILENCE_FRAME_SAMPLES
+        )
+        is_flat = np.ptp(frames, axis=1) <= 1e-8 + 1e-6 * np.abs(waveform).max()
+        is_silent[index] = is_flat.mean() > 0.8
+    return np.asarray(is_silent)
+
+
+def _note_silence(names: list[str], side: str, notes: list[str]) -> None:
+    if names:
+        notes.append(
+            f"Left out {len(names):,} {side} clip(s) with the status silent (digital silence), "
+            f"such as {names[0]}."
+        )
+
+
+def _note_copies_and_silent_calls(clips: Splits, notes: list[str]) -> None:
+    seen = {each.tobytes() for side in (clips.train, clips.validation) for each in side.waveforms}
+    if copies := sum(waveform.tobytes() in seen for waveform in clips.test.waveforms):
+        notes.append(
+            f"{copies} test clip(s) are copies of training clips, which flatters the scores."
+        )
+    silent = [
+        name
+        for side in clips.by_name().values()
+        for name in side.filenames[(side.labels > 0) & (np.ptp(side.waveforms, axis=1) == 0)]
+    ]
+    if silent:
+        notes.append(
+            f"{len(silent)} clip(s) outside the background are digital silence, such as "
+            f"{silent[0]}; they mislead training and scores, so remove them."
+        )
 
 
 def _available(pool: pd.DataFrame, class_names: tuple[str, ...]) -> dict[str, int]:
@@ -172,7 +252,7 @@ def _require_enough(
 
 
 def _shortage(message: str, notes: list[str]) -> InputError:
-    """The notes are not shown after an error, though they often hold its cause."""
+    """An error for too few clips, with the notes on what was left out, which often say why."""
     causes = [note for note in notes if "left out" in note.lower()]
     return InputError(". ".join([message, " ".join(causes)]) if causes else message)
 

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from narw_tf.audio import SAMPLE_RATE_HZ
-
 Signal = NDArray[np.float64]
 Range = tuple[float, float]
 
-ECHO_SAMPLES = SAMPLE_RATE_HZ // 4
+RATE_HZ = 1000  # Of all that is simulated here.
+CLIP_S = 3
+ECHO_SAMPLES = RATE_HZ // 4
+
 _CALL_BAND_HZ = (60, 250)
+_CLIP_SNR_DB, _CONFUSER_SHARE = (-4, 8), 0.3
 
 
 @dataclass(frozen=True)
@@ -45,10 +47,20 @@ CONFUSERS = (
 )
 
 
+def clip(rng: np.random.Generator, *, has_upcall: bool) -> Signal:
+    """`CLIP_S` of ocean noise with an upcall, or else at times with a sound that resembles one."""
+    sound = ocean_noise(rng, CLIP_S * RATE_HZ)
+    if has_upcall or rng.random() < _CONFUSER_SHARE:
+        kind = UPCALL if has_upcall else CONFUSERS[rng.integers(len(CONFUSERS))]
+        sound = with_sweep(rng, sound, kind, rng.uniform(*_CLIP_SNR_DB))
+    # A random level, so that loudness says nothing about the class.
+    return np.asarray(sound / sound.std() * 10 ** (rng.uniform(-50, -20) / 20))
+
+
 def ocean_noise(rng: np.random.Generator, samples: int) -> Signal:
     """Coloured noise with swell, and at times a ship's tones or knocks on the hydrophone."""
-    time_s = np.arange(samples) / SAMPLE_RATE_HZ
-    frequency_hz = np.fft.rfftfreq(samples, 1 / SAMPLE_RATE_HZ)
+    time_s = np.arange(samples) / RATE_HZ
+    frequency_hz = np.fft.rfftfreq(samples, 1 / RATE_HZ)
     slope = np.maximum(frequency_hz, rng.uniform(20, 60)) ** -rng.uniform(0, 1)
     bumps_db = np.interp(frequency_hz, np.linspace(0, frequency_hz[-1], 9), rng.normal(0, 2, 9))
     spectrum = np.fft.rfft(rng.standard_normal(samples)) * slope * 10 ** (bumps_db / 20)
@@ -78,14 +90,16 @@ def with_sweep(rng: np.random.Generator, noise: Signal, kind: SweepKind, snr_db:
 def sweep(rng: np.random.Generator, kind: SweepKind, texture: Texture) -> Signal:
     """A tone of unit power, followed by about `ECHO_SAMPLES` of its reverberation."""
     tone = _tone(rng, kind, texture)
-    return np.convolve(tone, echo_response(rng, ECHO_SAMPLES, (0.02, 0.1), texture.most_echo))
+    return np.convolve(
+        tone, echo_response(rng, ECHO_SAMPLES, RATE_HZ, (0.02, 0.1), texture.most_echo)
+    )
 
 
 def echo_response(
-    rng: np.random.Generator, samples: int, decay_s: Range, most_echo: float
+    rng: np.random.Generator, samples: int, rate_hz: int, decay_s: Range, most_echo: float
 ) -> Signal:
-    """The direct arrival, then a dying tail up to `most_echo` times as strong. Of unit energy."""
-    lag_s = np.arange(samples) / SAMPLE_RATE_HZ
+    """An impulse response of unit energy, with a tail up to `most_echo` times its first arrival."""
+    lag_s = np.arange(samples) / rate_hz
     response = rng.standard_normal(samples) * np.exp(-lag_s / rng.uniform(*decay_s))
     response *= rng.uniform(0, most_echo) / np.linalg.norm(response)
     response[0] = 1
@@ -93,13 +107,13 @@ def echo_response(
 
 
 def _tone(rng: np.random.Generator, kind: SweepKind, texture: Texture) -> Signal:
-    progress = np.linspace(0, 1, round(rng.uniform(*kind.duration_s) * SAMPLE_RATE_HZ))
+    progress = np.linspace(0, 1, round(rng.uniform(*kind.duration_s) * RATE_HZ))
     rise_hz = rng.uniform(*kind.rise_hz) * progress ** rng.uniform(*kind.curvature)
     frequency_hz = rng.uniform(*kind.start_hz) + rise_hz
-    cycles = np.cumsum(frequency_hz) / SAMPLE_RATE_HZ
+    cycles = np.cumsum(frequency_hz) / RATE_HZ
     tone = _sine(rng, cycles)
     if rng.random() < texture.harmonic_chance:
-        below_nyquist = np.clip((SAMPLE_RATE_HZ / 2 - 2 * frequency_hz) / 30, 0, 1)
+        below_nyquist = np.clip((RATE_HZ / 2 - 2 * frequency_hz) / 30, 0, 1)
         tone += rng.uniform(0.1, 0.5) * below_nyquist * _sine(rng, 2 * cycles)
     tone *= np.sqrt(np.abs(np.sin(np.pi * progress)))
     tone *= np.interp(progress, np.linspace(0, 1, 5), rng.uniform(1 - texture.deepest_fade, 1, 5))
@@ -111,6 +125,6 @@ def _sine(rng: np.random.Generator, cycles: NDArray[np.floating]) -> Signal:
 
 
 def _band_level(signal: Signal) -> float:
-    frequency_hz = np.fft.rfftfreq(len(signal), 1 / SAMPLE_RATE_HZ)
+    frequency_hz = np.fft.rfftfreq(len(signal), 1 / RATE_HZ)
     in_band = (frequency_hz >= _CALL_BAND_HZ[0]) & (frequency_hz <= _CALL_BAND_HZ[1])
     return float(np.fft.irfft(np.fft.rfft(signal) * in_band, len(signal)).std())

@@ -10,15 +10,16 @@ Waveform = NDArray[np.floating]
 
 SHORTEST_COLOURED_SAMPLES = 1500  # In a shorter clip, a call would pass for the background.
 
-_ECHO_SAMPLES, _ECHO_DECAY_S, _MOST_ECHO = 500, (0.02, 0.15), 3.0
+_ECHO_S, _ECHO_DECAY_S, _MOST_ECHO = 0.5, (0.02, 0.15), 3.0
 _FRAME_SAMPLES, _TONE_BINS = 128, 5
 _LOWEST_POWER_SHARE = 1e-3  # Of the median band. Below it a band is empty, and is not lifted.
 
 
-def echoed(rng: np.random.Generator, waveform: Waveform) -> Waveform:
-    """As if heard over many paths. The tail wraps round, so that the background has no onset."""
+def echoed(rng: np.random.Generator, waveform: Waveform, rate_hz: int) -> Waveform:
+    """Add random reverberation. The tail wraps round, so that the background has no onset."""
     samples = len(waveform)
-    response = echo_response(rng, min(_ECHO_SAMPLES, samples), _ECHO_DECAY_S, _MOST_ECHO)
+    echo_samples = min(round(_ECHO_S * rate_hz), samples)
+    response = echo_response(rng, echo_samples, rate_hz, _ECHO_DECAY_S, _MOST_ECHO)
     return np.asarray(fft.irfft(fft.rfft(waveform) * fft.rfft(response, samples), samples))
 
 
@@ -28,7 +29,7 @@ def has_background(waveform: Waveform) -> bool:
 
 
 def coloured_like(waveform: Waveform, other: Waveform) -> Waveform:
-    """Filtered so that its background has the smooth spectrum of `other`'s."""
+    """Filter `waveform` so that its background has the smooth spectrum of `other`'s."""
     spectrum = fft.rfft(waveform)
     log_gains = (_background_log_power(other) - _background_log_power(waveform)) / 2
     places = np.linspace(0, len(log_gains) - 1, len(spectrum))
@@ -37,7 +38,7 @@ def coloured_like(waveform: Waveform, other: Waveform) -> Waveform:
 
 
 def _background_log_power(waveform: Waveform) -> Waveform:
-    """A median over time leaves out the calls, and one over bands the steady tones."""
+    """The smooth log spectrum: medians over time and bands leave out calls and steady tones."""
     spectra = fft.rfft(_frames(waveform) * np.hanning(_FRAME_SAMPLES))
     levels = np.log(np.median(np.abs(spectra) ** 2, axis=0) + 1e-20)
     levels = ndimage.median_filter(levels, _TONE_BINS, mode="nearest")

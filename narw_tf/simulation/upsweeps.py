@@ -4,12 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import roc_auc_score
 
-from narw_tf.audio import SAMPLE_RATE_HZ
+from narw_tf.simulation.calls import RATE_HZ
 
 Floats = NDArray[np.floating]
 
 _WINDOW_SAMPLES, _HOP_SAMPLES = 128, 32
-_BIN_HZ = SAMPLE_RATE_HZ / _WINDOW_SAMPLES
+_BIN_HZ = RATE_HZ / _WINDOW_SAMPLES
 _LOWEST_BINS = range(8, 23)  # A template's lowest point lies from 62 to 172 Hz.
 _TEMPLATE_FRAMES = (14, 22)
 SHORTEST_CLIP_SAMPLES = _WINDOW_SAMPLES + _HOP_SAMPLES * max(_TEMPLATE_FRAMES)
@@ -24,7 +24,7 @@ _LEAST_MEDIAN, _LEAST_AUC = 1.0, 0.7
 def look_like_upcalls(calls: Floats, *other_classes: Floats) -> bool:
     """Whether most of `calls` hold a low upsweep, and more plainly so than each other class does.
 
-    The clips must have `SHORTEST_CLIP_SAMPLES` or more.
+    The clips must be at `RATE_HZ`, and have `SHORTEST_CLIP_SAMPLES` or more.
     """
     ours, *others = (_upsweepness(clips[:_MOST_CLIPS]) for clips in (calls, *other_classes))
     aucs = (

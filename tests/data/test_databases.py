@@ -7,7 +7,7 @@ import pytest
 import soxr
 
 from narw_tf import InputError
-from narw_tf.data.ketos_attributes import sample_rate_hz
+from narw_tf.data.databases import stated_rate_hz
 from tests.data.recorded import database_rows, has_note, plan_for, write_database
 from tests.support import write_clip_folders
 
@@ -75,7 +75,7 @@ def test_names_that_identify_nothing_cost_no_clips(tmp_path, rows):
 @pytest.mark.parametrize("rate_hz", [2000, 2000.0, np.float64(2000), np.int64(2000)])
 def test_the_rate_is_found_however_it_was_pickled(protocol, rate_hz):
     attributes = {"log": [{"new_rate": 5, "mean": np.float64(7)}], "rate": rate_hz, "type": "W"}
-    assert sample_rate_hz({"audio_repres": pickle.dumps(attributes, protocol)}) == 2000
+    assert stated_rate_hz({"audio_repres": pickle.dumps(attributes, protocol)}) == 2000
 
 
 def test_nothing_is_unpickled(tmp_path):

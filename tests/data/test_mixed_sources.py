@@ -3,9 +3,7 @@
 import pytest
 
 from narw_tf import EvaluateConfig, InputError, RunConfig
-from narw_tf.data.catalogue import make_catalogue
-from narw_tf.data.relabelling import relabelled
-from narw_tf.data.sources import find_sources
+from narw_tf.data.sources import find_sources, make_catalogue, relabelled
 from tests.data.recorded import (
     database_rows,
     everywhere,

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from narw_tf import InputError
-from narw_tf.data import recordings
+from narw_tf.data import annotated
 from tests.data.recorded import (
     everywhere,
     has_note,
@@ -192,7 +192,7 @@ def test_of_a_month_of_audio_only_the_chosen_clips_are_read(tmp_path, monkeypatc
         asked.extend(starts)
         return np.random.default_rng(len(asked)).normal(size=(len(starts), samples, 1))
 
-    monkeypatch.setattr(recordings, "read_excerpts", noise)
+    monkeypatch.setattr(annotated, "read_excerpts", noise)
     clips = plan_for(data=tmp_path, annotations=write_table(tmp_path / "t.csv", rows)).clips
     assert clips.test.counts() == {"background": 2000, "upcall": 300}
     assert len(asked) == 128 + 1024 + 2300

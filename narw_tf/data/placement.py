@@ -1,23 +1,20 @@
-"""Where in the recordings the clips lie, worked out without reading any audio."""
+"""Placing clips in annotated recordings: on each call, and over the background between them."""
 
 from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
 
-from narw_tf.audio import SAMPLE_RATE_HZ
-from narw_tf.data.candidates import RECORDING_SPACING, Integers, Kind, Mask, overlaps
-from narw_tf.data.clips import DataRequest
-from narw_tf.data.neighbours import contiguous_pairs
+from narw_tf.data.catalogue import RECORDING_SPACING, Integers, Kind, Mask, overlaps
 from narw_tf.errors import InputError
 from narw_tf.recordings.reading import AudioInfo
 
 NO_CLASS = -1
-GUARD_SAMPLES = SAMPLE_RATE_HZ  # Analysts box the loud part of a call, and its echo follows.
 MAX_BACKGROUND_PLACES = 200_000
 
-_POINT_REACH_SAMPLES = SAMPLE_RATE_HZ  # A point may mark either end of a call.
-_MAX_CALL_SAMPLES = 10 * SAMPLE_RATE_HZ
+_GUARD_S = 1  # Analysts box the loud part of a call, and its echo follows.
+_POINT_REACH_S = 1  # A point may mark either end of a call.
+_MAX_CALL_S = 10
 _COLUMNS = ["number", "channel", "start", "label", "kind"]
 
 
@@ -25,9 +22,12 @@ def place_clips(
     annotations: pd.DataFrame,
     names: Sequence[str],
     infos: Sequence[AudioInfo],
+    joins: pd.DataFrame,
     partial: Collection[str],
+    *,
     clip_samples: int,
-    request: DataRequest,
+    rate_hz: int,
+    channel: int | None,
     notes: list[str],
 ) -> pd.DataFrame:
     """Return the `number` of the recording, and `channel`, `start`, `label` and `kind` of clips.
@@ -37,60 +37,56 @@ def place_clips(
             as an index, and whether it `is_blank`.
         names: The recordings' file names, by number.
         infos: What they hold.
+        joins: The numbers of the `earlier` and `later` of recordings that follow each other.
         partial: The names of those that may hold calls outside their rows.
         clip_samples: The length of a clip.
-        request: The flags.
+        rate_hz: The rate at which samples are counted.
+        channel: `--channel`.
         notes: Receives what is left out, and why.
     """
     lengths = np.array([info.samples for info in infos], np.int64)
-    rows = _in_samples(annotations, lengths)
+    start, end = (annotations[["start", "end"]].to_numpy(np.float64) * rate_hz).round().T
+    rows = annotations.assign(
+        start_s=annotations["start"], start=start, end=end, length=lengths[annotations["number"]]
+    ).reset_index(drop=True)
+    rows = rows.astype(dict.fromkeys(["start", "end", "channel"], np.int64))
     on_channel = np.ones(len(rows), bool)
-    if request.channel and (rows["channel"] == 1).all():
-        rows["channel"] = request.channel  # The table does not tell channels apart.
-    elif request.channel:
-        on_channel = (rows["channel"] == request.channel).to_numpy()
-        _note(notes, rows[~on_channel], f"on other channels than --channel={request.channel}")
-    channels = _channels(rows[on_channel], names, infos, request.channel, notes)
+    if channel and (rows["channel"] == 1).all():
+        rows["channel"] = channel  # The table does not tell channels apart.
+    elif channel:
+        on_channel = (rows["channel"] == channel).to_numpy()
+        _note_left_out(notes, rows[~on_channel], f"on other channels than --channel={channel}")
+    channels = _annotated_channels(rows[on_channel], names, infos, channel, notes)
 
-    _note(notes, rows[rows["is_blank"]], "with a blank label or an unsure verdict")
-    is_bout = (rows["label"] > 0) & (rows["end"] - rows["start"] > _longest(clip_samples))
-    seconds = _longest(clip_samples) / SAMPLE_RATE_HZ
-    _note(notes, rows[is_bout], f"that last over {seconds:g} s, and so do not locate one sound")
+    _note_left_out(notes, rows[rows["is_blank"]], "with a blank label or an unsure verdict")
+    longest = max(_MAX_CALL_S * rate_hz, clip_samples)
+    is_bout = (rows["label"] > 0) & (rows["end"] - rows["start"] > longest)
+    seconds = longest / rate_hz
+    _note_left_out(
+        notes, rows[is_bout], f"that last over {seconds:g} s, and so do not locate one sound"
+    )
     wanted = rows[on_channel & ~is_bout & (rows["label"] != NO_CLASS)]
-    pairs = contiguous_pairs(names, infos, request.time_pattern)
-    rows = pd.concat([rows, *_carried_over(rows, pairs, lengths)], ignore_index=True)
-    places = [_without_calls(_around(wanted, clip_samples), rows, clip_samples, notes)]
+    rows = pd.concat([rows, *_across_joins(rows, joins, lengths, rate_hz)], ignore_index=True)
+    rows["reach"] = _POINT_REACH_S * rate_hz * (rows["start"] == rows["end"])
+    places = [_without_calls(_clips_on_rows(wanted, clip_samples), rows, clip_samples, notes)]
     whole = [number for number, name in enumerate(names) if name not in partial]
     if whole:
-        grid = _grid(channels[channels["number"].isin(whole)], lengths, clip_samples)
-        places.append(grid[~_touches(grid, clip_samples, rows, GUARD_SAMPLES)])
+        grid = _background_grid(channels[channels["number"].isin(whole)], lengths, clip_samples)
+        places.append(grid[~_touches(grid, clip_samples, rows, _GUARD_S * rate_hz)])
     return pd.concat([some[_COLUMNS] for some in places], ignore_index=True)
 
 
-def _longest(clip_samples: int) -> int:
-    return max(_MAX_CALL_SAMPLES, clip_samples)
-
-
-def _in_samples(annotations: pd.DataFrame, lengths: Integers) -> pd.DataFrame:
-    times = annotations[["start", "end"]].to_numpy(np.float64) * SAMPLE_RATE_HZ
-    start, end = times.round().astype(np.int64).T
-    return annotations.assign(
-        start=start,
-        end=end,
-        channel=annotations["channel"].astype(np.int64),
-        length=lengths[annotations["number"]],
-    ).reset_index(drop=True)
-
-
-def _carried_over(rows: pd.DataFrame, pairs: pd.DataFrame, lengths: Integers) -> list[pd.DataFrame]:
-    """The rows near a file's ends, as seen from the file that follows or precedes it."""
-    reach = GUARD_SAMPLES + _POINT_REACH_SAMPLES
+def _across_joins(
+    rows: pd.DataFrame, joins: pd.DataFrame, lengths: Integers, rate_hz: int
+) -> list[pd.DataFrame]:
+    """Copy the rows near a file's ends into the files that follow and precede it."""
+    reach = (_GUARD_S + _POINT_REACH_S) * rate_hz
     late = rows[rows["end"] + reach > rows["length"]].merge(
-        pairs, left_on="number", right_on="earlier"
+        joins, left_on="number", right_on="earlier"
     )
     # A row that reaches the end may have been cut there, and the rest of the call is unmarked.
-    rest = _MAX_CALL_SAMPLES * (late["end"] >= late["length"])
-    early = rows[rows["start"] < reach].merge(pairs, left_on="number", right_on="later")
+    rest = _MAX_CALL_S * rate_hz * (late["end"] >= late["length"])
+    early = rows[rows["start"] < reach].merge(joins, left_on="number", right_on="later")
     shift = lengths[early["earlier"]]
     carried = [
         late.assign(
@@ -105,7 +101,7 @@ def _carried_over(rows: pd.DataFrame, pairs: pd.DataFrame, lengths: Integers) ->
     return [some[rows.columns] for some in carried if len(some)]
 
 
-def _channels(
+def _annotated_channels(
     rows: pd.DataFrame,
     names: Sequence[str],
     infos: Sequence[AudioInfo],
@@ -137,7 +133,7 @@ def _channels(
     return pd.DataFrame(pairs, columns=["number", "channel"])
 
 
-def _around(rows: pd.DataFrame, clip_samples: int) -> pd.DataFrame:
+def _clips_on_rows(rows: pd.DataFrame, clip_samples: int) -> pd.DataFrame:
     """One clip centred on each row, or as many as fit in a long row of background."""
     spans = rows["end"] - rows["start"]
     fitting = np.where(rows["label"] == 0, spans // clip_samples, 1).clip(min=1)
@@ -157,11 +153,11 @@ def _without_calls(
     label = clips["label"].to_numpy()
     is_mixed = (label > 1) & _touches(clips, clip_samples, rows[rows["label"] == 1], 0)
     is_mixed |= (label == 0) & _touches(clips, clip_samples, rows[rows["label"] != 0], 0)
-    _note(notes, clips[is_mixed], "whose clip would also hold a call")
+    _note_left_out(notes, clips[is_mixed], "whose clip would also hold a call")
     return clips[~is_mixed]
 
 
-def _grid(channels: pd.DataFrame, lengths: Integers, clip_samples: int) -> pd.DataFrame:
+def _background_grid(channels: pd.DataFrame, lengths: Integers, clip_samples: int) -> pd.DataFrame:
     """Clips end to end over every channel, or an even sample of them."""
     edges = np.concatenate([[0], np.cumsum(lengths[channels["number"]] // clip_samples)])
     count = min(edges[-1], MAX_BACKGROUND_PLACES)
@@ -172,8 +168,8 @@ def _grid(channels: pd.DataFrame, lengths: Integers, clip_samples: int) -> pd.Da
 
 
 def _touches(clips: pd.DataFrame, clip_samples: int, rows: pd.DataFrame, guard: int) -> Mask:
-    """Channels are not told apart, as a call on one is usually heard on the others."""
-    reach = guard + _POINT_REACH_SAMPLES * (rows["start"] == rows["end"]).to_numpy()
+    """Which clips lie within `guard` samples of a row, on any channel: all hear most calls."""
+    reach = guard + rows["reach"].to_numpy()
     return overlaps(
         _on_axis(clips, "start"),
         clip_samples,
@@ -186,12 +182,7 @@ def _on_axis(rows: pd.DataFrame, column: str) -> Integers:
     return np.asarray(rows["number"] * RECORDING_SPACING + rows[column], np.int64)
 
 
-def _note(notes: list[str], rows: pd.DataFrame, reason: str) -> None:
+def _note_left_out(notes: list[str], rows: pd.DataFrame, reason: str) -> None:
     if len(rows):
-        notes.append(
-            f"Left out {len(rows):,} annotation(s) {reason}, such as {_where(rows.iloc[0])}."
-        )
-
-
-def _where(row: pd.Series) -> str:
-    return f"{row['start'] / SAMPLE_RATE_HZ:.1f} s in {row['filename']}"
+        where = f"{rows['start_s'].iloc[0]:.1f} s in {rows['filename'].iloc[0]}"
+        notes.append(f"Left out {len(rows):,} annotation(s) {reason}, such as {where}.")
