@@ -239,7 +239,7 @@ def _has_words(column: pd.Series) -> bool:
 def _tidy(label: str) -> str:
     text = unicodedata.normalize("NFC", without_formula_guard(label))
     text = " ".join(re.sub(r"[\x00\u200b\ufeff]", "", text).split())
-    return re.sub(r"^(\d+)[.,]0$", r"\1", text)  # Ketos's class 1, after a pass as a float.
+    return re.sub(r"^(-?\d+)[.,]0$", r"\1", text)  # Ketos's class 1, after a pass as a float.
 
 
 def _key(label: str) -> str:
