@@ -1,1 +1,1 @@
-"""An analyst's verdicts on detections, and the daily presence that follows. No TensorFlow."""
+"""The review page, and the verdicts that an analyst gives on it. No TensorFlow."""

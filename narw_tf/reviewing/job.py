@@ -11,12 +11,13 @@ from pathlib import Path
 import filelock
 import waitress
 
+from narw_tf.detection.results import require_results
 from narw_tf.errors import InputError
 from narw_tf.outputs import Result
+from narw_tf.presence.daily import RESULTS
 from narw_tf.reviewing.app import MAX_REQUEST_BYTES, make_app
 from narw_tf.reviewing.config import DEFAULT_PORT, ReviewConfig
-from narw_tf.reviewing.desk import Desk
-from narw_tf.reviewing.findings import require_findings
+from narw_tf.reviewing.review import LiveReview
 from narw_tf.reviewing.store import Store
 
 _HOST = "127.0.0.1"
@@ -30,38 +31,47 @@ def serve_review(config: ReviewConfig) -> Result:
 
     The page's address is printed. With `serve=False` the tables are written, and no more.
 
+    Args:
+        config: The folder, the port, and the rule for presence.
+
     Returns:
         The folder, and as `metrics` the counts of `verdicts` and of `days` by result (None for the
         output of a search), and the `warnings`.
 
     Raises:
         InputError: If the folder is not the output of `detect` or `search`, or is open already.
+
+    Example:
+        >>> result = serve_review(ReviewConfig(directory="runs/calls", serve=False))
+        >>> result.metrics["days"]["DETECTED"]
     """
     folder = Path(config.directory or "").expanduser()
-    require_findings(folder)
+    require_results(folder)
     with _claimed(folder):
         store = Store(folder)
         for name in ("timezone", "time_pattern", "min_calls"):
             if (value := getattr(config, name)) is not None:
                 store.remember(name, value)
-        desk = Desk(folder, store)
+        live = LiveReview(folder, store)
         if config.recordings:
-            found = desk.point_to(Path(config.recordings).expanduser())
+            found = live.point_to(Path(config.recordings).expanduser())
             _log.info(f"Found {found:,} recording(s) in {config.recordings}.")
-        for warning in _warnings(desk):
+        for warning in _warnings(live):
             _log.warning(f"Warning: {warning}")
         if config.serve:
-            _serve(desk, config.port)
-    review = desk.review
-    metrics = {"verdicts": review.verdict_counts(), "days": review.result_counts()}
-    return Result(folder, metrics | {"min_calls": review.min_calls, "warnings": _warnings(desk)})
+            _serve(live, config.port)
+    review = live.review
+    results = [day.result for day in review.presence]
+    days = {name: results.count(name) for name in RESULTS} if review.scan.shows_absence else None
+    metrics = {"verdicts": review.verdict_counts(), "days": days}
+    return Result(folder, metrics | {"min_calls": review.min_calls, "warnings": _warnings(live)})
 
 
-def _warnings(desk: Desk) -> list[str]:
-    warnings = list(desk.review.warnings)
-    if desk.missing:
+def _warnings(live: LiveReview) -> list[str]:
+    warnings = list(live.review.warnings)
+    if live.missing:
         warnings.append(
-            f"{len(desk.missing):,} recording(s), such as {desk.missing[0]}, are no longer where "
+            f"{len(live.missing):,} recording(s), such as {live.missing[0]}, are no longer where "
             "they were scanned; give their folder with --recordings, or on the page."
         )
     return warnings
@@ -69,7 +79,7 @@ def _warnings(desk: Desk) -> list[str]:
 
 @contextmanager
 def _claimed(folder: Path) -> Iterator[None]:
-    """Not the lock of `detect`, which may run again while the page is open."""
+    """Hold the folder against another review. `detect` has its own lock, and may run meanwhile."""
     lock = filelock.FileLock(folder / ".review.lock", timeout=0)
     try:
         lock.acquire()
@@ -88,15 +98,15 @@ def _claimed(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def _serve(desk: Desk, port: int | None) -> None:
+def _serve(live: LiveReview, port: int | None) -> None:
     # A page asks for all its tiles at once, and waitress would warn of each that has to wait.
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    with _listening(port) as listener, _refreshed(desk), suppress(KeyboardInterrupt):
+    with _listening(port) as listener, _refreshed(live), suppress(KeyboardInterrupt):
         server = waitress.create_server(
-            make_app(desk), sockets=[listener], threads=4, max_request_body_size=MAX_REQUEST_BYTES
+            make_app(live), sockets=[listener], threads=4, max_request_body_size=MAX_REQUEST_BYTES
         )
         address = f"http://{_HOST}:{listener.getsockname()[1]}/"
-        print(f"Reviewing {len(desk.review.rows):,} detections at {address}", flush=True)
+        print(f"Reviewing {len(live.review.rows):,} detections at {address}", flush=True)
         print("Every verdict is saved at once. Ctrl+C stops.", flush=True)
         try:
             server.run()
@@ -117,12 +127,12 @@ def _listening(port: int | None) -> socket.socket:
 
 
 @contextmanager
-def _refreshed(desk: Desk) -> Iterator[None]:
+def _refreshed(live: LiveReview) -> Iterator[None]:
     stopped = threading.Event()
 
     def refresh() -> None:
         while not stopped.wait(_REFRESH_S):
-            desk.refresh()
+            live.refresh()
 
     thread = threading.Thread(target=refresh, daemon=True)
     thread.start()

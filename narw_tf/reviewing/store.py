@@ -11,8 +11,8 @@ from typing import Any
 import pandas as pd
 
 from narw_tf.annotations.formats.reviewed import VERDICTS
+from narw_tf.detection.results import KEY
 from narw_tf.errors import InputError
-from narw_tf.reviewing.findings import KEY
 
 STORE_FILE = "review.sqlite"
 FORMAT_VERSION = 1
@@ -36,10 +36,19 @@ _SCHEMA = f"""
     COMMIT;
 """
 _IS_KEY = " AND ".join(f"{name} = ?" for name in KEY)
+_IS_SOUND_ROW = f"""
+    typeof(filename) = 'text' AND typeof(label) = 'text' AND verdict IN {VERDICTS}
+    AND typeof(channel) = 'integer' AND typeof(start_ms) = 'integer' AND typeof(end_ms) = 'integer'
+    AND channel >= 1 AND abs(start_ms) < 1e12 AND abs(end_ms) < 1e12
+    AND typeof(score) IN ('real', 'null') AND typeof(path) IN ('text', 'null')
+"""
+_SETTING_TYPES = {"min_calls": int, "moved_recordings": dict}  # The others are text.
+# The faults that lie in the file. The others lie in the disk, the access or another program.
+_DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR", "SQLITE_CONSTRAINT")
 
 
 class Store:
-    """Each change is one transaction, which is on the disk when the call returns."""
+    """The verdicts and settings of a folder. A change is on the disk when its call returns."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / STORE_FILE
@@ -50,6 +59,13 @@ class Store:
                 raise InputError(f"{self._path} is not from narw_tf; move it away")
             if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
                 raise InputError(f"{self._path} was written by a newer narw_tf; upgrade")
+            database.execute(f"SELECT {', '.join(COLUMNS)}, judged_at FROM history LIMIT 1")
+            # Checked first, as reviewed.csv is the way back and is about to be written anew.
+            if database.execute("PRAGMA integrity_check(1)").fetchone()[0] != "ok":
+                raise self._damaged("it fails SQLite's check")
+            query = f"SELECT 1 FROM verdicts WHERE ({_IS_SOUND_ROW}) IS NOT 1"
+            if database.execute(query).fetchone():
+                raise self._damaged("a row holds no verdict")
 
     def verdicts(self) -> pd.DataFrame:
         """The `COLUMNS`, in the order of the `KEY`."""
@@ -86,12 +102,21 @@ class Store:
     def setting(self, name: str, default: Any = None) -> Any:
         with self._transaction() as database:
             row = database.execute("SELECT value FROM settings WHERE name = ?", (name,)).fetchone()
-        return json.loads(row[0]) if row else default
+            value = json.loads(row[0]) if row else default
+        if row and type(value) is not _SETTING_TYPES.get(name, str):
+            raise self._damaged(f"{name} cannot be {value!r:.80}")
+        return value
 
     def remember(self, name: str, value: Any) -> None:
         if value != self.setting(name):
             with self._transaction() as database:
                 database.execute("REPLACE INTO settings VALUES (?, ?)", (name, json.dumps(value)))
+
+    def _damaged(self, cause: str) -> InputError:
+        return InputError(
+            f"{self._path} is damaged ({cause}); move it away, and the verdicts are restored from "
+            "reviewed.csv"
+        )
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -102,15 +127,14 @@ class Store:
             database = sqlite3.connect(self._path)
             with database:
                 yield database
-        except sqlite3.OperationalError as error:
+        except InputError:
+            raise
+        except (sqlite3.DatabaseError, ValueError, TypeError) as error:
+            if getattr(error, "sqlite_errorname", _DAMAGE[0]).startswith(_DAMAGE):
+                raise self._damaged(f"{error!s:.80}") from None
             raise InputError(
                 f"cannot use {self._path} ({error}); check the disk and the folder's access, and "
                 "close other programs that have it open"
-            ) from None
-        except sqlite3.DatabaseError as error:
-            raise InputError(
-                f"{self._path} is damaged ({error}); move it away, and the verdicts are restored "
-                "from reviewed.csv"
             ) from None
         finally:
             if database:

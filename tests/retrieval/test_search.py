@@ -10,8 +10,8 @@ import soundfile
 import narw_tf
 from narw_tf import search
 from narw_tf.detection.model import ScanModel
+from narw_tf.detection.results import read_results
 from narw_tf.retrieval.queries import Query, query_window
-from narw_tf.reviewing.findings import read_findings
 from tests.support import untrained_model
 
 SWEEPS_S, TONES_S = [7.3, 20.0, 33.6], [13.0, 27.1]
@@ -99,10 +99,10 @@ def test_a_sound_across_a_join_is_one_hit_on_its_channel(find, tmp_path):
 
 
 def test_review_reads_the_folder(find, tmp_path):
-    findings = read_findings(find(top=4, label="=moan").output_dir)
-    assert findings.config["command"] == "search"
-    assert findings.detections["label"].tolist() == ["=moan"] * 4
-    assert findings.recordings["a.wav"].path == tmp_path / "site/a.wav"
+    results = read_results(find(top=4, label="=moan").output_dir)
+    assert results.config["command"] == "search"
+    assert results.detections["label"].tolist() == ["=moan"] * 4
+    assert results.recordings["a.wav"].path == tmp_path / "site/a.wav"
 
 
 def test_repeating_reads_only_new_files_and_keeps_verdicts(settings, tmp_path, capsys):

@@ -11,7 +11,7 @@ from narw_tf import ReviewConfig, serve_review
 from narw_tf.outputs import write_csv
 from narw_tf.recordings.clock import start_time
 from narw_tf.reviewing.app import make_app
-from narw_tf.reviewing.desk import Desk
+from narw_tf.reviewing.review import LiveReview
 from narw_tf.reviewing.store import Store
 from tests.support import ROOT
 
@@ -30,15 +30,21 @@ def scanned(filename, seconds=60, channel=1, silent="", duration_s=None, status=
     return filename, channel, seconds, status, *times, silent
 
 
-def write_folder(root, detections, effort=None, **config):
-    """The output is root/out. It names recordings under root/audio, which need not exist."""
+def write_folder(root, detections, effort=None, more=None, **config):
+    """The output is root/out. It names recordings under root/audio, which need not exist.
+
+    `more` holds further columns of effort.csv, which scans by older releases lack.
+    """
     folder = root / "out"
     folder.mkdir(parents=True, exist_ok=True)
     if effort is None:
         effort = [scanned(n, channel=c) for n, c in dict.fromkeys(row[:2] for row in detections)]
     usual = {"format_version": 1, "command": "detect", "class_names": ["noise", "upcall"]}
     (folder / "config.json").write_text(json.dumps(usual | {"timezone": None} | config))
-    write_csv(folder / "effort.csv", EFFORT, [(*r, root / "audio" / r[0], "") for r in effort])
+    more = more or {}
+    rows = [(*row, root / "audio" / row[0], "") for row in effort]
+    rows = [(*row, *cells) for row, *cells in zip(rows, *more.values(), strict=True)]
+    write_csv(folder / "effort.csv", [*EFFORT, *more], rows)
     header = ["filename", "channel", "start", "end", "label", "score"]
     write_csv(folder / "detections.csv", header, detections)
     return folder
@@ -71,8 +77,8 @@ class Tab:
     """The page's requests, without a browser."""
 
     def __init__(self, folder):
-        self.desk = Desk(folder, Store(folder))
-        self.client = make_app(self.desk).test_client()
+        self.live = LiveReview(folder, Store(folder))
+        self.client = make_app(self.live).test_client()
 
     def page(self, **query):
         return self.client.get("/api/detections", query_string=query).json

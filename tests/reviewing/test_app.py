@@ -32,11 +32,11 @@ def picture(tab, index, **query):
     return tab.client.get(f"/spectrogram/{tab.items()[index]['id']}.png", query_string=query)
 
 
-def brightest(response):
+def brightest(response, top_hz=400):
     """Its place from the left, as a share of the width, and its frequency."""
     levels = np.asarray(Image.open(io.BytesIO(response.data)))
     rows, columns = np.nonzero(levels == levels.max())
-    return np.median(columns) / levels.shape[1], 400 * (1 - np.median(rows) / (len(levels) - 1))
+    return np.median(columns) / levels.shape[1], top_hz * (1 - np.median(rows) / (len(levels) - 1))
 
 
 @pytest.mark.parametrize("span", [6, 30])
@@ -163,3 +163,21 @@ def test_a_malformed_request_gets_a_message(tab, body):
     response = tab.client.post("/api/verdicts", json=body)
     assert response.status_code == 400
     assert response.json["error"]
+
+
+def test_the_page_follows_the_rate_of_the_scan(tmp_path):
+    write_tones(tmp_path / "audio" / FIRST, [(20.5, 600, 1)], rate_hz=4000)
+    tab = Tab(write_folder(tmp_path, [detection(FIRST, 20)], sample_rate_hz=2000))
+    assert "<span>800 Hz</span>" in tab.client.get("/").text
+    assert brightest(picture(tab, 0), top_hz=800) == pytest.approx((0.5, 600), rel=0.03)
+    response = tab.client.get(f"/audio/{tab.items()[0]['id']}.wav")
+    sound, rate_hz = soundfile.read(io.BytesIO(response.data))
+    assert np.abs(np.fft.rfft(sound)).argmax() * rate_hz / len(sound) == pytest.approx(600)
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_nan_does_not_blank_the_picture(tab, tmp_path):
+    samples, rate_hz = soundfile.read(path := tmp_path / "audio" / FIRST)
+    samples[round(18.5 * rate_hz)] = np.nan
+    soundfile.write(path, samples, rate_hz, "FLOAT")
+    assert brightest(picture(tab, 0)) == pytest.approx((0.5, 100), rel=0.05)

@@ -29,6 +29,7 @@ def refusal(capsys):
     return refusal
 
 
+@pytest.mark.slow
 def test_the_tables_are_written_without_a_page_or_tensorflow(folder):
     code = f"""
 import sys
@@ -42,6 +43,7 @@ assert not {{"tensorflow", "keras"}} & set(sys.modules)
     assert len(read_csv(folder / "presence.csv")) == 1
 
 
+@pytest.mark.slow
 def test_it_listens_on_loopback_and_a_second_review_is_refused(folder, refusal):
     with serving(folder) as address:
         assert address.startswith("http://127.0.0.1:")
@@ -65,7 +67,7 @@ def test_mistakes_in_the_command(folder, refusal):
     ("name", "old", "new", "message"),
     [
         ("config.json", '"format_version": 1', '"format_version": 2', "newer narw_tf"),
-        ("config.json", "{", "", "config.json is damaged"),
+        ("config.json", "{", "", "config.json is missing or damaged"),
         ("detections.csv", "0.25", "high", "row 3: 'score' is 'high'"),
         ("detections.csv", "1.5,3.5", "3.5,1.5", "before the start"),
         ("detections.csv", ",1,11,", ",0,11,", "no channel"),

@@ -56,7 +56,7 @@ def test_a_withdrawn_verdict_stays_only_in_the_history(folder):
 
 def test_reopening_mends_tables_that_a_kill_left_behind(folder):
     tab = Tab(folder)
-    tab.desk.review.judge([Change(tab.items()[3]["id"], "confirmed")])
+    tab.live.review.judge([Change(tab.items()[3]["id"], "confirmed")])
     (folder / "presence.csv").unlink()
     update(folder)
     assert verdicts_in(folder) == JUDGED | {31: "confirmed"}
@@ -81,7 +81,7 @@ def test_a_conditional_change_yields_to_another_tab(folder):
 def test_verdicts_from_many_threads_all_arrive(tmp_path):
     tab = Tab(folder := write_folder(tmp_path, [detection(FIRST, 3 * n) for n in range(16)]))
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(tab.desk.judge, [[Change(i["id"], "rejected")] for i in tab.items()]))
+        list(pool.map(tab.live.judge, [[Change(i["id"], "rejected")] for i in tab.items()]))
     assert list(verdicts_in(folder).values()) == ["rejected"] * 16
 
 
@@ -104,7 +104,7 @@ def test_a_detect_beside_an_open_page_is_taken_up(folder):
     (folder / "detections.csv").unlink()
     assert "earlier detections" in tab.judge()["warnings"][0]
     write_folder(folder.parent, [detection(SECOND, 5), detection(FIRST, 31)])
-    tab.desk.refresh()
+    tab.live.refresh()
     assert len(read_csv(folder / "presence.csv")) == 2
     assert not tab.send({"id": last["id"], "verdict": "confirmed"})["warnings"]
     assert verdicts_in(folder) == JUDGED | {31: "confirmed"}
@@ -164,9 +164,9 @@ def test_a_table_that_a_spreadsheet_holds_open_is_written_later(folder, monkeypa
     with monkeypatch.context() as patch:
         patch.setattr(Path, "replace", refusing)
         assert "close it" in tab.judge("rejected")["warnings"][0]
-    tab.desk.refresh()
+    tab.live.refresh()
     assert verdicts_in(folder) == JUDGED | {1: "rejected"}
-    assert tab.desk.problem is None
+    assert tab.live.problem is None
 
 
 def test_a_verdict_that_cannot_be_stored_is_not_shown_as_given(folder, monkeypatch):
@@ -200,3 +200,12 @@ def test_names_and_labels_stay_text(tmp_path, name):
     (item,) = Tab(folder).items()
     assert (item["filename"], item["label"], item["verdict"]) == (name, name, "confirmed")
     assert read_csv(folder / "reviewed.csv")[0]["filename"] == "'" * (name[0] == "=") + name
+
+
+def test_odd_names_keep_their_own_verdicts_also_when_the_store_is_lost(tmp_path):
+    stems = ["NA", "=x", "'=x", "''=x", "'x", "-1", " -1", " lead", "lead", "001", "1"]
+    rows = [detection(f"{stem}.wav", 10 * n) for n, stem in enumerate(stems)]
+    Tab(folder := write_folder(tmp_path, rows)).judge(*["confirmed"] * len(rows))
+    (folder / "review.sqlite").unlink()
+    found = {(item["filename"], item["start"], item["verdict"]) for item in Tab(folder).items()}
+    assert found == {(row[0], row[2], "confirmed") for row in rows}

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from narw_tf.recordings.storage import AUDIO_SUFFIXES
 from tests.reviewing.folders import (
     FIRST,
     SECOND,
@@ -70,7 +71,7 @@ def test_only_a_day_with_effort_is_not_detected(tmp_path):
     ]
 
 
-TWIN = "buoy/hydrophone2_20240501T060010Z.wav"
+OVERLAPPING = "buoy/20240501T060010Z.wav"
 
 
 @pytest.mark.parametrize(
@@ -80,7 +81,7 @@ TWIN = "buoy/hydrophone2_20240501T060010Z.wav"
         ([(FIRST, 10, 1), (FIRST, 12, 2)], ["2"]),
         ([(FIRST, 10, 1), (FIRST, 11.5, 1), (FIRST, 13, 1)], ["3"]),
         ([(FIRST, s + 1.2 * (c - 1), c) for s in (10, 12, 14) for c in (1, 2)], ["3"]),
-        ([(FIRST, 10, 1), (TWIN, 0.2, 1)], ["1"]),
+        ([(FIRST, 10, 1), (OVERLAPPING, 0.2, 1)], ["1"]),
         ([(FIRST, 10, 1), (FIRST.replace("buoy", "glider"), 10, 1)], ["1", "1"]),
         ([("a/20240501T235950Z.wav", 9.9, 1), ("a/20240501T235950Z.wav", 10.1, 2)], ["1", "0"]),
     ],
@@ -137,11 +138,12 @@ def test_days_are_those_of_the_zone_and_may_have_25_hours(tmp_path):
     ]
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.integers(0, 71), st.integers(1, 50)), min_size=1, max_size=5))
 def test_effort_is_the_hours_that_any_recording_covers(tmp_path_factory, recordings):
     effort = [
-        scanned(f"a/{n}_202405{1 + hour // 24:02}T{hour % 24:02}0000Z.wav", hours * 3600)
-        for n, (hour, hours) in enumerate(recordings)
+        scanned(f"a/202405{1 + hour // 24:02}T{hour % 24:02}0000Z{suffix}", hours * 3600)
+        for suffix, (hour, hours) in zip(AUDIO_SUFFIXES, recordings, strict=False)
     ]
     update(folder := write_folder(tmp_path_factory.mktemp("effort"), [], effort))
     covered = {hour + n for hour, hours in recordings for n in range(hours)}
