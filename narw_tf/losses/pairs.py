@@ -7,8 +7,7 @@ import keras
 from keras import ops
 
 from narw_tf import arguments
-from narw_tf.losses.base import EmbeddingLoss
-from narw_tf.losses.batch import negative_pairs, per_anchor, positive_pairs
+from narw_tf.losses.batch import EmbeddingLoss, negative_pairs, per_anchor, positive_pairs
 from narw_tf.losses.distances import Tensor, off_diagonal
 
 
@@ -36,7 +35,7 @@ class ContrastiveLoss(EmbeddingLoss):
 
     def _from_distances(self, labels: Tensor, distances: Tensor) -> Tensor:
         costs = ops.where(negative_pairs(labels), ops.relu(self.margin - distances), distances)
-        return per_anchor(costs / 2, off_diagonal(labels))
+        return per_anchor(costs / 2, off_diagonal(distances))
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "margin": self.margin}

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from narw_tf import arguments
@@ -44,8 +45,8 @@ def mine_quintuplets(
     """
     embeddings = at_least_float32(embeddings)
     arguments.require_shape("embeddings", embeddings.shape, "n", "d")
-    labels = flat_labels(labels, embeddings)
-    clusters = flat_labels(clusters, embeddings, "clusters")
+    classes, labels = _numbered(flat_labels(labels, embeddings))
+    _, clusters = _numbered(flat_labels(clusters, embeddings, "clusters"))
     count = embeddings.shape[0]
     everyone = ops.arange(count, dtype="int32")
     pool = everyone if candidates is None else _checked_indices(candidates, count)
@@ -57,7 +58,7 @@ def mine_quintuplets(
     if ops.all(pool_labels == pool_labels[:1]):
         raise ValueError(
             "`labels` must hold two or more classes among the candidates. "
-            f"Received: only {ops.convert_to_numpy(pool_labels[:1]).tolist()}"
+            f"Received: only {classes[ops.convert_to_numpy(pool_labels[:1])].tolist()}"
         )
     norms, columns = ops.sum(ops.square(points), axis=1), -2 * ops.transpose(points)
 
@@ -80,6 +81,12 @@ def mine_quintuplets(
 
     rows = max(1, _BLOCK_DISTANCES // pool.shape[0])
     return ops.concatenate([mine(slice(at, at + rows)) for at in range(0, count, rows)], axis=0)
+
+
+def _numbered(labels: Tensor) -> tuple[np.ndarray, Tensor]:
+    """The distinct labels, and each example's index among them, which fits any backend."""
+    distinct, indices = np.unique(ops.convert_to_numpy(labels), return_inverse=True)
+    return distinct, ops.convert_to_tensor(indices.astype("int32"))
 
 
 def _checked_indices(candidates: Tensor, count: int) -> Tensor:

@@ -7,8 +7,7 @@ import keras
 from keras import ops
 
 from narw_tf import arguments
-from narw_tf.losses.base import EmbeddingLoss
-from narw_tf.losses.batch import anchors, per_anchor, positive_pairs
+from narw_tf.losses.batch import EmbeddingLoss, anchors, per_anchor, positive_pairs
 from narw_tf.losses.distances import Tensor
 from narw_tf.losses.mining import mine_hard, mine_semi_hard
 
