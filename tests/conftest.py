@@ -45,12 +45,10 @@ def tiny_backbone(monkeypatch):
     """Puts one convolution in ResNet-18's place, for tests that are not about the backbone."""
     import keras
 
-    from narw_tf.models.network import BACKBONES, on_study_spectrogram
-
     def tiny(images, kit, features_name):
         maps = kit.conv(8, 5, strides=4, dtype=kit.dtype)(images)
         maps = kit.batch_norm(momentum=0.5, dtype=kit.dtype)(maps)
         maps = keras.layers.ReLU(dtype=kit.dtype)(maps)
         return keras.layers.GlobalAveragePooling2D(dtype="float32", name=features_name)(maps)
 
-    monkeypatch.setitem(BACKBONES, "resnet18", on_study_spectrogram(tiny))
+    monkeypatch.setattr("narw_tf.models.backbones.resnet18_of_images", tiny)

@@ -1,8 +1,6 @@
 """Audio front ends and decision rules for any Keras backend."""
 
-from narw_tf.layers.clusters import NearestClusters
-from narw_tf.layers.neighbours import NearestNeighbours
-from narw_tf.layers.spectrogram import Spectrogram
-from narw_tf.layers.standardize import Standardize
+from narw_tf.layers.references import NearestClusters, NearestNeighbours
+from narw_tf.layers.spectrogram import Spectrogram, Standardize
 
 __all__ = ["NearestClusters", "NearestNeighbours", "Spectrogram", "Standardize"]

@@ -1,14 +1,17 @@
-"""The base of decision rules that compare an embedding with stored points."""
+"""Decision rules that compare an embedding with stored points: neighbours or cluster centres."""
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any, Self
 
+import keras
 import numpy as np
 from keras import ops
 
 from narw_tf import arguments
-from narw_tf.layers.base import Float32Layer, Shape, Tensor
+from narw_tf.layers.spectrogram import Float32Layer, Shape, Tensor
+
+_DISTANCE_FLOOR = 1e-4  # Keeps the tie-break strictly between 0 and 1 in float32.
 
 
 class ReferenceLayer(Float32Layer):
@@ -97,3 +100,87 @@ class ReferenceLayer(Float32Layer):
         edges = accumulate((part.shape[1] for part in nearest), initial=0)
         # Slices, as LiteRT cannot split booleans.
         return [is_winner[:, start:end] for start, end in pairwise(edges)]
+
+
+@keras.saving.register_keras_serializable("narw_tf")
+class NearestNeighbours(ReferenceLayer):
+    """A vote of the k nearest references, as probabilities that can be ranked.
+
+    p(c) = (votes for c + t(c)) / (k + 1). The tie-break t(c) is proportional to 1 / (the mean
+    Euclidean distance to the k nearest references of class c), and sums to 1 over the classes. It
+    never overturns a vote. Takes `(batch, d)` and returns `(batch, classes)`.
+
+    Make it with `NearestNeighbours.from_references(embeddings, labels, k=5)`.
+
+    Args:
+        references_per_class: How many references each class has.
+        k: The number of votes. With fewer references than that, all of them vote.
+
+    Example:
+        >>> import numpy as np
+        >>> points, labels = np.array([[0.0], [1.0], [4.0], [5.0]]), np.array([0, 0, 1, 1])
+        >>> vote = NearestNeighbours.from_references(points, labels, k=1)
+        >>> round(float(vote(np.array([[3.25]]))[0, 1]), 3)
+        0.875
+    """
+
+    def __init__(self, references_per_class: Sequence[int], k: int = 5, **kwargs: Any) -> None:
+        super().__init__(references_per_class, k, **kwargs)
+
+    def call(self, embeddings: Tensor) -> Tensor:
+        nearest = self._nearest_of_each_class(self._squared_distances(embeddings))
+        votes = ops.stack(
+            [
+                ops.sum(ops.cast(is_voter, self.compute_dtype), axis=1)
+                for is_voter in self._among_k_nearest(nearest)
+            ],
+            axis=1,
+        )
+        distances = [ops.sqrt(ops.maximum(squared, _DISTANCE_FLOOR**2)) for squared in nearest]
+        closeness = 1 / ops.stack([ops.mean(each, axis=1) for each in distances], axis=1)
+        tie_break = closeness / ops.sum(closeness, axis=1, keepdims=True)
+        return (votes + tie_break) / (min(self.k, sum(self.references_per_class)) + 1)
+
+
+@keras.saving.register_keras_serializable("narw_tf")
+class NearestClusters(ReferenceLayer):
+    """The large-margin decision among cluster centres (Huang et al., CVPR 2016).
+
+    It considers the k nearest centres, and the nearest centre of every class. With D the squared
+    Euclidean distance, class c has the margin min D(to a centre not of c) − max D(to a centre of c)
+    among those, and the probabilities are the softmax of the margins. Takes `(batch, d)` and
+    returns `(batch, classes)`.
+
+    Make it with `NearestClusters.from_references(centres, centre_labels, k=3)`.
+
+    Args:
+        references_per_class: How many centres each class has.
+        k: How many of the nearest centres to consider.
+
+    Example:
+        >>> import numpy as np
+        >>> centres, labels = np.array([[0.0], [1.0], [3.0]]), np.array([0, 0, 1])
+        >>> decide = NearestClusters.from_references(centres, labels, k=1)
+        >>> round(float(decide(np.array([[2.0]]))[0, 1]), 3)
+        0.5
+    """
+
+    def __init__(self, references_per_class: Sequence[int], k: int = 3, **kwargs: Any) -> None:
+        super().__init__(references_per_class, k, **kwargs)
+
+    def call(self, embeddings: Tensor) -> Tensor:
+        nearest = self._nearest_of_each_class(self._squared_distances(embeddings))
+        closest = ops.stack([distances[:, 0] for distances in nearest], axis=1)
+        farthest = ops.stack(
+            [
+                ops.max(ops.where(is_considered, distances, distances[:, :1]), axis=1)
+                for distances, is_considered in zip(
+                    nearest, self._among_k_nearest(nearest), strict=True
+                )
+            ],
+            axis=1,
+        )
+        # The nearest rival is the nearest centre of all, except for that centre's own class.
+        best_two = -ops.top_k(-closest, 2)[0]
+        rival = ops.where(closest > best_two[:, :1], best_two[:, :1], best_two[:, 1:])
+        return ops.softmax(rival - farthest, axis=1)

@@ -1,4 +1,4 @@
-"""The spectrogram as a layer."""
+"""The spectrogram and its standardisation as layers."""
 
 import math
 from typing import Any
@@ -8,9 +8,32 @@ import numpy as np
 from keras import ops
 
 from narw_tf import arguments
-from narw_tf.layers.base import Float32Layer, Shape, Tensor
+from narw_tf.audio.spectrogram import POWER_FLOOR, fourier_kernel
 
-_POWER_FLOOR = 1e-20  # −200 dB: keeps digital silence finite, far below any recorded noise.
+Tensor = Any
+Shape = tuple[int | None, ...]
+
+
+class Float32Layer(keras.layers.Layer):
+    """A layer that computes in float32 whatever the global precision policy is."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**{"dtype": "float32", **kwargs})
+
+
+def log_power(waveforms: Tensor, kernel: np.ndarray, hop_samples: int) -> Tensor:
+    """The natural logarithm of the power in each unpadded frame, as `(batch, frames, bins)`.
+
+    Args:
+        waveforms: Shape `(batch, samples)`.
+        kernel: From `fourier_kernel`.
+        hop_samples: The step between frames.
+    """
+    # A fixed convolution is more precise than a float32 FFT, and every export format has it.
+    weights = ops.convert_to_tensor(kernel[:, None, :], ops.dtype(waveforms))
+    parts = ops.conv(waveforms[..., None], weights, hop_samples, data_format="channels_last")
+    squares, bins = ops.square(parts), kernel.shape[1] // 2
+    return ops.log(ops.maximum(squares[..., :bins] + squares[..., bins:], POWER_FLOOR))
 
 
 @keras.saving.register_keras_serializable("narw_tf")
@@ -51,13 +74,8 @@ class Spectrogram(Float32Layer):
         after = overlap - before + (-ops.shape(waveforms)[1]) % self.hop_samples
         signal = ops.cast(waveforms, self.compute_dtype)
         padded = ops.pad(signal, [[0, 0], [before, after]], mode="reflect")
-        # A fixed convolution is more precise than a float32 FFT, and every export format has it.
-        kernel = ops.convert_to_tensor(self._fourier_kernel(), self.compute_dtype)
-        squares = ops.square(
-            ops.conv(padded[..., None], kernel, self.hop_samples, data_format="channels_last")
-        )
-        power = squares[..., : self._bands] + squares[..., self._bands :]
-        return ops.log(ops.maximum(power, _POWER_FLOOR)) * (10 / math.log(10))
+        kernel = fourier_kernel(np.hamming(self.window_samples), range(self._bands))
+        return log_power(padded, kernel, self.hop_samples) * (10 / math.log(10))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         batch, samples = input_shape
@@ -67,12 +85,6 @@ class Spectrogram(Float32Layer):
         own = {"window_samples": self.window_samples, "hop_samples": self.hop_samples}
         return {**super().get_config(), **own}
 
-    def _fourier_kernel(self) -> Tensor:
-        turns = np.outer(np.arange(self.window_samples), np.arange(self._bands))
-        angles = 2 * np.pi * turns / self.window_samples
-        waves = np.concatenate([np.cos(angles), np.sin(angles)], axis=1)
-        return (np.hamming(self.window_samples)[:, None] * waves)[:, None, :]
-
     def _check(self, shape: Shape) -> None:
         arguments.require_shape("waveforms", shape, "batch", "samples")
         if isinstance(shape[1], int) and shape[1] < self.window_samples:
@@ -80,3 +92,31 @@ class Spectrogram(Float32Layer):
                 f"`waveforms` must have at least {self.window_samples} samples. "
                 f"Received: waveforms.shape={tuple(shape)}"
             )
+
+
+@keras.saving.register_keras_serializable("narw_tf")
+class Standardize(Float32Layer):
+    """(x − mean) / √(variance + 0.001), with both taken over the whole of each example.
+
+    Takes `(batch, frames, bands)` and returns the same shape. Gain only shifts a spectrogram in
+    decibels, so what follows this layer cannot depend on it.
+
+    Example:
+        >>> import numpy as np
+        >>> quiet_and_loud = np.array([[[-60.0, -40.0]], [[10.0, 30.0]]])
+        >>> ops.convert_to_numpy(Standardize()(quiet_and_loud)).round(3).tolist()
+        [[[-1.0, 1.0]], [[-1.0, 1.0]]]
+    """
+
+    def build(self, input_shape: Shape) -> None:
+        arguments.require_shape("spectrograms", input_shape, "batch", "frames", "bands")
+
+    def call(self, spectrograms: Tensor) -> Tensor:
+        # Taking the peak off first is exact for a flat input, where a mean leaves rounding noise.
+        lowered = spectrograms - ops.max(spectrograms, axis=(1, 2), keepdims=True)
+        centred = lowered - ops.mean(lowered, axis=(1, 2), keepdims=True)
+        variance = ops.mean(ops.square(centred), axis=(1, 2), keepdims=True)
+        return centred * ops.rsqrt(variance + 1e-3)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape

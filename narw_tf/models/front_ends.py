@@ -7,15 +7,17 @@ import keras
 import numpy as np
 from keras import ops
 
-from narw_tf.layers.base import Float32Layer, Shape, Tensor
+from narw_tf.audio.spectrogram import fourier_kernel, periodic_hann
+from narw_tf.layers.spectrogram import Float32Layer, Shape, Tensor, log_power
 
-_POWER_FLOOR = 1e-20  # Keeps digital silence finite.
 _UNITS_PER_LOG = 1 / math.log(10)  # From the natural logarithm of power to tens of decibels.
 _HIGHEST_LEVEL = 6.0  # Beside digital silence, any sound would be 200 dB above the median.
 
 
 class _Contrast(Float32Layer):
-    """Takes `(batch, samples)` and returns `(batch, frames, bands, 1)`, in tens of decibels.
+    """A spectrogram of levels above their surroundings, in tens of decibels.
+
+    Takes `(batch, samples)` and returns `(batch, frames, bands, 1)`.
 
     Args:
         window_samples: The length of the Hann window, which lets no constant offset through.
@@ -40,12 +42,9 @@ class _Contrast(Float32Layer):
         self.first_band, self.bands, self.floor_db = first_band, bands, floor_db
 
     def call(self, waveforms: Tensor) -> Tensor:
-        kernel = ops.convert_to_tensor(self._fourier_kernel(), "float32")
-        squares = ops.square(
-            ops.conv(waveforms[..., None], kernel, self.hop_samples, data_format="channels_last")
-        )
-        power = squares[..., : self.bands] + squares[..., self.bands :]
-        contrast = self._contrast(ops.log(ops.maximum(power, _POWER_FLOOR)))
+        bins = range(self.first_band, self.first_band + self.bands)
+        kernel = fourier_kernel(periodic_hann(self.window_samples), bins)
+        contrast = self._contrast(log_power(waveforms, kernel, self.hop_samples))
         return ops.maximum(contrast, -self.floor_db / 10)[..., None]
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
@@ -57,14 +56,8 @@ class _Contrast(Float32Layer):
         names = ("window_samples", "hop_samples", "first_band", "bands", "floor_db")
         return {**super().get_config(), **{name: getattr(self, name) for name in names}}
 
-    def _contrast(self, log_power: Tensor) -> Tensor:
+    def _contrast(self, levels: Tensor) -> Tensor:
         raise NotImplementedError
-
-    def _fourier_kernel(self) -> np.ndarray:
-        turns = np.arange(self.window_samples)[:, None] / self.window_samples
-        angles = 2 * np.pi * turns * (self.first_band + np.arange(self.bands))
-        waves = np.concatenate([np.cos(angles), np.sin(angles)], axis=1)
-        return np.asarray(np.sin(np.pi * turns) ** 2 * waves)[:, None, :]
 
 
 @keras.saving.register_keras_serializable("narw_tf")
@@ -84,20 +77,20 @@ class FrameContrast(_Contrast):
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "spread_bands": self.spread_bands}
 
-    def _contrast(self, log_power: Tensor) -> Tensor:
+    def _contrast(self, levels: Tensor) -> Tensor:
         offsets = np.subtract.outer(np.arange(self.bands), np.arange(self.bands))
         around = np.exp(-0.5 * (offsets / self.spread_bands) ** 2)
         matrix = (np.eye(self.bands) - around / around.sum(axis=0)) * _UNITS_PER_LOG
-        return ops.matmul(log_power, ops.convert_to_tensor(matrix, "float32"))
+        return ops.matmul(levels, ops.convert_to_tensor(matrix, "float32"))
 
 
 @keras.saving.register_keras_serializable("narw_tf")
 class MedianContrast(_Contrast):
     """Each band's level above its median over the window, so that steady tones vanish."""
 
-    def _contrast(self, log_power: Tensor) -> Tensor:
-        frames = log_power.shape[1]
+    def _contrast(self, levels: Tensor) -> Tensor:
+        frames = levels.shape[1]
         # Unlike a sort, top_k exists in every runtime that models are exported to.
-        upper_half = ops.top_k(ops.swapaxes(log_power, 1, 2), frames // 2 + 1)[0]
+        upper_half = ops.top_k(ops.swapaxes(levels, 1, 2), frames // 2 + 1)[0]
         median = ops.mean(upper_half[..., (frames - 1) // 2 :], axis=2)
-        return ops.minimum((log_power - median[:, None]) * _UNITS_PER_LOG, _HIGHEST_LEVEL)
+        return ops.minimum((levels - median[:, None]) * _UNITS_PER_LOG, _HIGHEST_LEVEL)

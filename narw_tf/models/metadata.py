@@ -15,9 +15,6 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-from numpy.typing import NDArray
-
 from narw_tf.errors import InputError
 
 BUNDLED = "bundled"
@@ -130,7 +127,7 @@ class ModelMetadata:
 class SavedLayer(NamedTuple):
     kind: str
     config: dict[str, Any]
-    weights: list[NDArray[np.float32]]
+    weights: list[Any]  # Arrays of float32.
 
 
 def model_file(path: str | os.PathLike[str]) -> Path:
@@ -174,17 +171,17 @@ def read_layers(path: str | os.PathLike[str]) -> list[SavedLayer]:
     Returns:
         No layers if the model branches.
     """
-    import h5py  # Here, as a scan that finds nothing new is done before it would have loaded.
+    import h5py  # Here, as `--help` imports this module and must not wait for it.
 
     file = model_file(path)
-    weights: dict[str, list[NDArray[np.float32]]] = defaultdict(list)
+    weights: dict[str, list[Any]] = defaultdict(list)
 
     def take(name: str, item: Any) -> None:
         if isinstance(item, h5py.Dataset):
             # Keras's safe mode refuses these too: they would read other files, or fill the memory.
             if item.external or item.is_virtual or item.nbytes > len(content):
                 raise ValueError(f"{name} is not stored in the file")
-            weights[item.parent.attrs["name"]].append(np.asarray(item, np.float32))
+            weights[item.parent.attrs["name"]].append(item[...].astype("float32"))
 
     with refusing_damage(file), zipfile.ZipFile(file) as archive:
         layers = _read_config(file)["graph"]["layers"]

@@ -1,40 +1,13 @@
 """The trainable network: from waveforms to an embedding or to a softmax."""
 
-from collections.abc import Callable
-
 import keras
-from keras import KerasTensor, layers
+from keras import layers
 
-from narw_tf.layers import Spectrogram, Standardize
-from narw_tf.models.compact import compact, compact_median
+from narw_tf.models import backbones
 from narw_tf.models.imagenet import LayerWeights
 from narw_tf.models.kernels import PLAIN_LAYERS, LayerKit
-from narw_tf.models.lenet import lenet
-from narw_tf.models.resnet import resnet18
 
 EMBEDDING_SIZE = 512
-
-# From waveforms to float32 features `(batch, d)`, in a layer of the given name.
-Backbone = Callable[[KerasTensor, LayerKit, str], KerasTensor]
-
-
-def on_study_spectrogram(backbone: Backbone) -> Backbone:
-    """Feed a backbone of images with the study's spectrogram, less its level and spread."""
-
-    def apply(waveforms: KerasTensor, kit: LayerKit, features_name: str) -> KerasTensor:
-        decibels = Standardize(name="standardize")(Spectrogram(name="spectrogram")(waveforms))
-        images = layers.Reshape((*decibels.shape[1:], 1), dtype="float32", name="image")(decibels)
-        return backbone(images, kit, features_name)
-
-    return apply
-
-
-BACKBONES: dict[str, Backbone] = {
-    "compact": compact,
-    "compact_median": compact_median,
-    "lenet": on_study_spectrogram(lenet),
-    "resnet18": on_study_spectrogram(resnet18),
-}
 
 
 def build_network(
@@ -46,7 +19,8 @@ def build_network(
     their weights in the same order.
     """
     waveforms = keras.Input((clip_samples,), dtype="float32", name="waveforms")
-    features = BACKBONES[backbone](waveforms, kit, "embedding" if softmax_classes else "features")
+    to_features = getattr(backbones, backbone)
+    features = to_features(waveforms, kit, "embedding" if softmax_classes else "features")
     if softmax_classes:
         head = layers.Dense(softmax_classes, "softmax", dtype="float32", name="probabilities")
         return keras.Model(waveforms, head(features))
@@ -61,7 +35,7 @@ def build_network(
 
 
 def set_fitting_weights(network: keras.Model, weights: LayerWeights) -> list[str]:
-    """Set every layer for which there are weights of its name and shape, and name the others."""
+    """Load the weights that match a layer's name and shape, and return the other layers' names."""
     others = []
     for layer in network.layers:
         offered = weights.get(layer.name, [])

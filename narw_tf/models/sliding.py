@@ -1,6 +1,5 @@
 """Scoring every window of a long signal."""
 
-import math
 from collections.abc import Callable
 
 import keras
@@ -9,11 +8,9 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from narw_tf.models.classifier import ClipClassifier
-from narw_tf.models.compact import OVER_TIME
 
 Floats = NDArray[np.float32]
 
-_WINDOW_STEP_SAMPLES = 500
 _WINDOWS_PER_BATCH = 8
 _DENSE_WINDOWS_PER_PASS = 4096
 
@@ -28,15 +25,9 @@ class SlidingModel:
     def __init__(self, model: ClipClassifier) -> None:
         self.window_samples: int = model.clip_samples
         self._model = model
-        names = [layer.name for layer in model.layers]
-        self.is_dense = OVER_TIME in names
-        # The layers that all windows share. They form a chain, which the others need not.
-        self._shared = model.layers[1 : names.index(OVER_TIME) + 1] if self.is_dense else []
-        if self.is_dense:
-            strides = [each.strides[0] for each in self._shared if hasattr(each, "strides")]
-            self.step_samples: int = self._shared[0].hop_samples * math.prod(strides)
-        else:
-            self.step_samples = min(_WINDOW_STEP_SAMPLES, self.window_samples // 2)
+        metadata = model.facts
+        self.step_samples, self.is_dense = metadata.step_samples, metadata.is_one_pass
+        self._shared = model.layers[1 : metadata.shared_layers + 1]
         self._to_probabilities = self._up_to(model.output)
         self._to_embeddings = self._up_to(model.get_layer("embedding").output)
 
@@ -100,7 +91,7 @@ def _can_fold(convolution: keras.Layer | None, norm: keras.Layer) -> bool:
     return (
         isinstance(convolution, keras.layers.Conv2D)
         and convolution.activation is keras.activations.linear
-        and (convolution.padding, convolution.dilation_rate) == ("valid", (1, 1))
+        and (convolution.dilation_rate, convolution.groups) == ((1, 1), 1)
         and isinstance(norm, keras.layers.BatchNormalization)
         and norm.center
         and norm.scale

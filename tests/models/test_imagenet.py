@@ -5,9 +5,9 @@ import pytest
 import safetensors.numpy
 
 from narw_tf import InputError, RunConfig
+from narw_tf.models.backbones import resnet18_of_images
 from narw_tf.models.imagenet import read_imagenet_weights
 from narw_tf.models.kernels import CPU_TRAINING_LAYERS, PLAIN_LAYERS
-from narw_tf.models.resnet import resnet18
 from narw_tf.training.plan import make_plan
 from narw_tf.training.trainer import Trainer
 
@@ -73,7 +73,7 @@ def test_features_equal_the_pytorch_original(kit, frames):
         expected = original(grey).last_hidden_state.permute(0, 2, 3, 1).numpy()
 
     inputs = keras.Input(images.shape[1:])
-    pooled = keras.Model(inputs, resnet18(inputs, kit, "features"))
+    pooled = keras.Model(inputs, resnet18_of_images(inputs, kit, "features"))
     port = keras.Model(inputs, pooled.get_layer("features").input)
     for name, weights in read_imagenet_weights("microsoft/resnet-18").items():
         port.get_layer(name).set_weights(weights)

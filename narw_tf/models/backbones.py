@@ -1,0 +1,129 @@
+"""The networks from waveforms to features, one function for each row of `metadata.BACKBONES`.
+
+Each takes `(batch, samples)` and returns float32 `(batch, d)`, in a layer named `features_name`.
+"""
+
+from keras import KerasTensor, layers
+
+from narw_tf.layers import Spectrogram, Standardize
+from narw_tf.models.front_ends import FrameContrast, MedianContrast
+from narw_tf.models.kernels import LayerKit
+
+_TRANSFORM = (192, 48, 5, 80)  # Window and hop; then the bands from 26 to 438 Hz.
+_FLOOR_DB = 2
+
+# Filters, kernel and strides, the last two as (frames, bands).
+_CONVOLUTIONS = (
+    (16, (3, 5), (1, 2)),
+    (32, (3, 3), (1, 2)),
+    (32, (3, 3), (2, 1)),
+    (64, (3, 3), (1, 2)),
+    (64, (3, 3), (1, 1)),
+    (64, (3, 3), (1, 1)),
+)
+
+
+def compact(waveforms: KerasTensor, kit: LayerKit, features_name: str) -> KerasTensor:
+    """A small network without padding, so that one pass scores every window of a long signal."""
+    front_end = FrameContrast(*_TRANSFORM, spread_bands=12, floor_db=_FLOOR_DB, name="contrast")
+    return _strongest_over_time(
+        _compact_maps(front_end(waveforms), kit, "compact"), "over_time", features_name
+    )
+
+
+def compact_median(waveforms: KerasTensor, kit: LayerKit, features_name: str) -> KerasTensor:
+    """`compact` with the steady background removed: needs fewer calls, but scans more slowly."""
+    front_end = MedianContrast(*_TRANSFORM, floor_db=_FLOOR_DB, name="contrast")
+    maps = _compact_maps(front_end(waveforms), kit, "compact_median")
+    return _strongest_over_time(maps, "over_window", features_name)
+
+
+def _compact_maps(maps: KerasTensor, kit: LayerKit, name: str) -> KerasTensor:
+    for index, (filters, (frames, bands), strides) in enumerate(_CONVOLUTIONS):
+        maps = layers.Conv2D(
+            filters,
+            (min(frames, maps.shape[1]), bands),  # A short clip runs out of frames.
+            strides,
+            use_bias=False,
+            kernel_initializer="he_normal",
+            dtype=kit.dtype,
+            name=f"{name}{index}_conv",
+        )(maps)
+        maps = kit.batch_norm(momentum=0.9, dtype=kit.dtype, name=f"{name}{index}_norm")(maps)
+        maps = layers.ReLU(dtype=kit.dtype)(maps)
+    return maps
+
+
+def _strongest_over_time(maps: KerasTensor, pooling_name: str, features_name: str) -> KerasTensor:
+    maps = layers.MaxPooling2D((maps.shape[1], 1), 1, dtype="float32", name=pooling_name)(maps)
+    return layers.Flatten(dtype="float32", name=features_name)(maps)
+
+
+def lenet(waveforms: KerasTensor, kit: LayerKit, features_name: str) -> KerasTensor:
+    """Our approximation of the study's LeNet baseline, whose sizes it does not give."""
+    maps = _study_images(waveforms)
+    for index, filters in enumerate((8, 16)):
+        maps = layers.Conv2D(
+            filters,
+            5,
+            padding="same",
+            activation="relu",
+            dtype=kit.dtype,
+            name=f"lenet{index}_conv",
+        )(maps)
+        maps = layers.MaxPooling2D(index + 2, dtype=kit.dtype)(maps)
+    flat = layers.Flatten(dtype=kit.dtype)(maps)
+    hidden = layers.Dense(128, "relu", dtype=kit.dtype, name="lenet_hidden")(flat)
+    return layers.Activation("linear", dtype="float32", name=features_name)(hidden)
+
+
+def resnet18(waveforms: KerasTensor, kit: LayerKit, features_name: str) -> KerasTensor:
+    """The study's ResNet-18 (He et al., 2016), on the study's spectrogram."""
+    return resnet18_of_images(_study_images(waveforms), kit, features_name)
+
+
+def _study_images(waveforms: KerasTensor) -> KerasTensor:
+    """The study's spectrogram, less its level and spread, as an image of one channel."""
+    decibels = Standardize(name="standardize")(Spectrogram(name="spectrogram")(waveforms))
+    return layers.Reshape((*decibels.shape[1:], 1), dtype="float32", name="image")(decibels)
+
+
+def resnet18_of_images(images: KerasTensor, kit: LayerKit, features_name: str) -> KerasTensor:
+    """The mean of the last feature maps. Laid out as in PyTorch, so that its weights carry over."""
+    maps = layers.ReLU(dtype=kit.dtype)(_conv_norm(images, kit, "stem", 64, size=7, stride=2))
+    # After a ReLU, padding with zeros equals PyTorch's padding with −∞.
+    maps = layers.ZeroPadding2D(1, dtype=kit.dtype)(maps)
+    maps = layers.MaxPooling2D(3, strides=2, dtype=kit.dtype)(maps)
+    for stage, filters in enumerate((64, 128, 256, 512)):
+        for block in range(2):
+            stride = 2 if stage and not block else 1
+            maps = _block(maps, kit, f"stage{stage}_block{block}", filters, stride)
+    return layers.GlobalAveragePooling2D(dtype="float32", name=features_name)(maps)
+
+
+def _block(maps: KerasTensor, kit: LayerKit, name: str, filters: int, stride: int) -> KerasTensor:
+    residual = _conv_norm(maps, kit, f"{name}_first", filters, size=3, stride=stride)
+    residual = layers.ReLU(dtype=kit.dtype)(residual)
+    residual = _conv_norm(residual, kit, f"{name}_second", filters, size=3, stride=1)
+    if stride > 1:
+        maps = _conv_norm(maps, kit, f"{name}_shortcut", filters, size=1, stride=stride)
+    return layers.ReLU(dtype=kit.dtype)(layers.Add(dtype=kit.dtype)([maps, residual]))
+
+
+def _conv_norm(
+    maps: KerasTensor, kit: LayerKit, name: str, filters: int, *, size: int, stride: int
+) -> KerasTensor:
+    if stride > 1 and size > 1:  # With a stride, "same" would pad one side only.
+        maps = layers.ZeroPadding2D(size // 2, dtype=kit.dtype)(maps)
+    maps = kit.conv(
+        filters,
+        size,
+        strides=stride,
+        padding="same" if stride == 1 else "valid",
+        use_bias=False,
+        kernel_initializer="he_normal",
+        dtype=kit.dtype,
+        name=f"{name}_conv",
+    )(maps)
+    # At Keras's momentum of 0.99 a short run would be evaluated on stale statistics.
+    return kit.batch_norm(momentum=0.9, epsilon=1e-5, dtype=kit.dtype, name=f"{name}_norm")(maps)
