@@ -1,11 +1,12 @@
 """Comparing an export's scores with the model's."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import keras
 import numpy as np
 
-from narw_tf.exports.saved_model import Scorer
 from narw_tf.layers.references import ReferenceLayer
 from narw_tf.models.classifier import ClipClassifier
 from narw_tf.simulation.calls import UPCALL, ocean_noise, with_sweep
@@ -18,7 +19,11 @@ _TIE_SQUARED_DISTANCE = 1e-5
 
 @dataclass(frozen=True)
 class Agreement:
-    """`ties` counts the clips that are excused, and left out of `largest_difference`."""
+    """How far an export's probabilities lie from the model's.
+
+    Attributes:
+        ties: The clips with tied neighbours, which are left out of `largest_difference`.
+    """
 
     clips: int
     ties: int
@@ -29,7 +34,8 @@ class Agreement:
         return self.largest_difference <= TOLERANCE and self.ties <= self.clips // 4
 
 
-def compare(model: ClipClassifier, exported: Scorer) -> Agreement:
+def compare(model: ClipClassifier, exported: Callable[[np.ndarray], Any]) -> Agreement:
+    """Score simulated clips with the model and with its export."""
     clips = _probe_clips(model.clip_samples)
     expected = np.asarray(model(clips, training=False))
     differences = np.abs(exported(clips) - expected).max(axis=1)

@@ -1,4 +1,5 @@
 import json
+import resource
 import sys
 import zipfile
 
@@ -11,7 +12,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 import narw_tf
 from narw_tf import export
-from narw_tf.exports import checking, saved_model
+from narw_tf.exports import checking, formats
 from narw_tf.layers import NearestClusters, NearestNeighbours
 from narw_tf.models.classifier import ClipClassifier
 from tests.support import sound, untrained_model
@@ -85,7 +86,11 @@ def test_an_export_scores_as_the_model_in_its_own_runtime(models, tmp_path, capf
 
 def test_the_zip_is_what_pamguard_reads(models, tmp_path, capsys):
     assert export.main(command(models / "softmax", "pamguard", tmp_path)) == 0
-    assert "has not been opened in PAMGuard" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "has not been opened in PAMGuard" in printed
+    assert '"Use default segment length", which makes it 1 s' in printed
+    assert "hop to 0.25 s, in samples of your audio: 12000 at 48 kHz" in printed
+    assert '"Min. prediction", to 0.5' in printed and "untick noise" in printed
     with zipfile.ZipFile(tmp_path / "pamguard.zip") as archive:
         assert [name for name in archive.namelist() if name.endswith(".pb")] == ["saved_model.pb"]
         assert json.loads(archive.read("settings.pdtf")) == {
@@ -94,7 +99,7 @@ def test_the_zip_is_what_pamguard_reads(models, tmp_path, capsys):
             "model_info": {"input_shape": [-1, 1000], "output_shape": [-1, 2]},
             "class_info": {"num_class": 2, "name_class": ["noise", "upcall"]},
             "seg_size": {"size_ms": 1000},
-            "transforms": [{"name": "load_audio", "params": {"sr": 1000}}],
+            "transforms": [{"name": "load_audio_scipy", "params": {"sr": 1000}}],
         }
     as_resampled = run_pamguard(tmp_path, 2 * CLIPS[:, :-1])
     np.testing.assert_allclose(as_resampled, run_pamguard(tmp_path, CLIPS), atol=1e-3)
@@ -105,7 +110,8 @@ def test_the_zip_is_what_pamguard_reads(models, tmp_path, capsys):
 @pytest.mark.parametrize("error", [0.002, np.nan])
 def test_an_export_that_disagrees_is_not_written(models, tmp_path, monkeypatch, capsys, error):
     model = narw_tf.load_model(models / "softmax")
-    monkeypatch.setattr(saved_model, "load", lambda path: lambda x: model(x).numpy() + error)
+    wrong = formats.Export("TensorFlow", lambda clips: model(clips).numpy() + error)
+    monkeypatch.setattr(formats, "_load_saved_model", lambda path: wrong)
     assert export.main(command(models / "softmax", "saved_model", tmp_path)) == 2
     assert "so it is not written" in capsys.readouterr().err
     assert {path.name for path in tmp_path.iterdir()} <= {"config.json", ".lock"}
@@ -158,3 +164,37 @@ def test_a_damaged_model_or_the_folder_of_a_run_is_refused(models, tmp_path):
     (tmp_path / "report.html").touch()
     assert export.main([*command(models / "knn", "saved_model", tmp_path), "--overwrite"]) == 2
     assert {path.name for path in tmp_path.iterdir()} == {"model.keras", "report.html"}
+
+
+@pytest.mark.parametrize("name", ["saved_model", "litert", "onnx", "pamguard"])
+def test_a_full_disk_gets_one_line(models, tmp_path, capsys, name):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))
+    try:
+        status = export.main(command(models / "softmax", name, tmp_path))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    _converting, error = capsys.readouterr().err.splitlines()
+    assert status == 2 and f"cannot write the results in {tmp_path}" in error
+    assert {path.name for path in tmp_path.iterdir()} <= {"config.json", ".lock"}
+
+
+def test_a_model_of_another_rate_says_so_and_damaged_metrics_are_made_again(models, tmp_path):
+    model = narw_tf.load_model(models / "softmax")
+    model.sample_rate_hz = 4000
+    model.save(tmp_path / "fast.keras")
+    folder = tmp_path / "out"
+    config = narw_tf.ExportConfig(
+        model=tmp_path / "fast.keras", format="pamguard", output_dir=folder
+    )
+    metrics = narw_tf.export_model(config).metrics
+    assert metrics["band_hz"] == pytest.approx([104.2, 1750], abs=0.1)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="1000 samples at 4000 Hz"):
+        run_pamguard(folder, np.tile(CLIPS, 2))
+    settings = json.loads((folder / "saved_model/settings.pdtf").read_text())
+    assert (settings["seg_size"]["size_ms"], settings["transforms"][0]["params"]["sr"]) == (
+        250,
+        4000,
+    )
+    (folder / "metrics.json").write_text("{}")
+    assert narw_tf.export_model(config).metrics == metrics
