@@ -3,6 +3,7 @@
 It needs neither the audio nor TensorFlow.
 """
 
+import csv
 import math
 import re
 from collections.abc import Iterator
@@ -23,12 +24,11 @@ from narw_tf.annotations.table import Table
 from narw_tf.errors import InputError
 from narw_tf.outputs import CONFIG_FILE, FORMAT_VERSION, METRICS_FILE, read_json
 from narw_tf.recordings.clock import parse_zone, start_time
+from narw_tf.recordings.effort import Span
 from narw_tf.recordings.recording import Recording, Restart, describe_recordings, parse_restarts
 
 DETECTIONS_FILE, EFFORT_FILE = "detections.csv", "effort.csv"
 KEY = ["filename", "channel", "start_ms", "end_ms", "label"]  # What identifies a detection.
-
-Span = tuple[float, float]
 
 _REMEDY = "correct it, or run detect again with --overwrite, which keeps the verdicts"
 _UNSTATED_RATE_HZ = 1000
@@ -237,14 +237,16 @@ def _effort(table: Table) -> tuple[dict[str, float], dict[str, list[Span]]]:
     ):
         if duration_s:
             durations_s.setdefault(name, duration_s)
-        effort_s.setdefault(name, []).extend(_scanned(scanned_s, _spans(table, silences, row)))
+        # Past the file's end, the rounding of many spans would give the next day some effort.
+        unheard = [*sorted(_spans(table, silences, row)), (duration_s or math.inf, math.inf)]
+        effort_s.setdefault(name, []).extend(_scanned(scanned_s, unheard))
     return durations_s, effort_s
 
 
-def _scanned(scanned_s: float, silences: list[Span]) -> Iterator[Span]:
-    """The seconds that were scanned, laid from the file's start around its silences."""
+def _scanned(scanned_s: float, unheard: list[Span]) -> Iterator[Span]:
+    """The seconds that were scanned, laid from the file's start around the `unheard` spans."""
     position_s = 0.0
-    for start_s, end_s in [*sorted(silences), (math.inf, math.inf)]:
+    for start_s, end_s in unheard:
         # Less than the table's last decimal is its rounding, which could spill into another day.
         if (length_s := min(start_s - position_s, scanned_s)) > 0.002:
             yield position_s, position_s + length_s
@@ -286,10 +288,13 @@ def _numbers(table: Table, column: pd.Series) -> pd.Series:
 
 
 def _read_table(path: Path, time_header: str) -> Table:
+    usual_limit = csv.field_size_limit(2**30)  # A file's dropouts are all listed in one cell.
     try:
         return read_table(path)
     except NotATableError:
         raise InputError(f"{path} has no column {time_header}; {_REMEDY}") from None
+    finally:
+        csv.field_size_limit(usual_limit)
 
 
 def _column(table: Table, header: str) -> pd.Series:

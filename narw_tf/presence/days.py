@@ -13,9 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from narw_tf.recordings.clock import in_zone, parse_zone
 from narw_tf.recordings.deployment import LONGEST_PAUSE, stray_clocks
+from narw_tf.recordings.effort import Span
 from narw_tf.recordings.recording import Recording
-
-Span = tuple[float, float]
 
 NO_DAY = -1
 UNKNOWN_ZONE = "unknown"

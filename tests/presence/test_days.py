@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from narw_tf.recordings.recording import describe_recordings
 
 from narw_tf import InputError
 from narw_tf.presence.daily import daily_presence
 from narw_tf.presence.days import Calendar
+from narw_tf.recordings.recording import describe_recordings
 from tests.presence.test_daily import C, presence
 from tests.reviewing.folders import Tab, detection, scanned, update, write_folder
 
@@ -82,6 +82,13 @@ def test_short_dropouts_are_no_effort(tmp_path):
     effort = [scanned("node_20230501T235600Z.wav", 180, silent=dropouts, duration_s=720)]
     update(folder := write_folder(tmp_path, [], effort))
     assert presence(folder, "effort_hours") == ["0.0167", "0.0333"]
+
+
+def test_a_day_of_dropouts_is_read_and_their_rounding_stays_in_that_day(tmp_path):
+    dropouts = " ".join(f"{second}-{second + 2}" for second in range(0, 86_400, 4))
+    effort = [scanned("node_20230501T000000Z.wav", 43_200.1, silent=dropouts, duration_s=86_400)]
+    update(folder := write_folder(tmp_path, [], effort))
+    assert presence(folder, "date", "effort_hours") == [("2023-05-01", "12.0000")]
 
 
 @pytest.mark.parametrize("timezone", [None, "America/Halifax"])

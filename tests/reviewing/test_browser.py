@@ -22,6 +22,7 @@ CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))
 THIRD = "buoy/20240503T060000Z.wav"
 C, R, U, OPEN = "confirmed", "rejected", "unsure", "unreviewed"
 
+pytestmark = pytest.mark.slow
 expect.set_options(timeout=30_000)
 
 

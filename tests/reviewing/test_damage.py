@@ -74,6 +74,7 @@ def test_a_store_with_wrong_content_is_refused_and_can_be_restored(folder, damag
     assert verdicts_in(folder) == JUDGED
 
 
+@pytest.mark.slow
 def test_a_bad_sector_anywhere_in_the_store_costs_no_verdict(folder):
     store = folder / "review.sqlite"
     sound, refusals = store.read_bytes(), 0
