@@ -125,6 +125,7 @@ def test_files_that_are_not_our_models_are_refused(tmp_path):
             narw_tf.load_model(tmp_path / f"{name}.keras")
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -152,6 +153,7 @@ def test_a_mistake_gets_one_line_and_status_2(clips_folder, tmp_path, capsys, fl
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("command", "status"),
     [("narw_tf", 0), ("narw_tf.run --help", 0), ("narw_tf.evaluate -h", 0), ("narw_tf.run --x", 2)],

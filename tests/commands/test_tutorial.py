@@ -3,11 +3,12 @@
 import io
 import json
 import re
+import runpy
 import shlex
-import subprocess
 import sys
 
 import pandas as pd
+import pytest
 
 from experiments.review_analyst import judge_best, serving
 from tests.support import ROOT
@@ -26,8 +27,21 @@ def commands():
         yield [sys.executable, *arguments]
 
 
+def run_here(arguments):
+    """As `python` would, but without loading the libraries again for each command."""
+    is_module = arguments[0] == "-m"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", arguments[is_module:])
+        try:
+            (runpy.run_module if is_module else runpy.run_path)(sys.argv[0], run_name="__main__")
+        except SystemExit as ending:
+            assert ending.code == 0, arguments
+
+
+@pytest.mark.filterwarnings("ignore:.*found in sys.modules")
 def test_the_tutorial_leads_from_recordings_to_daily_presence(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "docs").symlink_to(ROOT / "docs")
     folder, pages_to_judge, verdicts, reports = tmp_path / "runs/calls", [5, 80], [], []
     for command in commands():
@@ -38,8 +52,7 @@ def test_the_tutorial_leads_from_recordings_to_daily_presence(tmp_path, monkeypa
             verdicts.append({*(folder / "reviewed.csv").read_text().splitlines()})
             reports.append(pd.read_csv(folder / "presence.csv"))
         else:
-            done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-            assert done.returncode == 0, done.stderr
+            run_here(command[1:])
 
     assert "site_model" in json.loads((folder / "config.json").read_text())["model"]
     assert verdicts[0] <= verdicts[1]

@@ -28,17 +28,25 @@ import narw_tf.losses, narw_tf.layers
 assert state() == before
 """
 
+# JAX compiles each operation for each shape, and on these tiny inputs that is nearly all the work.
+QUICK_TO_COMPILE = {
+    "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+    "XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1",
+}
 
+
+@pytest.mark.slow
 def test_the_contract_and_the_equations_hold_on_jax():
     suites = ["contract/test_contract.py", "losses/test_equations.py", "losses/test_addons.py"]
     suites += ["layers/test_clusters.py", "layers/test_neighbours.py"]
     process = python(
         *("-m", "pytest", "-q", "-p", "no:cacheprovider", *(f"tests/{suite}" for suite in suites)),
-        env={**os.environ, "KERAS_BACKEND": "jax"},
+        env={**os.environ, **QUICK_TO_COMPILE, "KERAS_BACKEND": "jax"},
     )
     assert process.returncode == 0, process.stdout[-4000:]
 
 
+@pytest.mark.slow
 def test_importing_sets_no_flag_seed_policy_or_log_level():
     process = python("-c", IMPORT_LEAVES_NO_TRACE)
     assert process.returncode == 0, process.stderr
@@ -68,6 +76,7 @@ def test_the_batchers_example_runs():
     assert doctest.DocTestRunner().run(example) == (0, 3)
 
 
+@pytest.mark.slow
 def test_the_manuals_examples_learn_the_digits(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     keras.utils.set_random_seed(0)

@@ -98,6 +98,7 @@ def test_sample_weight_weighs_each_anchor(loss, outputs):
 
 
 @every_loss
+@pytest.mark.slow
 def test_loss_trains_on_uneven_batches_and_is_saved_with_its_model(loss, outputs, tmp_path):
     keras.utils.set_random_seed(0)
     model = keras.Sequential([keras.Input(outputs.shape[1:]), keras.layers.Dense(3)])
@@ -111,6 +112,7 @@ def test_loss_trains_on_uneven_batches_and_is_saved_with_its_model(loss, outputs
 
 
 @every_loss
+@pytest.mark.slow
 def test_loss_has_finite_gradients_on_identical_embeddings(loss, outputs):
     model = keras.Sequential([keras.Input(outputs.shape[1:]), keras.layers.Dense(3)])
     model.compile("sgd", loss, jit_compile=True)
