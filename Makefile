@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 ORACLE ?= .venv-oracle
 LOWEST ?= .venv-lowest
 INSTALLED := $(VENV)/.installed
-QUICK := -m quick --numprocesses=2 --dist=loadfile --durations=5
+QUICK := -m quick --hypothesis-profile=quick --numprocesses=2 --dist=loadfile --durations=5
 
 .PHONY: demo test test-quick test-lowest test-torch lint benchmark oracle benchmark-losses wheel install
 

@@ -6,6 +6,7 @@ import pytest
 from tests.support import write_clip_folders
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30)
+hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=5)
 hypothesis.settings.load_profile("seeded")
 
 # Most tests in these folders train or convert a network, or start other programs.

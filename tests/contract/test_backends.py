@@ -29,8 +29,11 @@ assert state() == before
 """
 
 # JAX compiles each operation for each shape, and on these tiny inputs that is nearly all the work.
+# So it optimises little, and keeps what it has compiled for the next run.
 QUICK_TO_COMPILE = {
     "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+    "JAX_COMPILATION_CACHE_DIR": str(ROOT / ".jax_cache"),
+    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     "XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1",
 }
 
