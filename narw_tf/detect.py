@@ -11,22 +11,20 @@ import sys
 from collections.abc import Sequence
 
 import narw_tf
-from narw_tf.command_line import run_command
+from narw_tf.command_line import print_result, run_command
 from narw_tf.detection.config import DetectConfig
 
 
 def _detect(config: DetectConfig) -> int:
     result = narw_tf.scan_recordings(config)
     metrics, folder = result.metrics, result.output_dir
-    print(
+    return print_result(
+        result,
         f"Detections: {metrics['detections']:,} at a threshold of {metrics['threshold']:.15g}\n"
         f"Files:      {metrics['files']:,}, with {metrics['hours_scanned']:,.2f} channel-hours\n"
         f"Table:      {folder / 'detections.csv'}\n"
-        f"Report:     {folder / 'report.html'}"
+        f"Report:     {folder / 'report.html'}",
     )
-    for warning in metrics["warnings"]:
-        print(f"Warning: {warning}", file=sys.stderr)
-    return 3 if metrics["faulty_files"] else 0
 
 
 def main(argv: Sequence[str]) -> int:

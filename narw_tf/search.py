@@ -12,7 +12,7 @@ import sys
 from collections.abc import Sequence
 
 import narw_tf
-from narw_tf.command_line import run_command
+from narw_tf.command_line import print_result, run_command
 from narw_tf.retrieval.config import SearchConfig
 
 
@@ -22,15 +22,13 @@ def _search(config: SearchConfig) -> int:
     hits = f"{metrics['detections']:,}"
     if metrics["detections"]:
         hits += f", with scores from {metrics['best_score']:.3f} to {metrics['last_score']:.3f}"
-    print(
+    return print_result(
+        result,
         f"Hits:   {hits}\n"
         f"Files:  {metrics['files']:,}, with {metrics['hours_scanned']:,.2f} channel-hours\n"
         f"Table:  {folder / 'detections.csv'}\n"
-        f"Review: python -m narw_tf.review {shlex.quote(str(folder))}"
+        f"Review: python -m narw_tf.review {shlex.quote(str(folder))}",
     )
-    for warning in metrics["warnings"]:
-        print(f"Warning: {warning}", file=sys.stderr)
-    return 3 if metrics["faulty_files"] else 0
 
 
 def main(argv: Sequence[str]) -> int:

@@ -3,40 +3,35 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from narw_tf.errors import InputError
-from narw_tf.settings import Config, PathLike, setting
+from narw_tf.settings import Config, PathLike, Paths, setting, shared_setting
 
 
 @dataclass(frozen=True, kw_only=True)
 class ScanConfig(Config):
     """The settings of every job that slides a model over recordings."""
 
-    paths: PathLike | Sequence[PathLike] = setting((), "Recordings, or folders of them.", tuple)
-    model: PathLike = setting(
-        "bundled", "A model.keras, or the run folder that holds it.", is_path=True
-    )
+    paths: Paths = setting((), "Recordings, or folders of them.", tuple)
+    model: PathLike = shared_setting("model", "bundled")
     channels: str | int | Sequence[int] | None = setting(
-        None, "The channels to scan, from 1, such as 2 or 1,3-5. Default: all."
+        None, "The channels to scan, from 1, such as 2 or 1,3-5. Default: all.", list
     )
-    timezone: str | None = setting(
-        None, "The zone of the clock times in names that state none: -05:00, America/Halifax."
-    )
-    time_pattern: str | None = setting(
-        None, "The start time in recordings' names, such as %d%m%y-%H%M%S. Default: found by form."
-    )
-    output_dir: PathLike | None = setting(
-        None, "Where the results go. Default: a folder under runs/.", is_path=True
-    )
-    overwrite: bool = setting(False, "Replace earlier results in --output_dir.", bool)
+    timezone: str | None = shared_setting("timezone")
+    time_pattern: str | None = shared_setting("time_pattern")
+    output_dir: PathLike | None = shared_setting("output_dir")
+    overwrite: bool = shared_setting("overwrite")
 
     def __post_init__(self) -> None:
-        if isinstance(self.channels, list | tuple | range):
-            object.__setattr__(self, "channels", ",".join(map(str, self.channels)))
         super().__post_init__()
         if not self.paths:
             raise InputError("the recordings are missing; give a folder or files as arguments")
         self.channel_numbers()
+
+    @property
+    def roots(self) -> tuple[str, ...]:
+        return cast(tuple[str, ...], self.paths)
 
     def channel_numbers(self) -> list[int] | None:
         """Ascending and from 1, or None for all."""

@@ -12,14 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from narw_tf.audio.spectrogram import POWER_FLOOR, fourier_kernel, periodic_hann
 from narw_tf.detection.convolution import MAX_KERNEL_FRAMES, Step, convolution, runs
-from narw_tf.detection.saved_layers import SavedLayer
 from narw_tf.detection.scores import Floats, Grid
+from narw_tf.models.metadata import ModelMetadata, SavedLayer, read_layers
 
 _WINDOWS_PER_PASS = 512  # With more, the maps fall out of the processor's cache.
 _LARGE_BLOCK_BYTES = 30 * 2**20
-_OVER_TIME = "over_time"
-_POWER_FLOOR = 1e-20
 
 
 @dataclass(frozen=True)
@@ -39,19 +38,15 @@ class DenseNetwork:
         return np.concatenate(parts)
 
 
-def dense_network(chain: Sequence[SavedLayer]) -> DenseNetwork | None:
-    """None if only Keras can run these layers."""
-    inputs, *layers = chain
-    if not all(map(_is_known, layers)) or _OVER_TIME not in (e.config["name"] for e in layers):
+def dense_network(model: ModelMetadata) -> DenseNetwork | None:
+    """Return None if only Keras can run the model."""
+    layers = read_layers(model.source)[1:] if model.is_one_pass else []
+    if not (layers and all(map(_is_known, layers))):
         return None
     # Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise it hands
     # every map back to the system, and the page faults take as long as the arithmetic.
     np.empty(_LARGE_BLOCK_BYTES, np.uint8)
-    strides = (each.config["strides"][0] for each in layers if "strides" in each.config)
-    grid = Grid(
-        inputs.config["batch_shape"][1], layers[0].config["hop_samples"] * math.prod(strides)
-    )
-    return DenseNetwork(grid, [_KINDS[each.kind].build(each) for each in _folded(layers)])
+    return DenseNetwork(Grid.of(model), [_KINDS[each.kind].build(each) for each in _folded(layers)])
 
 
 def _is_known(layer: SavedLayer) -> bool:
@@ -76,18 +71,17 @@ def _folded(layers: Sequence[SavedLayer]) -> list[SavedLayer]:
 def _frame_contrast(layer: SavedLayer) -> Step:
     """The arithmetic of `models.front_ends.FrameContrast`."""
     length, hop, bands = (layer.config[key] for key in ("window_samples", "hop_samples", "bands"))
-    turns, numbers = np.arange(length) / length, np.arange(bands)[:, None]
-    angles = 2 * np.pi * turns * (layer.config["first_band"] + numbers)
-    waves = np.concatenate([np.cos(angles), np.sin(angles)]) * np.sin(np.pi * turns) ** 2
+    numbers = np.arange(bands)[:, None]
+    waves = fourier_kernel(periodic_hann(length), layer.config["first_band"] + np.arange(bands)).T
     around = np.exp(-0.5 * ((numbers - numbers.T) / layer.config["spread_bands"]) ** 2)
     contrast = (np.eye(bands) - around / around.sum(axis=1, keepdims=True)) / math.log(10)
-    waves, contrast = waves.astype(np.float32), contrast.astype(np.float32)
+    waves, contrast = np.ascontiguousarray(waves, np.float32), contrast.astype(np.float32)
     lowest = -layer.config["floor_db"] / 10  # Levels are in tens of decibels.
 
     def apply(signal: Floats) -> Floats:
         parts = waves @ np.ascontiguousarray(runs(signal, length, hop)).T
         squares = np.square(parts, out=parts)
-        levels = np.log((squares[:bands] + squares[bands:]).clip(_POWER_FLOOR, np.inf))
+        levels = np.log((squares[:bands] + squares[bands:]).clip(POWER_FLOOR, np.inf))
         return np.asarray((contrast @ levels).clip(lowest, np.inf).T[..., None])
 
     return apply

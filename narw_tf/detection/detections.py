@@ -1,5 +1,6 @@
-"""The peaks of each file, picked with its neighbours' scores on either side."""
+"""Detections: the peaks of each file, picked with its neighbours' scores on either side."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -7,15 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from narw_tf.audio import SAMPLE_RATE_HZ
 from narw_tf.detection.peaks import Indices, context_windows, pick_peaks
-from narw_tf.detection.recordings import Recording
 from narw_tf.detection.scanning import Scan
 from narw_tf.detection.scores import MIN_DECIMALS, Scores, rounded_scores
+from narw_tf.recordings.recording import Recording
 
 
 class Detection(NamedTuple):
-    """The window around a peak, cut to its file."""
+    """The window around a peak, cut to the stretch of its file that holds the peak."""
 
     recording: Recording
     channel: int
@@ -44,23 +44,25 @@ def find_detections(scan: Scan, labels: Sequence[str], threshold: float) -> Iter
     """The peaks that score `threshold` or more, by file, channel and time."""
     track_of = lru_cache(3)(lambda recording: _track(scan, recording))
     for recording in scan.recordings:
-        effort = scan.efforts[recording.name]
-        if not (effort.info and effort.has_scores):
+        if not (info := scan.infos.get(recording.name)):
             continue
-        track = _with_context(scan, recording, track_of)
-        half_s = effort.grid.window_samples / SAMPLE_RATE_HZ / 2
-        last_s = effort.info.frames * 1000 // effort.info.rate_hz / 1000  # Never rounded up.
-        for channel, by_label in zip(effort.silence_s, track.scores, strict=True):
+        coverage, track = scan.coverage[recording.name], _with_context(scan, recording, track_of)
+        rate_hz, half_s = coverage.grid.rate_hz, coverage.grid.window_s / 2
+        last_s = info.frames * 1000 // info.rate_hz / 1000  # Never rounded up.
+        edges_s = [stretch.start_s for stretch in recording.stretches(last_s)]
+        for channel, by_label in zip(coverage.gaps_s, track.scores, strict=True):
             peaks: list[tuple[float, str, float]] = []
             for label, scores in zip(labels, by_label.T, strict=True):
-                centres, heights = pick_peaks(scores, track.centres, effort.grid)
+                centres, heights = pick_peaks(scores, track.centres, coverage.grid)
                 # The threshold applies to the score as the tables show it.
                 shown = rounded_scores(heights)
-                kept = (centres >= 0) & (centres < effort.samples) & (shown >= threshold)
+                kept = (centres >= 0) & (centres < coverage.samples) & (shown >= threshold)
                 pairs = zip(centres[kept].tolist(), shown[kept].tolist(), strict=True)
-                peaks += [(centre / SAMPLE_RATE_HZ, label, score) for centre, score in pairs]
+                peaks += [(centre / rate_hz, label, score) for centre, score in pairs]
             for centre_s, label, score in sorted(peaks):
-                start_s, end_s = max(centre_s - half_s, 0), min(centre_s + half_s, last_s)
+                stretch = bisect_right(edges_s, centre_s)
+                start_s = max(centre_s - half_s, edges_s[stretch - 1])
+                end_s = min(centre_s + half_s, *edges_s[stretch:][:1], last_s)
                 yield Detection(
                     recording, channel, round(start_s, 3), round(end_s, 3), label, score
                 )
@@ -70,17 +72,17 @@ def _with_context(
     scan: Scan, recording: Recording, track_of: Callable[[Recording], _Track]
 ) -> _Track:
     """A file's track between enough of its neighbours' that both sides pick the same peaks."""
-    context = context_windows(scan.efforts[recording.name].grid)
+    context = context_windows(scan.coverage[recording.name].grid)
     parts: list[_Track] = []
     file, shift, wanted = recording, 0, context
     while wanted > 0 and (earlier := scan.previous.get(file.name)):
-        file, shift = earlier, shift - scan.efforts[earlier.name].samples
+        file, shift = earlier, shift - scan.coverage[earlier.name].samples
         parts.insert(0, track_of(file).part(slice(-wanted, None), shift))
         wanted -= len(parts[0].centres)
     parts.append(track_of(recording))
     file, shift, wanted = recording, 0, context
     while wanted > 0 and (later := scan.following.get(file.name)):
-        file, shift = later, shift + scan.efforts[file.name].samples
+        file, shift = later, shift + scan.coverage[file.name].samples
         parts.append(track_of(file).part(slice(wanted), shift))
         wanted -= len(parts[-1].centres)
     return _Track(
@@ -90,15 +92,17 @@ def _with_context(
 
 
 def _track(scan: Scan, recording: Recording) -> _Track:
-    effort, later = scan.efforts[recording.name], scan.following.get(recording.name)
+    coverage, later = scan.coverage[recording.name], scan.following.get(recording.name)
     across = scan.store.join_scores(recording, later) if later else None
     own = scan.store.scores(recording)
     scores = np.concatenate([own] if across is None else [own, across], axis=1)
-    grid = effort.grid
+    grid = coverage.grid
     centres = np.arange(scores.shape[1]) * grid.step_samples + grid.window_samples // 2
+    for at_s, _ in recording.restarts:  # A window across a pause holds no real sound.
+        scores[:, np.abs(centres - at_s * grid.rate_hz) < grid.window_samples / 2] = 0
     # What is not effort holds no detection, whatever a model makes of silence.
-    for file, shift in [(recording, 0), *([(later, effort.samples)] if later else [])]:
-        for row, spans in enumerate(scan.efforts[file.name].silence_s.values()):
-            for first, last in np.searchsorted(centres, np.multiply(spans, SAMPLE_RATE_HZ) + shift):
+    for file, shift in [(recording, 0), *([(later, coverage.samples)] if later else [])]:
+        for row, spans in enumerate(scan.coverage[file.name].gaps_s.values()):
+            for first, last in np.searchsorted(centres, np.multiply(spans, grid.rate_hz) + shift):
                 scores[row, first:last] = 0
     return _Track(centres, scores)

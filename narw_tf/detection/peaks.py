@@ -11,12 +11,11 @@ the peaks are the same wherever the scores are cut.
 import numpy as np
 from numpy.typing import NDArray
 
-from narw_tf.audio import SAMPLE_RATE_HZ
 from narw_tf.detection.scores import Grid, Scores
 
 Indices = NDArray[np.int64]
 
-_MIN_SPACING_SAMPLES = 2 * SAMPLE_RATE_HZ
+_MIN_SPACING_S = 2
 _UNITS_PER_SCORE = 2**24
 _SUMMIT_TOLERANCE = 0.01
 _WINDOWS_AT_ONCE = 2**16
@@ -47,8 +46,8 @@ def pick_peaks(scores: Scores, centres: Indices, grid: Grid) -> tuple[Indices, S
 
 def _sizes(grid: Grid) -> tuple[int, int]:
     """In windows: how far the smoothing reaches, and the distance at which two peaks can stand."""
-    spacing_samples = max(_MIN_SPACING_SAMPLES, 2 * grid.window_samples // 3)
-    width_samples = max(_MIN_SPACING_SAMPLES, grid.window_samples)
+    spacing_samples = max(_MIN_SPACING_S * grid.rate_hz, 2 * grid.window_samples // 3)
+    width_samples = max(_MIN_SPACING_S * grid.rate_hz, grid.window_samples)
     reach = max(round(width_samples / 2 / grid.step_samples) - 1, 1)
     return reach, max(round(spacing_samples / grid.step_samples), 2)
 

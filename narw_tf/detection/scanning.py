@@ -2,22 +2,30 @@
 
 import logging
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from narw_tf.detection.recordings import Recording, contiguous_pairs
-from narw_tf.detection.runners import Pair, Runner
-from narw_tf.detection.scores import Effort, Floats, audio_across
+from narw_tf.audio.decoder import AudioInfo
+from narw_tf.detection.scores import Coverage, ScannedFile, Scorer
 from narw_tf.detection.store import Store
+from narw_tf.detection.streaming import scan_files
 from narw_tf.errors import InputError
-from narw_tf.recordings.reading import open_audio
+from narw_tf.recordings.deployment import Pair, find_copies, joined_pairs
+from narw_tf.recordings.reading import open_audio, probe
+from narw_tf.recordings.recording import Recording
+from narw_tf.recordings.storage import size_and_version
 
 log = logging.getLogger(__name__)
+
+# Scans files on other machines, and yields their results in any order.
+RemoteScan = Callable[[Sequence[Path]], Generator[tuple[Path, ScannedFile], None, None]]
 
 
 @dataclass(frozen=True)
@@ -25,68 +33,114 @@ class Scan:
     """Recordings whose scores are all in the store. The mappings are by name.
 
     Attributes:
+        channels: Those that were asked for, or None for all.
+        infos: Of the files that count: those with scores that are no copies.
+        copies: For each copy, the recording that counts in its place.
         previous: For each file that is joined to an earlier one, that file; `following` likewise.
     """
 
     recordings: Sequence[Recording]
+    channels: Sequence[int] | None
     store: Store
-    efforts: dict[str, Effort]
+    versions: dict[str, str]
+    coverage: dict[str, Coverage]
+    infos: dict[str, AudioInfo]
+    copies: dict[str, Recording]
     previous: dict[str, Recording]
     following: dict[str, Recording]
 
     def running_starts_s(self) -> dict[str, float]:
-        """Where each file begins if all are played in order, from unrounded durations."""
+        """Return where each file begins if all are played in order."""
         starts_s, elapsed_s = {}, 0.0
         for recording in self.recordings:
             starts_s[recording.name] = elapsed_s
-            info = self.efforts[recording.name].info
+            info = self.coverage[recording.name].info
             elapsed_s += info.duration_s if info else 0
         return starts_s
 
 
-def complete_scan(recordings: Sequence[Recording], store: Store, runner: Runner) -> Scan:
-    """Scan the files that are new or have changed, and then the joins that are."""
+def complete_scan(
+    recordings: Sequence[Recording],
+    channels: Sequence[int] | None,
+    store: Store,
+    make_scorer: Callable[[], Scorer],
+    remote: RemoteScan | None = None,
+) -> Scan:
+    """Scan the files that are new or have changed, and then the joins that are.
+
+    Args:
+        make_scorer: Called only if there is something to score on this machine.
+    """
+    scorer = cache(make_scorer)
+    stats = {each.name: size_and_version(each.path) for each in recordings}
+    versions = {name: version for name, (_, version) in stats.items()}
+    coverage = {
+        each.name: stored
+        for each in recordings
+        if (stored := store.coverage(each, versions[each.name]))
+        # Access or a network drive may have been the fault, and mending that changes no file.
+        and (stored.info or not _is_readable(each.path, stored.grid.rate_hz))
+    }
     with threadpool_limits(1, "blas"):  # The scan has a thread for each core already.
-        return _complete_scan(recordings, store, runner)
-
-
-def _complete_scan(recordings: Sequence[Recording], store: Store, runner: Runner) -> Scan:
-    efforts = {each.name: effort for each in recordings if (effort := _still_valid(each, store))}
-    new = [each for each in recordings if each.name not in efforts]
-    if new:
-        earlier = f"; {len(efforts):,} done earlier" if efforts else ""
-        log.info("Scanning %s%s.", counted(len(new), "file"), earlier)
-        efforts |= _scan(new, store, runner)
-    infos = {name: e.info for name, e in efforts.items() if e.info and e.has_scores}
-    pairs = [
-        (earlier, later)
-        for earlier, later in contiguous_pairs(recordings, infos)
-        if efforts[earlier.name].grid == efforts[later.name].grid
-    ]
-    if unscored := [pair for pair in pairs if store.join_scores(*pair) is None]:
-        scored = runner.score_joins(_audio_of_joins(unscored, store, efforts))
-        for (earlier, later), scores in tqdm(
-            scored, "Joins", len(unscored), False, delay=2, disable=None
-        ):
-            store.save_join(earlier, later, scores)
+        if new := {each.path: each for each in recordings if each.name not in coverage}:
+            earlier_note = f"; {len(coverage):,} done earlier" if coverage else ""
+            log.info("Scanning %s%s.", counted(len(new), "file"), earlier_note)
+            bar = _Progress({path: stats[each.name][0] for path, each in new.items()})
+            results = (
+                remote(list(new)) if remote else scan_files(new, scorer(), channels, bar.advance)
+            )
+            with closing(bar), closing(results):
+                for path, scanned in results:
+                    store.save(new[path], versions[new[path].name], scanned)
+                    coverage[new[path].name] = scanned.coverage
+                    bar.advance(path, 1)
+        infos = {name: c.info for name, c in coverage.items() if c.info and c.has_scores}
+        copies = find_copies(recordings, infos, lambda each: store.edges(each)[0])
+        infos = {name: info for name, info in infos.items() if name not in copies}
+        pairs = [
+            (earlier, later)
+            for earlier, later in joined_pairs(recordings, infos)
+            if coverage[earlier.name].grid == coverage[later.name].grid
+        ]
+        unscored = [pair for pair in pairs if store.join_scores(*pair) is None]
+        for pair in tqdm(unscored, "Joins", leave=False, delay=2, disable=None):
+            _score_join(pair, coverage[pair[0].name], store, scorer())
     previous = {later.name: earlier for earlier, later in pairs}
     following = {earlier.name: later for earlier, later in pairs}
-    return Scan(recordings, store, efforts, previous, following)
+    return Scan(recordings, channels, store, versions, coverage, infos, copies, previous, following)
+
+
+def require_channels(recordings: Sequence[Recording], channels: Sequence[int] | None) -> None:
+    """Refuse a channel that no file has. Usually the first file settles it."""
+    if not channels:
+        return
+    most = 0
+    for recording in recordings:
+        with suppress(InputError):
+            if (most := max(most, probe(recording.path).channels)) >= channels[-1]:
+                return
+    if most:
+        raise InputError(
+            f"--channels asks for channel {channels[-1]}, but no file has more than {most}; "
+            "choose among those"
+        )
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _still_valid(recording: Recording, store: Store) -> Effort | None:
-    effort = store.effort(recording)
-    # Access or a network drive may have been the fault, and mending that changes no file.
-    return None if effort and not effort.info and _is_readable(recording) else effort
+def _score_join(pair: Pair, earlier: Coverage, store: Store, scorer: Scorer) -> None:
+    """Score the windows that begin in one file and end in the next."""
+    tail, head = store.edges(pair[0])[1], store.edges(pair[1])[0]
+    unused = earlier.samples - earlier.grid.windows(earlier.samples) * earlier.grid.step_samples
+    audio = np.concatenate([tail[len(tail) - unused :], head[:-1]])
+    store.save_join(*pair, scorer.score_channels(audio))
 
 
-def _is_readable(recording: Recording) -> bool:
+def _is_readable(path: Path, rate_hz: int) -> bool:
     try:
-        with open_audio(recording.path) as decoder:
+        with open_audio(path, rate_hz) as decoder:
             for _ in decoder.blocks():
                 pass
     except InputError:
@@ -94,30 +148,18 @@ def _is_readable(recording: Recording) -> bool:
     return True
 
 
-def _scan(recordings: Sequence[Recording], store: Store, runner: Runner) -> dict[str, Effort]:
-    efforts: dict[str, Effort] = {}
-    sizes_bytes = {each.path: each.size_bytes for each in recordings}
-    left_bytes, lock = dict(sizes_bytes), threading.Lock()
-    total = sum(sizes_bytes.values())
-    bar = tqdm(desc="Scan", total=total, unit="B", unit_scale=True, leave=False, disable=None)
+class _Progress:
+    """A bar that counts bytes, from shares of files that any thread reports."""
 
-    def advance(path: Path, share: float) -> None:
-        with lock:
-            step = min(int(share * sizes_bytes[path]), left_bytes[path])
-            left_bytes[path] -= step
-            bar.update(step)
+    def __init__(self, sizes_bytes: dict[Path, int]) -> None:
+        self._sizes_bytes, self._left_bytes = sizes_bytes, dict(sizes_bytes)
+        self._lock = threading.Lock()
+        total = sum(sizes_bytes.values())
+        self._bar = tqdm(None, "Scan", total, leave=False, unit="B", unit_scale=True, disable=None)
+        self.close = self._bar.close
 
-    with bar, closing(runner.scan(recordings, advance)) as results:
-        for recording, scanned in results:
-            store.save(recording, scanned)
-            efforts[recording.name] = scanned.effort
-            advance(recording.path, 1)
-    return efforts
-
-
-def _audio_of_joins(
-    pairs: Sequence[Pair], store: Store, efforts: dict[str, Effort]
-) -> Iterator[tuple[Pair, Floats]]:
-    for earlier, later in pairs:
-        tail, head = store.edges(earlier)[1], store.edges(later)[0]
-        yield (earlier, later), audio_across(efforts[earlier.name], tail, head)
+    def advance(self, path: Path, share: float) -> None:
+        with self._lock:
+            step = min(int(share * self._sizes_bytes[path]), self._left_bytes[path])
+            self._left_bytes[path] -= step
+            self._bar.update(step)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narw_tf.audio.decoder import AudioInfo
+from narw_tf.models.metadata import ModelMetadata
 from narw_tf.recordings.effort import Span
 
 Floats = NDArray[np.float32]
@@ -17,10 +18,19 @@ MIN_DECIMALS, _MAX_DECIMALS = 6, 15
 
 @dataclass(frozen=True, slots=True)
 class Grid:
-    """Window i is `signal[i * step_samples :][:window_samples]`, at the models' rate."""
+    """Window i is `signal[i * step_samples :][:window_samples]`, at the model's rate."""
 
     window_samples: int
     step_samples: int
+    rate_hz: int
+
+    @classmethod
+    def of(cls, model: ModelMetadata) -> "Grid":
+        return cls(model.clip_samples, model.step_samples, model.sample_rate_hz)
+
+    @property
+    def window_s(self) -> float:
+        return self.window_samples / self.rate_hz
 
     def windows(self, samples: int) -> int:
         return max((samples - self.window_samples) // self.step_samples + 1, 0)
@@ -49,26 +59,28 @@ class Scorer:
 
 
 @dataclass(frozen=True, slots=True)
-class Effort:
-    """How a file's scan went.
+class Coverage:
+    """How much of a file a scan has heard.
 
     Attributes:
         info: None if the file is unreadable, and `error` then says why.
-        silence_s: The spans of digital silence, by the number of each channel that was read.
+        gaps_s: The spans that are no effort, by the number of each channel that was read.
+        invalid_s: How many seconds hold invalid samples, by channel.
     """
 
     grid: Grid
     info: AudioInfo | None
-    silence_s: dict[int, list[Span]] = field(default_factory=dict)
+    gaps_s: dict[int, list[Span]] = field(default_factory=dict)
     error: str = ""
+    invalid_s: dict[int, int] = field(default_factory=dict)
 
     @property
     def samples(self) -> int:
-        return self.info.samples if self.info else 0
+        return self.info.samples_at(self.grid.rate_hz) if self.info else 0
 
     @property
     def has_scores(self) -> bool:
-        return bool(self.silence_s and self.grid.windows(self.samples))
+        return bool(self.gaps_s and self.grid.windows(self.samples))
 
 
 @dataclass(frozen=True)
@@ -81,7 +93,7 @@ class ScannedFile:
             a join with a neighbour can be scored without reading the file again.
     """
 
-    effort: Effort
+    coverage: Coverage
     scores: Scores = field(default_factory=lambda: np.empty((0, 0, 0), np.float32))
     edges: Floats = field(default_factory=lambda: np.empty((2, 0, 0), np.float32))
 
@@ -91,10 +103,3 @@ def rounded_scores(scores: Scores | np.float64) -> Scores:
     decimals = 3 - np.floor(np.log10(np.maximum(1 - scores, 10.0**-_MAX_DECIMALS)))
     units = 10 ** decimals.clip(MIN_DECIMALS, _MAX_DECIMALS).astype(np.int64)
     return np.asarray(np.rint(scores * units) / units)
-
-
-def audio_across(earlier: Effort, tail: Floats, head: Floats) -> Floats:
-    """The `(samples, channels)` of the windows that begin in one file and end in the next."""
-    grid = earlier.grid
-    unused = earlier.samples - grid.windows(earlier.samples) * grid.step_samples
-    return np.concatenate([tail[len(tail) - unused :], head[:-1]])

@@ -13,16 +13,18 @@ from pathlib import Path
 import numpy as np
 
 from narw_tf.audio.decoder import AudioInfo
-from narw_tf.detection.recordings import Recording
-from narw_tf.detection.scores import Effort, Floats, Grid, ScannedFile, Scores
+from narw_tf.detection.scores import Coverage, Floats, Grid, ScannedFile, Scores
 from narw_tf.errors import InputError
+from narw_tf.recordings.recording import Recording
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 lacks some keys of `effort`, and is read as it is.
 STORE_FILE = "scores.sqlite"
 STORE_FILES = (STORE_FILE, f"{STORE_FILE}-wal")
 
+_VERSION_1_RATE_HZ = 1000
 # Exclusive locking lets the write-ahead log work without shared memory, so on network drives too.
 _SETTINGS = "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = NORMAL;"
+# The columns named `doubts` hold 1 − score.
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
 BEGIN;
@@ -40,48 +42,59 @@ class Store:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
 
-    def effort(self, recording: Recording) -> Effort | None:
-        """None if the file has not been scanned as it now is."""
+    def coverage(self, recording: Recording, version: str) -> Coverage | None:
+        """Return None if this version of the file has not been scanned."""
         query = "SELECT effort FROM files WHERE path = ? AND version = ?"
-        row = self._database.execute(query, (_key(recording), recording.version)).fetchone()
+        row = self._database.execute(query, (_key(recording), version)).fetchone()
         if row is None:
             return None
-        stored = json.loads(row[0])
-        return Effort(
-            Grid(**stored["grid"]),
-            stored["info"] and AudioInfo(**stored["info"]),
-            {int(n): [(a, b) for a, b in spans] for n, spans in stored["silence_s"].items()},
-            stored["error"],
-        )
+        with _decoding():
+            stored = json.loads(row[0])
+            return Coverage(
+                Grid(**{"rate_hz": _VERSION_1_RATE_HZ, **stored["grid"]}),
+                stored["info"] and AudioInfo(**stored["info"]),
+                {int(n): [(a, b) for a, b in spans] for n, spans in stored["silence_s"].items()},
+                stored["error"],
+                {int(n): seconds for n, seconds in stored.get("invalid_s", {}).items()},
+            )
 
-    def paths(self) -> Iterator[Path]:
-        rows = self._database.execute("SELECT path FROM files")
-        return (Path(os.fsdecode(path)) for (path,) in rows)
+    def paths(self) -> list[Path]:
+        rows = self._database.execute("SELECT path FROM files").fetchall()
+        with _decoding():
+            return [Path(os.fsdecode(path)) for (path,) in rows]
 
     def scores(self, recording: Recording) -> Scores:
         query = "SELECT doubts FROM files WHERE path = ?"
-        return _from_doubts(self._database.execute(query, (_key(recording),)).fetchone()[0])
+        return _unpacked_scores(self._database.execute(query, (_key(recording),)).fetchone())
 
     def edges(self, recording: Recording) -> Floats:
         query = "SELECT edges FROM files WHERE path = ?"
-        return _unpacked(self._database.execute(query, (_key(recording),)).fetchone()[0])
+        return _unpacked(self._database.execute(query, (_key(recording),)).fetchone())
 
-    def save(self, recording: Recording, scanned: ScannedFile) -> None:
-        key, effort = _key(recording), json.dumps(asdict(scanned.effort))
+    def save(self, recording: Recording, version: str, scanned: ScannedFile) -> None:
+        key, stored = _key(recording), asdict(scanned.coverage)
+        stored["silence_s"] = stored.pop("gaps_s")
         # Noise does not compress, unlike scores that are mostly 0.
-        row = (key, recording.version, effort, _packed(scanned.edges, 0), _doubts(scanned.scores))
+        row = (
+            key,
+            version,
+            json.dumps(stored),
+            _packed(scanned.edges, 0),
+            _packed_scores(scanned.scores),
+        )
         with self._database:
             self._database.execute("DELETE FROM joins WHERE earlier = ? OR later = ?", (key, key))
             self._database.execute("REPLACE INTO files VALUES (?, ?, ?, ?, ?)", row)
+            self._database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def join_scores(self, earlier: Recording, later: Recording) -> Scores | None:
         query = "SELECT doubts FROM joins WHERE earlier = ? AND later = ?"
         row = self._database.execute(query, (_key(earlier), _key(later))).fetchone()
-        return None if row is None else _from_doubts(row[0])
+        return None if row is None else _unpacked_scores(row)
 
     def save_join(self, earlier: Recording, later: Recording, scores: Scores) -> None:
         with self._database:
-            row = (_key(earlier), _key(later), _doubts(scores))
+            row = (_key(earlier), _key(later), _packed_scores(scores))
             self._database.execute("REPLACE INTO joins VALUES (?, ?, ?)", row)
 
 
@@ -97,22 +110,33 @@ def open_store(path: Path) -> Iterator[Store]:
                 database.executescript(_SCHEMA)
             yield Store(database)
     except sqlite3.OperationalError as error:
-        raise InputError(f"cannot use {path} ({error}); check the disk, and repeat") from None
-    except (sqlite3.DatabaseError, zlib.error) as error:
+        raise InputError(
+            f"cannot use {path} ({error}); check the disk and repeat, or delete it to scan afresh"
+        ) from None
+    except sqlite3.DatabaseError as error:
         raise InputError(f"{path} is damaged ({error}); delete it to scan afresh") from None
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    """SQLite does not notice damage inside a value."""
+    try:
+        yield
+    except (zlib.error, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise sqlite3.DatabaseError(repr(error)) from None
 
 
 def _key(recording: Recording) -> bytes:
     return os.fsencode(recording.path)  # A name need not be valid text.
 
 
-def _doubts(scores: Scores) -> bytes:
-    """1 − score, of which float32 keeps the digits that rank the scores near 1."""
+def _packed_scores(scores: Scores) -> bytes:
+    """Store 1 − score, of which float32 keeps the digits that rank the scores near 1."""
     return _packed((1 - scores).astype(np.float32), 1)
 
 
-def _from_doubts(content: bytes) -> Scores:
-    return 1 - _unpacked(content).astype(np.float64)
+def _unpacked_scores(row: tuple[bytes]) -> Scores:
+    return 1 - _unpacked(row).astype(np.float64)
 
 
 def _packed(values: Floats, level: int) -> bytes:
@@ -121,5 +145,6 @@ def _packed(values: Floats, level: int) -> bytes:
     return zlib.compress(buffer.getbuffer(), level)
 
 
-def _unpacked(content: bytes) -> Floats:
-    return np.asarray(np.load(io.BytesIO(zlib.decompress(content)), allow_pickle=False))
+def _unpacked(row: tuple[bytes]) -> Floats:
+    with _decoding():
+        return np.asarray(np.load(io.BytesIO(zlib.decompress(row[0])), allow_pickle=False))

@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from narw_tf.audio.resampling import resampled
-from narw_tf.detection.scores import Effort, Floats, ScannedFile, Scorer, Scores
+from narw_tf.detection.scores import Coverage, Floats, ScannedFile, Scorer, Scores
 from narw_tf.errors import InputError
 from narw_tf.recordings.effort import GapFinder
-from narw_tf.recordings.reading import open_audio
+from narw_tf.recordings.reading import in_blocks, open_audio
 
 BLOCK_WINDOWS = 1024
 
-_PIECE_VALUES = 2**17  # Samples times channels, at the models' rate.
+_PIECE_VALUES = 2**17  # Samples times channels, at the model's rate.
 _MAX_READERS = 4  # More would only make a disk seek.
 
 
@@ -25,8 +25,8 @@ def scan_files(
     scorer: Scorer,
     channels: Sequence[int] | None = None,
     on_progress: Callable[[Path, float], object] = lambda path, share: None,
-) -> Generator[ScannedFile, None, None]:
-    """Yield the result of each file, in order. A bad file gives a result that says so.
+) -> Generator[tuple[Path, ScannedFile], None, None]:
+    """Yield each file with its result, in order. A bad file gives a result that says so.
 
     A few files are read at once, each on a thread that hands its blocks to the scoring threads.
 
@@ -40,15 +40,15 @@ def scan_files(
         ThreadPoolExecutor(readers, "scan-read") as reading,
     ):
 
-        def scan(path: Path) -> ScannedFile:
+        def scan(path: Path) -> tuple[Path, ScannedFile]:
             def advance(share: float) -> None:
                 if is_stopped.is_set():
                     raise CancelledError
                 on_progress(path, share)
 
-            return _scan_file(path, channels, _Blocks(scorer, scoring), advance)
+            return path, _scan_file(path, channels, _Blocks(scorer, scoring), advance)
 
-        running: deque[Future[ScannedFile]] = deque()
+        running: deque[Future[tuple[Path, ScannedFile]]] = deque()
         try:
             for path in paths:
                 running.append(reading.submit(scan, path))
@@ -84,13 +84,13 @@ class _Blocks:
             audio = audio[windows * self.grid.step_samples :]
         self._waiting = [audio]
 
-    def finish(self, effort: Effort) -> ScannedFile:
-        if not effort.has_scores or self._head is None:
-            return ScannedFile(effort)
+    def finish(self, coverage: Coverage) -> ScannedFile:
+        if not coverage.has_scores or self._head is None:
+            return ScannedFile(coverage)
         if self.grid.windows(len(self._waiting[0])):
             self._start(self._waiting[0])
         scores = np.concatenate([*self._scores, *(each.result() for each in self._running)], axis=1)
-        return ScannedFile(effort, scores, np.stack([self._head, *self._tail]))
+        return ScannedFile(coverage, scores, np.stack([self._head, *self._tail]))
 
     def _start(self, block: Floats) -> None:
         self._running.append(self._pool.submit(self._scorer.score_channels, block))
@@ -101,19 +101,24 @@ class _Blocks:
 def _scan_file(
     path: Path, channels: Sequence[int] | None, blocks: _Blocks, advance: Callable[[float], None]
 ) -> ScannedFile:
+    grid = blocks.grid
     try:
-        with open_audio(path, 1000) as decoder:
+        with open_audio(path, grid.rate_hz) as decoder:
             info = decoder.info
             present = range(1, info.channels + 1)
             finders = {n: GapFinder(info.rate_hz) for n in channels or present if n in present}
             chosen = _chosen(decoder.blocks(), finders) if finders else ()
-            for samples in _gathered(resampled(chosen, info.rate_hz, 1000)):
-                advance(len(samples) / info.samples)
+            # Audio at a high rate shrinks to very small pieces.
+            pieces = resampled(chosen, info.rate_hz, grid.rate_hz)
+            for samples in in_blocks(pieces, _PIECE_VALUES // info.channels):
+                advance(len(samples) / info.samples_at(grid.rate_hz))
                 blocks.add(samples)
     except InputError as error:
-        return ScannedFile(Effort(blocks.grid, None, error=str(error)))
-    silence_s = {number: finder.spans_s(set()) for number, finder in finders.items()}
-    return blocks.finish(Effort(blocks.grid, info, silence_s))
+        return ScannedFile(Coverage(grid, None, error=str(error)))
+    invalid = {n: {s for column, s in decoder.invalid if column == n - 1} for n in finders}
+    gaps_s = {n: finder.spans_s(invalid[n]) for n, finder in finders.items()}
+    invalid_s = {n: len(seconds) for n, seconds in invalid.items() if seconds}
+    return blocks.finish(Coverage(grid, info, gaps_s, invalid_s=invalid_s))
 
 
 def _chosen(blocks: Iterable[Floats], finders: dict[int, GapFinder]) -> Iterator[Floats]:
@@ -122,17 +127,3 @@ def _chosen(blocks: Iterable[Floats], finders: dict[int, GapFinder]) -> Iterator
         for column, finder in zip(columns, finders.values(), strict=True):
             finder.add(block[:, column])
         yield block if len(columns) == block.shape[1] else np.take(block, columns, axis=1)
-
-
-def _gathered(pieces: Iterable[Floats]) -> Iterator[Floats]:
-    """Fewer and larger pieces: audio at a high rate shrinks to very small ones."""
-    waiting: list[Floats] = []
-    values = 0
-    for piece in pieces:
-        waiting.append(piece)
-        values += piece.size
-        if values >= _PIECE_VALUES:
-            yield np.concatenate(waiting)
-            waiting, values = [], 0
-    if values:
-        yield np.concatenate(waiting)

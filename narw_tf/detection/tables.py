@@ -1,31 +1,45 @@
-"""`detections.csv` and `effort.csv`."""
+"""The tables of a scan: `detections.csv`, `effort.csv`, and the files for Raven and Audacity.
 
+The writers for Raven and Audacity hand the detections on, so that one pass feeds every output.
+"""
+
+import os
+import re
+import shutil
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from narw_tf.audio import SAMPLE_RATE_HZ
 from narw_tf.audio.headers import HEADER_REPAIRED, OK, TRUNCATED
 from narw_tf.detection.detections import Detection
-from narw_tf.detection.recordings import Recording
 from narw_tf.detection.scanning import Scan, counted
-from narw_tf.detection.scores import Effort
-from narw_tf.outputs import write_csv
+from narw_tf.outputs import as_text, replaced_atomically, write_csv
 from narw_tf.recordings.effort import Span
+from narw_tf.recordings.reading import INVALID_SAMPLES
+from narw_tf.recordings.recording import Recording
 
 DETECTIONS_FILE, EFFORT_FILE = "detections.csv", "effort.csv"
-TOO_SHORT, SILENT, UNREADABLE = "too_short", "silent", "unreadable"
-FAULTS = (UNREADABLE, TRUNCATED, HEADER_REPAIRED)  # The statuses that make the exit status 3.
+RAVEN_FILE, AUDACITY_FOLDER = "detections.selections.txt", "audacity"
+TOO_SHORT, SILENT, DUPLICATE = "too_short", "silent", "duplicate"
+UNREADABLE, INVALID = "unreadable", "invalid_samples"
+FAULTS = (UNREADABLE, TRUNCATED, HEADER_REPAIRED, INVALID)  # They make the exit status 3.
 
 _DETECTION_COLUMNS = "filename channel start end label score start_time end_time"
 _EFFORT_COLUMNS = (
-    "filename channel seconds_scanned status duration_s start_time silent_spans_s path message"
+    "filename channel seconds_scanned status duration_s start_time silent_spans_s path message "
+    "recorder restarts"
+)
+_RAVEN_COLUMNS = (
+    *("Selection", "View", "Channel", "Begin Time (s)", "End Time (s)"),
+    *("Low Freq (Hz)", "High Freq (Hz)", "Begin Path", "File Offset (s)", "Label", "Score"),
 )
 _MESSAGES = {
-    OK: "",
     TRUNCATED: "the file ends early; the audio that it holds was read",
     HEADER_REPAIRED: "the file states a wrong length or none; all of its audio was read",
 }
+_MAX_NAME_BYTES = 255
 
 
 class EffortRow(NamedTuple):
@@ -34,16 +48,17 @@ class EffortRow(NamedTuple):
     seconds_scanned: float
     status: str
     duration_s: float
-    silence_s: Sequence[Span]
+    gaps_s: Sequence[Span]
     message: str
 
 
-def effort_rows(scan: Scan, channels: Sequence[int] | None) -> Iterator[EffortRow]:
-    """One for each file and each channel that was asked for."""
-    for recording in scan.recordings:
-        effort = scan.efforts[recording.name]
-        for channel in channels or effort.silence_s or [1]:
-            yield _effort_row(recording, effort, channel)
+def effort_rows(scan: Scan) -> list[EffortRow]:
+    """Return a row for each file and each channel that was asked for."""
+    return [
+        _effort_row(scan, recording, channel)
+        for recording in scan.recordings
+        for channel in scan.channels or scan.coverage[recording.name].gaps_s or [1]
+    ]
 
 
 def write_effort(path: Path, rows: Iterable[EffortRow]) -> None:
@@ -51,8 +66,9 @@ def write_effort(path: Path, rows: Iterable[EffortRow]) -> None:
         (
             *(row.recording.name, row.channel, _seconds(row.seconds_scanned), row.status),
             *(_seconds(row.duration_s), row.recording.clock_time(0)),
-            " ".join(f"{_seconds(start)}-{_seconds(end)}" for start, end in row.silence_s),
+            " ".join(f"{_seconds(start)}-{_seconds(end)}" for start, end in row.gaps_s),
             *(str(row.recording.path), row.message),
+            *(row.recording.recorder, row.recording.restarts_text()),
         )
         for row in rows
     )
@@ -63,33 +79,89 @@ def write_detections(path: Path, detections: Iterable[Detection]) -> None:
     cells = (
         (
             *(each.recording.name, each.channel, f"{each.start_s:.3f}", f"{each.end_s:.3f}"),
-            *(each.label, each.score_text),
-            *(each.recording.clock_time(each.start_s), each.recording.clock_time(each.end_s)),
+            *(each.label, each.score_text, each.recording.clock_time(each.start_s)),
+            each.recording.clock_time(each.end_s, is_end=True),
         )
         for each in detections
     )
     write_csv(path, _DETECTION_COLUMNS.split(), cells)
 
 
-def _effort_row(recording: Recording, effort: Effort, channel: int) -> EffortRow:
-    if effort.info is None:
-        return EffortRow(recording, channel, 0, UNREADABLE, 0, (), effort.error)
-    duration_s, status = effort.info.duration_s, effort.info.status
-    if channel not in effort.silence_s:
-        message = f"the file has only {counted(effort.info.channels, 'channel')}"
+def writing_raven(path: Path, scan: Scan, detections: Iterable[Detection]) -> Iterator[Detection]:
+    """Write one table for all files. Its times run on from file to file, as in a file sequence."""
+    offsets_s = scan.running_starts_s()
+    with (
+        replaced_atomically(path) as scratch,
+        scratch.open("w", encoding="utf-8", errors="backslashreplace") as file,
+    ):
+        print(*_RAVEN_COLUMNS, sep="\t", file=file)
+        for number, detection in enumerate(detections, 1):
+            recording, channel, start_s, end_s, label, _ = detection
+            offset_s = offsets_s[recording.name]
+            high_hz = scan.coverage[recording.name].grid.rate_hz / 2
+            file.write(
+                f"{number}\tSpectrogram 1\t{channel}\t{offset_s + start_s:.6f}\t"
+                f"{offset_s + end_s:.6f}\t0.0\t{high_hz}\t{_cell(str(recording.path))}\t"
+                f"{start_s:.3f}\t{_cell(label)}\t{detection.score_text}\n"
+            )
+            yield detection
+
+
+def writing_audacity(
+    folder: Path, scan: Scan, detections: Iterable[Detection]
+) -> Iterator[Detection]:
+    """Write a file for each recording and channel that has detections: labels know no channel."""
+    if folder.is_dir():
+        shutil.rmtree(folder)
+    folder.mkdir()
+    for (recording, channel), own in groupby(detections, lambda d: (d.recording, d.channel)):
+        ending = f".channel{channel}" if scan.infos[recording.name].channels > 1 else ""
+        path = _with_ending(folder / recording.name, f"{ending}.labels.txt")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
+            for each in own:
+                file.write(f"{each.start_s:.6f}\t{each.end_s:.6f}\t{_cell(each.label)}\n")
+                yield each
+
+
+def _effort_row(scan: Scan, recording: Recording, channel: int) -> EffortRow:
+    coverage = scan.coverage[recording.name]
+    if coverage.info is None:
+        return EffortRow(recording, channel, 0, UNREADABLE, 0, (), coverage.error)
+    duration_s = coverage.info.duration_s
+    if original := scan.copies.get(recording.name):
+        message = f"a copy of {original.name}, which counts in its place"
+        return EffortRow(recording, channel, 0, DUPLICATE, duration_s, (), message)
+    if channel not in coverage.gaps_s:
+        message = f"the file has only {counted(coverage.info.channels, 'channel')}"
         return EffortRow(recording, channel, 0, UNREADABLE, duration_s, (), message)
-    silence_s, messages = effort.silence_s[channel], [_MESSAGES[status]]
-    heard_s = duration_s - sum(end - start for start, end in silence_s)
-    if not effort.has_scores:
-        window_s = effort.grid.window_samples / SAMPLE_RATE_HZ
-        heard_s, status = 0, TOO_SHORT if status == OK else status
-        messages.append(f"the file is shorter than the model's window of {window_s:g} s")
-    elif heard_s < 0.001:
-        heard_s, status = 0, SILENT if status == OK else status
-        messages.append("the channel holds only digital silence")
-    message = "; ".join(filter(None, messages))
-    return EffortRow(recording, channel, heard_s, status, duration_s, silence_s, message)
+    gaps_s = coverage.gaps_s[channel]
+    heard_s = duration_s - sum(end - start for start, end in gaps_s)
+    heard_s = heard_s if coverage.has_scores and heard_s >= 0.001 else 0
+    problems = {status: _MESSAGES[status] for status in {coverage.info.status} - {OK}}
+    if seconds := coverage.invalid_s.get(channel):
+        problems[INVALID if heard_s else UNREADABLE] = f"{seconds:,} s hold {INVALID_SAMPLES}"
+    if not coverage.has_scores:
+        window_s = coverage.grid.window_s
+        problems[TOO_SHORT] = f"the file is shorter than the model's window of {window_s:g} s"
+    elif not (heard_s or seconds):
+        problems[SILENT] = "the channel holds only digital silence or dropouts"
+    status, message = next(iter(problems), OK), "; ".join(problems.values())
+    return EffortRow(recording, channel, heard_s, status, duration_s, gaps_s, message)
 
 
 def _seconds(value: float) -> str:
     return f"{value:.3f}".rstrip("0").rstrip(".")
+
+
+def _with_ending(path: Path, ending: str) -> Path:
+    """A name that would be too long for the file system is cut, and kept unique by a digest."""
+    name = os.fsencode(path.name)
+    if len(name) + len(ending) > _MAX_NAME_BYTES:
+        name = name[:200].decode(errors="ignore").encode() + b"~%08x" % zlib.crc32(name)
+    return path.with_name(os.fsdecode(name) + ending)
+
+
+def _cell(text: str) -> object:
+    """Neither format can quote, and both get opened in spreadsheets."""
+    return as_text(re.sub(r"[\t\r\n]", " ", text))

@@ -7,86 +7,84 @@ that a day's scan does, and most of the time of a new threshold.
 import base64
 import io
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import jinja2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from narw_tf.audio import SAMPLE_RATE_HZ
+from narw_tf.audio.spectrogram import POWER_FLOOR, power_spectrogram
 from narw_tf.errors import InputError
 from narw_tf.outputs import write_text
-from narw_tf.recordings.reading import probe, read_excerpts
-from narw_tf.reports.scan_timeline import Timeline
+from narw_tf.recordings.reading import Neighbour, probe, read_spans
+from narw_tf.recordings.recording import Recording
 
-_MARGIN_S = 1.5
+_MARGIN_SHARE = 0.75  # Of a detection, shown on either side of it.
 _FRAME_SAMPLES, _HOP_SAMPLES = 256, 25
 _MIN_RANGE_DB = 15  # Else the picture of mere noise is stretched until it looks like something.
 
 
-@dataclass(frozen=True)
-class Example:
-    """A detection to be shown."""
+class Example(Protocol):
+    """What a picture needs of a detection."""
 
-    path: Path
-    filename: str
-    channel: int
-    start_s: float
-    end_s: float
-    label: str
-    score: float
-    clock_time: str
+    @property
+    def recording(self) -> Recording: ...
+    @property
+    def channel(self) -> int: ...
+    @property
+    def start_s(self) -> float: ...
+    @property
+    def end_s(self) -> float: ...
 
 
 def write_scan_report(
     path: Path,
-    *,
-    metrics: Mapping[str, Any],
-    timeline: Timeline | None,
     galleries: Mapping[str, Sequence[Example]],
-    problems: Sequence[Mapping[str, Any]],
-    notes: Sequence[str],
-    settings: Mapping[str, Any],
+    rate_hz: int,
+    neighbour: Neighbour,
+    **content: Any,
 ) -> None:
+    """Write the page. `content` has the other names that `scan_report.html` uses."""
+    examples = [each for gallery in galleries.values() for each in gallery]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("narw_tf.reports"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
     page = environment.get_template("scan_report.html").render(
-        metrics=metrics,
-        timeline=timeline,
         galleries=galleries,
-        pictures=_pictures([each for examples in galleries.values() for each in examples]),
-        problems=problems,
-        notes=notes,
-        settings=settings,
+        pictures=_pictures(examples, rate_hz, neighbour),
+        top_hz=rate_hz / 2,
+        **content,
     )
     write_text(path, page)
 
 
-def _pictures(examples: Sequence[Example]) -> dict[Example, dict[str, Any]]:
-    """File by file, as a lossy one has to be decoded from its start."""
+def _pictures(
+    examples: Sequence[Example], rate_hz: int, neighbour: Neighbour
+) -> dict[Example, dict[str, Any]]:
+    """Draw the spectrograms file by file, as a lossy one has to be decoded from its start."""
     pictures = {}
-    for path in {example.path for example in examples}:
-        own = sorted((each for each in examples if each.path == path), key=lambda e: e.start_s)
+    for path in {example.recording.path for example in examples}:
+        own = sorted((e for e in examples if e.recording.path == path), key=lambda e: e.start_s)
         longest_s = max(each.end_s - each.start_s for each in own)
+        samples = round(longest_s * (1 + 2 * _MARGIN_SHARE) * rate_hz)
+        wanted = [round((each.start_s - longest_s * _MARGIN_SHARE) * rate_hz) for each in own]
         try:
-            available = probe(path).samples
-            samples = min(round((longest_s + 2 * _MARGIN_S) * SAMPLE_RATE_HZ), available)
-            wanted = [round((each.start_s - _MARGIN_S) * SAMPLE_RATE_HZ) for each in own]
-            starts = [min(max(start, 0), available - samples) for start in wanted]
-            excerpts = list(read_excerpts(path, starts, samples))
+            first = -samples if neighbour(path, -1) else 0
+            end = probe(path).samples_at(rate_hz) + (samples if neighbour(path, 1) else 0)
+            samples = min(samples, end - first)
+            starts = np.clip(wanted, first, end - samples).tolist()
+            spans = read_spans(path, starts, samples, rate_hz, neighbour)
         except InputError:  # The file has gone or changed since its scan. The page says so.
             continue
-        for example, start, audio in zip(own, starts, excerpts, strict=True):
+        for example, start, audio in zip(own, starts, spans, strict=True):
             pictures[example] = {
                 "url": _spectrogram_url(audio[:, example.channel - 1]),
-                "start_s": start / SAMPLE_RATE_HZ,
-                "seconds": samples / SAMPLE_RATE_HZ,
+                "start_s": start / rate_hz,
+                "seconds": samples / rate_hz,
             }
     return pictures
 
@@ -94,8 +92,8 @@ def _pictures(examples: Sequence[Example]) -> dict[Example, dict[str, Any]]:
 def _spectrogram_url(signal: NDArray[np.float32]) -> str:
     """Dark on white, as analysts are used to, and relative to each band's usual level."""
     padded = np.pad(signal - signal.mean(), _FRAME_SAMPLES // 2, "reflect")
-    frames = np.lib.stride_tricks.sliding_window_view(padded, _FRAME_SAMPLES)[::_HOP_SAMPLES]
-    decibels = 20 * np.log10(np.abs(np.fft.rfft(frames * np.hanning(_FRAME_SAMPLES))) + 1e-12)
+    power = power_spectrogram(padded, np.hanning(_FRAME_SAMPLES), _HOP_SAMPLES)
+    decibels = 10 * np.log10(power + POWER_FLOOR)
     # Bands that the recorder filtered out stay pale.
     usual = np.median(decibels, axis=0)
     excess = decibels - np.maximum(usual, np.median(usual) - 10)

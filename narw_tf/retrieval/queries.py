@@ -1,4 +1,4 @@
-"""From files of any length and rate to the one window of each that stands for it."""
+"""The examples of a search: the window that stands for each, and the likeness to those."""
 
 import hashlib
 import logging
@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from narw_tf.audio import SAMPLE_RATE_HZ
 from narw_tf.detection.peaks import pick_peaks
-from narw_tf.detection.scores import Floats, Grid
+from narw_tf.detection.scorer import load_sliding
+from narw_tf.detection.scores import Floats, Grid, Scorer
 from narw_tf.errors import InputError
+from narw_tf.models.metadata import ModelMetadata
 from narw_tf.recordings.reading import probe, read_audio
-from narw_tf.recordings.storage import find_recordings
+from narw_tf.recordings.storage import find_audio
 
 if TYPE_CHECKING:
     from narw_tf.models.sliding import SlidingModel
@@ -25,11 +26,12 @@ MIN_QUERY_S, MAX_QUERY_S = 0.25, 60
 MAX_QUERIES = 1000
 
 _LIKELY_CALL = 0.5
+_NOISE_WINDOWS = 30
 
 
 @dataclass(frozen=True)
 class Query:
-    """`samples` has the shape `(samples, channels)`, at the models' rate."""
+    """`samples` has the shape `(samples, channels)`, at the model's rate."""
 
     path: Path
     samples: Floats
@@ -41,16 +43,16 @@ class _Peak(NamedTuple):
     centre: int
 
 
-def read_queries(paths: Sequence[str]) -> list[Query]:
-    """Each file once."""
+def read_queries(paths: Sequence[str], rate_hz: int) -> list[Query]:
+    """Read each file under the paths once."""
     roots = [Path(path).expanduser() for path in paths]
-    files = {file.resolve(): file for root in roots for file in find_recordings(root).values()}
+    files = {file.resolve(): file for root in roots for file in find_audio(root).values()}
     if len(files) > MAX_QUERIES:
         raise InputError(
             f"--query has {len(files):,} files, and the limit is {MAX_QUERIES:,}; with so many "
             "examples, train a model with narw_tf.run"
         )
-    return [Query(file, _read(file)) for file in files.values()]
+    return [Query(file, _read(file, rate_hz)) for file in files.values()]
 
 
 def fingerprint(queries: Sequence[Query]) -> str:
@@ -59,9 +61,32 @@ def fingerprint(queries: Sequence[Query]) -> str:
     return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
 
 
-def query_window(query: Query, model: "SlidingModel", origin: Floats) -> Floats:
+def similarity_scorer(model: ModelMetadata, queries: Sequence[Query]) -> Scorer:
+    """Score (1 + cosine) / 2 between a window's embedding and the nearest example's.
+
+    Angles are taken from the embedding of white noise. Seen from zero, a faint call is more like
+    the background than like a loud call.
+    """
+    sliding = load_sliding(model)
+    noise = np.random.default_rng(0).normal(0, 0.1, _NOISE_WINDOWS * sliding.window_samples)
+    origin = sliding.embeddings(noise.astype(np.float32)).mean(axis=0)
+    windows = [query_window(query, sliding, Grid.of(model), origin) for query in queries]
+    examples = _unit(np.concatenate([sliding.embeddings(each) for each in windows]) - origin)
+
+    def score(signal: Floats) -> Floats:
+        cosines = _unit(sliding.embeddings(signal) - origin) @ examples.T
+        return np.asarray(np.minimum((1 + cosines.max(axis=1, keepdims=True)) / 2, 1))
+
+    return Scorer(Grid.of(model), score)
+
+
+def _unit(embeddings: Floats) -> Floats:
+    lengths = np.linalg.norm(embeddings, axis=1, keepdims=True)
+    return np.asarray(embeddings / np.maximum(lengths, 1e-12))
+
+
+def query_window(query: Query, model: "SlidingModel", grid: Grid, origin: Floats) -> Floats:
     """The window around the model's likeliest call, or else the one farthest from `origin`."""
-    grid = Grid(model.window_samples, model.step_samples)
     signals = [_filled(signal, grid.window_samples) for signal in query.samples.T]
     length = len(signals[0])
     if grid.windows(length) == 1 and len(signals) == 1:
@@ -73,7 +98,7 @@ def query_window(query: Query, model: "SlidingModel", origin: Floats) -> Floats:
         )
     if not best.score:
         raise InputError(f"{query.path} is nearly all digital silence; cut it down to the sound")
-    middle_s = (best.centre - (length - len(query.samples)) // 2) / SAMPLE_RATE_HZ
+    middle_s = (best.centre - (length - len(query.samples)) // 2) / grid.rate_hz
     where = f" of channel {best.column + 1}" if len(signals) > 1 else ""
     log.info("The example in %s is the sound around %.1f s%s.", query.path, middle_s, where)
     return signals[best.column][best.centre - grid.window_samples // 2 :][: grid.window_samples]
@@ -90,14 +115,14 @@ def _best_peak(signals: Sequence[Floats], grid: Grid, score: Callable[[Floats], 
     return max(peaks, key=lambda peak: peak.score)
 
 
-def _read(path: Path) -> Floats:
+def _read(path: Path, rate_hz: int) -> Floats:
     duration_s = probe(path).duration_s
     if not MIN_QUERY_S <= duration_s <= MAX_QUERY_S:
         raise InputError(
             f"{path} lasts {duration_s:g} s, and a query must last {MIN_QUERY_S} to {MAX_QUERY_S} "
             "s; cut out one example, with a little of the background around it"
         )
-    samples, _ = read_audio(path)
+    samples, _ = read_audio(path, rate_hz)
     if not np.ptp(samples, axis=0).any():
         raise InputError(f"{path} holds only digital silence; give an example of the sound")
     return samples

@@ -1,7 +1,7 @@
 import pytest
 
 import narw_tf
-from narw_tf.detection.model import ScanModel
+from narw_tf.detection import scorer
 from narw_tf.detection.store import Store
 from tests.detection.tones import tone_scorer, write_facts
 
@@ -13,7 +13,7 @@ def data(tmp_path):
 
 @pytest.fixture
 def tone_model(tmp_path, monkeypatch):
-    monkeypatch.setattr(ScanModel, "scorer", lambda self: tone_scorer())
+    monkeypatch.setattr(scorer, "make_scorer", lambda model: tone_scorer())
     return write_facts(tmp_path / "tones.keras")
 
 
@@ -33,8 +33,8 @@ def saved(monkeypatch):
     """The names of the files that get scanned."""
     names, save = [], Store.save
 
-    def noting(self, recording, scanned):
-        save(self, recording, scanned)
+    def noting(self, recording, version, scanned):
+        save(self, recording, version, scanned)
         names.append(recording.name)
 
     monkeypatch.setattr(Store, "save", noting)

@@ -9,15 +9,14 @@ import pytest
 import narw_tf
 from narw_tf.detection.convolution import MAX_KERNEL_FRAMES, convolution
 from narw_tf.detection.dense import dense_network
-from narw_tf.detection.model import describe_model
-from narw_tf.detection.saved_layers import read_chain
-from narw_tf.models.metadata import model_file
+from narw_tf.detection.scorer import make_scorer
+from narw_tf.models.metadata import ModelMetadata, read_metadata
 from tests.detection.tones import audio
 from tests.support import untrained_model
 
 
 def largest_difference(path, signal):
-    model, dense = narw_tf.load_model(path), dense_network(read_chain(model_file(path)))
+    model, dense = narw_tf.load_model(path), dense_network(read_metadata(path))
     windows = np.lib.stride_tricks.sliding_window_view(signal, model.clip_samples)
     expected, found = (
         model(windows[:: dense.grid.step_samples]).numpy(),
@@ -40,7 +39,7 @@ def save_chain(path, layers):
     """Fresh weights would hide a wrong bias or normalisation, so those are drawn too."""
     import keras
 
-    from narw_tf.models.classifier import ClipClassifier, ModelFacts
+    from narw_tf.models.classifier import ClipClassifier
     from narw_tf.models.front_ends import FrameContrast
 
     keras.utils.set_random_seed(0)
@@ -55,7 +54,7 @@ def save_chain(path, layers):
     graph.set_weights(
         [rng.uniform(0.1, 0.6, w.shape) if w.ndim == 1 else w for w in graph.get_weights()]
     )
-    ClipClassifier(graph, ModelFacts(list("abc"), 1000, 2000, 0.5, 0.5, 1.0, True)).save(path)
+    ClipClassifier(graph, ModelMetadata(list("abc"), 1000, 2000, 0.5, 0.5, 1.0, True)).save(path)
     return path
 
 
@@ -98,8 +97,17 @@ def test_other_chains_of_the_same_layers_are_dense_with_and_without_keras(tmp_pa
     path = save_chain(tmp_path / "m.keras", chain)
     assert largest_difference(path, signal) < 1e-4
     with_keras = SlidingModel(narw_tf.load_model(path)).probabilities(signal)
-    without = dense_network(read_chain(path)).probabilities(signal)
+    without = dense_network(read_metadata(path)).probabilities(signal)
     np.testing.assert_allclose(with_keras, without, atol=1e-4)
+
+
+def test_a_padded_network_is_scored_window_by_window_whatever_its_names(tmp_path, signal):
+    from keras import layers
+
+    path = save_chain(tmp_path / "m.keras", [layers.Conv2D(4, 5, padding="same")])
+    windows = np.lib.stride_tricks.sliding_window_view(signal, 2000)[::500]
+    expected = narw_tf.load_model(path)(windows).numpy()[:, 1:]
+    np.testing.assert_allclose(make_scorer(read_metadata(path)).score(signal), expected, atol=1e-4)
 
 
 def test_other_options_are_left_to_keras(tmp_path, signal):
@@ -107,13 +115,13 @@ def test_other_options_are_left_to_keras(tmp_path, signal):
 
     chain = [layers.Conv2D(4, 3, activation="tanh"), layers.BatchNormalization(), layers.ReLU(0.5)]
     path = save_chain(tmp_path / "m.keras", chain)
-    assert dense_network(read_chain(path)) is None
+    assert dense_network(read_metadata(path)) is None
     windows = np.lib.stride_tricks.sliding_window_view(signal, 2000)[::32]
     expected = narw_tf.load_model(path)(windows).numpy()[:, 1:]
-    np.testing.assert_allclose(describe_model(path).scorer().score(signal), expected, atol=1e-4)
+    np.testing.assert_allclose(make_scorer(read_metadata(path)).score(signal), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize(("version", "message"), [(1, "is damaged"), (2, "newer narw_tf")])
+@pytest.mark.parametrize(("version", "message"), [(1, "is damaged"), (99, "newer narw_tf")])
 def test_a_damaged_or_newer_model_is_refused(tmp_path, version, message):
     with zipfile.ZipFile(save_chain(tmp_path / "m.keras", [])) as archive:
         config, weights = json.loads(archive.read("config.json")), archive.read("model.weights.h5")
@@ -122,4 +130,4 @@ def test_a_damaged_or_newer_model_is_refused(tmp_path, version, message):
         archive.writestr("config.json", json.dumps(config))
         archive.writestr("model.weights.h5", weights[:500] if version == 1 else weights)
     with pytest.raises(narw_tf.InputError, match=message):
-        describe_model(tmp_path / "other.keras").scorer()
+        make_scorer(read_metadata(tmp_path / "other.keras"))

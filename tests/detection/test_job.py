@@ -3,6 +3,7 @@ import os
 import sqlite3
 import sys
 import threading
+from datetime import datetime
 
 import numpy as np
 import pytest
@@ -10,9 +11,10 @@ import pytest
 import narw_tf
 from narw_tf import InputError
 from narw_tf.detect import main
-from narw_tf.detection.model import ScanModel
+from narw_tf.detection import scorer
 from narw_tf.detection.scores import Scorer
 from tests.detection.tones import audio, centres, rows, tone_scorer, write, write_facts
+from tests.recordings.harp import write_harp
 from tests.support import python
 
 
@@ -58,7 +60,7 @@ def test_bad_files_get_their_status_and_the_rest_are_scanned(data, tone_model, t
     (data / "header.wav").write_bytes(content[:40] + bytes(4) + content[44:])
     (data / "junk.wav").write_text("not audio")
     (data / "link.wav").symlink_to(data / "nowhere")
-    write(data / "nan.wav", np.append(audio(400, [5]), np.nan), subtype="FLOAT")
+    write(data / "nan.wav", np.insert(audio(400, [5])[1:], 20_500, np.nan), subtype="FLOAT")
     write(data / "huge.wav", 1e30 * audio(20, [5]), subtype="FLOAT")
     write(data / "empty.wav", np.zeros(0))
     write(data / "short.wav", audio(1.9, [1]))
@@ -69,13 +71,14 @@ def test_bad_files_get_their_status_and_the_rest_are_scanned(data, tone_model, t
         "good.wav": ("ok", 20),
         "cut.wav": ("truncated", 10),
         "header.wav": ("header_repaired", 20),
-        **dict.fromkeys(["huge.wav", "junk.wav", "link.wav", "nan.wav"], ("unreadable", 0)),
+        **dict.fromkeys(["huge.wav", "junk.wav", "link.wav"], ("unreadable", 0)),
+        "nan.wav": ("invalid_samples", 399),
         **dict.fromkeys(["empty.wav", "short.wav"], ("too_short", 0)),
         "silent.wav": ("silent", 0),
     }
     names = [name for name, _ in centres(tmp_path / "out")]
-    assert names == ["cut.wav", "good.wav", "good.wav", "header.wav", "header.wav"]
-    assert "4 files with status unreadable (such as huge.wav)" in capsys.readouterr().err
+    assert names == ["cut.wav", "good.wav", "good.wav", "header.wav", "header.wav", "nan.wav"]
+    assert "3 files with status unreadable (such as huge.wav)" in capsys.readouterr().err
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a named pipe")
@@ -103,7 +106,7 @@ def test_silence_is_no_effort_and_holds_no_detection(detect, data, monkeypatch):
         is_quiet = np.abs(signal[1000 :: grid.step_samples][: grid.windows(len(signal))]) < 1e-6
         return np.maximum(tone_scorer().score(signal), is_quiet[:, None])
 
-    monkeypatch.setattr(ScanModel, "scorer", lambda self: Scorer(grid, fooled_by_silence))
+    monkeypatch.setattr(scorer, "make_scorer", lambda model: Scorer(grid, fooled_by_silence))
     samples = audio(60, [20])
     samples[:25_000], samples[80_000:100_000] = 0, 0.25
     write(data / "a.wav", samples)
@@ -178,6 +181,68 @@ def test_a_damaged_or_newer_store_is_named(detect, data):
     assert len(centres(detect())) == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("metrics.json", b'"warnings"', b'"warningr"'),
+        ("metrics.json", b'"detections": 1', b'"detections": 7'),
+        ("metrics.json", b"{", b"["),
+        ("config.json", b'"timezone": null', b'"timezone": -5'),
+    ],
+)
+def test_damaged_totals_and_settings_are_written_again(detect, data, saved, name, old, new):
+    write(data / "a.wav", audio(10, [5]))
+    content = (path := detect() / name).read_bytes()
+    path.write_bytes(content.replace(old, new, 1))
+    assert path.read_bytes() != content
+    assert (detect() / name).read_bytes() == content and saved == ["a.wav"]
+
+
+def test_any_damage_to_the_store_is_harmless_or_one_line(detect, data):
+    write(data / "a.wav", audio(10, [5]))
+    content, refusals = (store := detect() / "scores.sqlite").read_bytes(), 0
+    for at in [content.index(b'{"'), *range(4096, len(content), 1500)]:
+        store.write_bytes(content[:at] + bytes(600) + content[at + 600 :])
+        (store.parent / "metrics.json").unlink(missing_ok=True)
+        try:
+            assert centres(detect()) == [("a.wav", pytest.approx(5, abs=0.2))]
+        except InputError as error:
+            refusals += 1
+            assert "scores.sqlite" in str(error)
+    assert refusals
+
+
+@pytest.mark.parametrize("config", [{"format_version": 1, "command": "run"}, "damaged"])
+def test_overwriting_never_destroys_a_run(detect, data, tmp_path, config):
+    write(data / "a.wav", audio(3))
+    (run := tmp_path / "run").mkdir()
+    for name in "config.json", "metrics.json", "model.keras":
+        (run / name).write_text(json.dumps(config))
+    before = snapshot(run)
+    with pytest.raises(InputError, match="another command, run"):
+        detect("run", overwrite=True)
+    assert snapshot(run) == before
+
+
+def test_a_copy_counts_once_and_a_reset_clock_is_named(detect, data):
+    for name in "a_20240501_000000.wav", "a_20240501_000000.flac", "a_19700101_000000.wav":
+        write(data / name, audio(10, [5]))
+    assert effort(detect())["a_20240501_000000.flac", 1] == ("duplicate", 0)
+    metrics = json.loads((detect() / "metrics.json").read_text())
+    assert (metrics["detections"], round(metrics["hours_scanned"] * 3600)) == (2, 20)
+    assert "(a_19700101_000000.wav); check for a clock reset" in metrics["warnings"][1]
+
+
+def test_calls_in_a_duty_cycled_harp_file_get_their_own_times(detect, data):
+    starts = [datetime(2017, 7, 16, 23, minute) for minute in (30, 50)]
+    blocks = [(start, np.int16(audio(10, [5, 10]) * 32767)) for start in starts]
+    write_harp(data / "A_170716_233000.x.wav", blocks, 2000)
+    found = [row for row in rows(detect() / "detections.csv") if float(row["score"]) == 1]
+    assert [row["start_time"][11:18] for row in found] == ["23:30:0", "23:50:0"]
+    (row,) = rows(detect() / "effort.csv")
+    assert (row["recorder"], row["restarts"]) == ("data/A", "10=2017-07-16T23:50:00.000")
+
+
 def test_names_are_unique_and_no_file_counts_twice(detect, data):
     for name in "x/a.wav", "y/a.wav", "y/b.wav", "z/c.wav":
         write(data / name, audio(3))
@@ -194,7 +259,7 @@ def test_a_failing_model_stops_the_reading_thread(detect, data, monkeypatch):
     def fail(signal):
         raise RuntimeError("out of memory")
 
-    monkeypatch.setattr(ScanModel, "scorer", lambda self: Scorer(tone_scorer().grid, fail))
+    monkeypatch.setattr(scorer, "make_scorer", lambda model: Scorer(tone_scorer().grid, fail))
     for number in range(100):
         write(data / f"{number}.wav", audio(3))
     with pytest.raises(RuntimeError, match="out of memory"):

@@ -5,8 +5,7 @@ from datetime import datetime, timedelta
 import numpy as np
 import pytest
 
-from narw_tf.detection import streaming
-from narw_tf.detection.model import ScanModel
+from narw_tf.detection import scorer, streaming
 from narw_tf.detection.scores import Grid
 from tests.detection.tones import audio, centres, rows, tone_scorer, write
 
@@ -22,12 +21,12 @@ def joins(folder):
     return json.loads((folder / "metrics.json").read_text())["joins"]
 
 
-@pytest.mark.parametrize("grid", [Grid(2000, 128), Grid(3000, 500)])
+@pytest.mark.parametrize("grid", [Grid(2000, 128, 1000), Grid(3000, 500, 1000)])
 @pytest.mark.parametrize("call_s", [17, 18.6, 19.3, 19.7, 20, 20.3, 20.8, 21.5, 23])
 def test_a_call_near_a_join_is_one_detection_in_the_file_of_its_centre(
     detect, data, monkeypatch, grid, call_s
 ):
-    monkeypatch.setattr(ScanModel, "scorer", lambda self: tone_scorer(grid))
+    monkeypatch.setattr(scorer, "make_scorer", lambda model: tone_scorer(grid))
     write_halves(data, call_s)
     (row,) = rows(detect(threshold=0) / "detections.csv")
     assert call_s == 20 or row["filename"] == (FIRST if call_s < 20 else SECOND)
@@ -72,7 +71,9 @@ def test_a_join_is_scored_again_when_either_file_changes(detect, data):
     ("names", "settings", "expected"),
     [
         ((FIRST, SECOND), {}, 1),
-        ((FIRST, "a_20240502_000001.wav"), {}, 0),
+        ((FIRST, "a_20240502_000001.wav"), {}, 1),
+        ((FIRST, "a_20240501_235959.flac"), {}, 1),
+        ((FIRST, "a_20240502_000003.wav"), {}, 0),
         ((FIRST, "b_20240502_000000.wav"), {}, 0),
         (("x/" + FIRST, "y/" + SECOND), {}, 0),
         (("2024-05-01/" + FIRST, "2024-05-02/" + SECOND), {}, 1),

@@ -7,11 +7,11 @@ import pytest
 from bs4 import BeautifulSoup
 
 import narw_tf
-from narw_tf.detection.model import ScanModel
+from narw_tf.detection import scorer
 from narw_tf.detection.scores import Grid, Scorer
 from tests.detection.tones import audio, rows, write, write_facts
 
-GRID = Grid(2000, 128)
+GRID = Grid(2000, 128, 1000)
 
 
 def page(folder):
@@ -53,7 +53,9 @@ def test_scores_that_are_1_in_float32_still_rank(detect, data, monkeypatch):
         return 1 / (1 + np.exp(np.stack([values, -values, 50 + 0 * values], axis=1)))
 
     monkeypatch.setattr(
-        ScanModel, "scorer", lambda self: Scorer(GRID, partial(self._score, probabilities))
+        scorer,
+        "make_scorer",
+        lambda model: Scorer(GRID, partial(scorer.call_scores, model, probabilities)),
     )
     write(data / "a.wav", audio(70))
     folder = detect()

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from narw_tf.detection import peaks
 from narw_tf.detection.scores import Grid
 
-GRIDS = [Grid(2000, 128), Grid(2000, 500), Grid(3000, 500), Grid(500, 250)]
+GRIDS = [Grid(2000, 128, 1000), Grid(2000, 500, 1000), Grid(3000, 500, 1000), Grid(500, 250, 1000)]
 
 
 def picked_s(score_at, grid, seconds=30):

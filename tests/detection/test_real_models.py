@@ -19,11 +19,11 @@ import os, signal, sys
 from narw_tf import detect
 from narw_tf.detection.store import Store
 save = Store.save
-def save_or_die(store, recording, scanned):
+def save_or_die(store, recording, version, scanned):
     if len(list(store.paths())) == 4:
         store._database.execute("DELETE FROM files")  # A transaction that never ends.
         os.kill(os.getpid(), signal.SIGKILL)
-    save(store, recording, scanned)
+    save(store, recording, version, scanned)
 Store.save = save_or_die
 detect.main(sys.argv)
 """
@@ -94,16 +94,39 @@ def test_dask_gives_the_same_table_though_a_busy_worker_is_killed(
         client.wait_for_workers(2, timeout=120)
         killed, save = [], Store.save
 
-        def kill_then_save(store, recording, scanned):
+        def kill_then_save(store, recording, version, scanned):
             busiest = max(list(cluster.scheduler.workers.values()), key=lambda w: len(w.processing))
             if not killed and (tasks := len(busiest.processing)):
                 killed.append(tasks)
                 workers[busiest.name].kill()
-            save(store, recording, scanned)
+            save(store, recording, version, scanned)
 
         monkeypatch.setattr(Store, "save", kill_then_save)
         assert scan(tmp_path / "out", scheduler=cluster.scheduler_address, **settings) == plain
         assert killed and len(cluster.scheduler.workers) == 1
+
+
+def test_a_file_that_kills_its_workers_costs_only_itself(detect, data, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    for name in "abc":
+        write(data / f"{name}.wav", audio(10, [5]))
+    submit, deaths = distributed.Client.submit, ["a.wav", "b.wav", "b.wav"]
+
+    def die(*_):
+        raise distributed.KilledWorker("scan", None, 3)
+
+    def submit_or_die(client, function, model, path, *rest, **options):
+        if path.name in deaths:  # a.wav only shared its worker with b.wav.
+            deaths.remove(path.name)
+            function = die
+        return submit(client, function, model, path, *rest, **options)
+
+    monkeypatch.setattr(distributed.Client, "submit", submit_or_die)
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}
+    with distributed.LocalCluster(n_workers=1, processes=False, **loopback) as cluster:
+        folder = detect(scheduler=cluster.scheduler_address)
+    assert [row["status"] for row in rows(folder / "effort.csv")] == ["ok", "unreadable", "ok"]
+    assert [row["status"] for row in rows(detect() / "effort.csv")] == ["ok"] * 3
 
 
 def test_an_address_that_is_none_is_a_users_mistake(settings, tmp_path):

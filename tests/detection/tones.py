@@ -30,7 +30,7 @@ def write(path, samples, rate_hz=2000, **options):
 
 def tone_scorer(grid=None):
     """Saturates at exactly 1 while a window holds most of a tone, as a confident model does."""
-    grid = grid or Grid(2000, 128)
+    grid = grid or Grid(2000, 128, 1000)
 
     def score(signal):
         windows = np.lib.stride_tricks.sliding_window_view(signal, grid.window_samples)
@@ -48,10 +48,15 @@ def write_facts(path, class_names=("noise", *TONES_HZ), threshold=0.5):
         "detection_threshold": threshold,
         "detection_false_per_hour": 1.0,
         "simulated": False,
+        "sample_rate_hz": 1000,
+        "clip_samples": 2000,
+        "threshold": 0.5,
         "format_version": 1,
     }
+    layers = [{"name": n, "class_name": n, "config": {}, "inbound_nodes": []} for n in "ab"]
+    config = {"facts": facts, "graph": {"layers": layers}}
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("config.json", json.dumps({"config": {"facts": facts}}))
+        archive.writestr("config.json", json.dumps({"config": config}))
     return path
 
 

@@ -9,8 +9,9 @@ import soundfile
 
 import narw_tf
 from narw_tf import search
-from narw_tf.detection.model import ScanModel
 from narw_tf.detection.results import read_results
+from narw_tf.detection.scores import Grid
+from narw_tf.retrieval import queries
 from narw_tf.retrieval.queries import Query, query_window
 from tests.support import untrained_model
 
@@ -45,7 +46,7 @@ def centres_s(result):
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ScanModel, "load", functools.cache(ScanModel.load))
+        patch.setattr(queries, "load_sliding", functools.cache(queries.load_sliding))
         yield untrained_model(tmp_path_factory.mktemp("model") / "model.keras")
 
 
@@ -139,8 +140,8 @@ def test_bad_and_silent_recordings_are_named_and_give_no_hits(settings, tmp_path
     assert set(pd.read_csv(tmp_path / "out/detections.csv")["filename"]) == {"a.wav"}
     metrics = json.loads((tmp_path / "out/metrics.json").read_text())
     assert metrics["statuses"] == {"ok": 1, "unreadable": 1, "silent": 1}
-    faulty, simulated = metrics["warnings"]
-    assert "bad.wav" in faulty and "simulated" in simulated
+    simulated, faulty, silent = metrics["warnings"]
+    assert "silent" in silent and "bad.wav" in faulty and "simulated" in simulated
 
 
 @pytest.mark.parametrize(
@@ -179,6 +180,11 @@ def test_a_long_query_is_cut_at_its_call_or_else_at_its_oddest_sound(threshold, 
     )
     channels = [np.zeros(10_000), audio(10, [7.5]), audio(10, [], [3.0]) / 2]
     samples = np.stack(channels, axis=1).astype(np.float32)
-    window = query_window(Query("long.wav", samples), model, origin=np.zeros(1, np.float32))
+    window = query_window(
+        Query("long.wav", samples),
+        model,
+        Grid(2000, model.step_samples, 1000),
+        origin=np.zeros(1, np.float32),
+    )
     first = samples[:, channel].tobytes().index(window.tobytes()) // 4
     assert first / 1000 + 1 == pytest.approx(centre_s, abs=0.15)
