@@ -23,8 +23,8 @@ METRICS_FILE = "metrics.json"  # Written last, so it marks a finished job.
 _WAY_OUT = "choose another --output_dir, or pass --overwrite"
 # A cell that a spreadsheet would run. Apostrophes before it count, so that one can be taken off.
 FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
-# Who writes these files, for a folder whose config.json is lost.
-_WRITERS = {"model.keras": ("run", "adapt"), "scores.sqlite": ("detect", "search")}
+# What shows that a folder whose config.json is lost belongs to another command.
+_SIGNS = ("model.keras", "scores.sqlite", "effort.csv", "report.html")
 
 
 @dataclass(frozen=True)
@@ -132,9 +132,11 @@ class OutputFolder:
 
     def _require_own_command(self, owner: str | None) -> None:
         command = self.identity["command"]
-        for name, writers in _WRITERS.items():
-            if owner is None and command not in writers and (self.path / name).exists():
-                owner = writers[0]
+        signs = [
+            name for name in _SIGNS if name not in self.products and (self.path / name).exists()
+        ]
+        if owner is None and signs and self.overwrite:
+            owner = f"the one that wrote {signs[0]}"
         if owner not in (None, command):
             raise InputError(
                 f"{self.path} holds the results of another command, {owner}, which {command} "

@@ -165,7 +165,7 @@ def _is_same(stored: dict[str, Any], settings: dict[str, Any]) -> bool:
 
 
 def _fingerprint(scan: Scan, metrics: dict[str, Any]) -> str:
-    """Digest the files that the outputs describe, and the metrics, so that damage to these shows."""
+    """Digest the files that were scanned, and the metrics, so that damage to these shows."""
     digest = hashlib.sha256(json.dumps({**metrics, "format_version": 0}, sort_keys=True).encode())
     for each in scan.recordings:
         is_read = scan.coverage[each.name].info is not None

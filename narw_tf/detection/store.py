@@ -111,7 +111,7 @@ def open_store(path: Path) -> Iterator[Store]:
             yield Store(database)
     except sqlite3.OperationalError as error:
         raise InputError(
-            f"cannot use {path} ({error}); check the disk and repeat, or delete it to scan afresh"
+            f"cannot use {path} ({error}); check the disk, or delete it to scan afresh"
         ) from None
     except sqlite3.DatabaseError as error:
         raise InputError(f"{path} is damaged ({error}); delete it to scan afresh") from None

@@ -14,6 +14,8 @@ from narw_tf.models.metadata import ModelMetadata, read_metadata
 from tests.detection.tones import audio
 from tests.support import untrained_model
 
+pytestmark = pytest.mark.slow
+
 
 def largest_difference(path, signal):
     model, dense = narw_tf.load_model(path), dense_network(read_metadata(path))

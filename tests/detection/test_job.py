@@ -219,7 +219,7 @@ def test_overwriting_never_destroys_a_run(detect, data, tmp_path, config):
     for name in "config.json", "metrics.json", "model.keras":
         (run / name).write_text(json.dumps(config))
     before = snapshot(run)
-    with pytest.raises(InputError, match="another command, run"):
+    with pytest.raises(InputError, match="another command"):
         detect("run", overwrite=True)
     assert snapshot(run) == before
 

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ import narw_tf
 from narw_tf.detection.store import Store
 from tests.detection.tones import audio, rows, write
 from tests.support import python, untrained_model
+
+pytestmark = pytest.mark.slow
 
 FILES = 40
 KILLED_AT_THE_FIFTH_FILE = """
@@ -113,7 +116,7 @@ def test_a_file_that_kills_its_workers_costs_only_itself(detect, data, monkeypat
     submit, deaths = distributed.Client.submit, ["a.wav", "b.wav", "b.wav"]
 
     def die(*_):
-        raise distributed.KilledWorker("scan", None, 3)
+        raise distributed.KilledWorker("scan", SimpleNamespace(address="gone"), 3)
 
     def submit_or_die(client, function, model, path, *rest, **options):
         if path.name in deaths:  # a.wav only shared its worker with b.wav.

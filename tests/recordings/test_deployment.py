@@ -119,10 +119,10 @@ def test_a_harp_header_that_cannot_be_understood_gives_no_time(tmp_path):
 @pytest.mark.parametrize("stated", [1, 4096, 40_000, 119_999, 120_000])
 def test_a_flac_file_gives_more_than_its_header_states(tmp_path, stated):
     path = write(tmp_path / "a.flac", noise(120))
-    whole, content = read_audio(path)[0], bytearray(path.read_bytes())
+    whole, content = read_audio(path, 1000)[0], bytearray(path.read_bytes())
     content[22:26] = stated.to_bytes(4, "big")
     path.write_bytes(content)
-    samples, info = read_audio(path)
+    samples, info = read_audio(path, 1000)
     assert info.status == ("ok" if stated == 120_000 else "header_repaired")
     np.testing.assert_array_equal(samples, whole)
 
@@ -136,7 +136,7 @@ def test_an_invalid_sample_spoils_a_clip_but_not_a_recording(tmp_path, value):
         (block,) = stream_audio(path)
     np.testing.assert_allclose(block[:, 0], np.where(np.arange(3000) == 1500, 0, samples), 1e-6)
     with pytest.raises(InputError, match="NaN or infinite"):
-        read_audio(path)
+        read_audio(path, 1000)
 
 
 def test_any_span_is_read_across_joins(tmp_path):

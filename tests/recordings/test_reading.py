@@ -50,7 +50,7 @@ def assert_all_ways_agree(path, expected):
     np.testing.assert_allclose(streamed(path, block_s=0.777), expected, rtol=0, atol=1e-5)
     assert probe(path).samples_at(1000) == len(expected)
     starts = [0, 1, len(expected) // 3, len(expected) // 3 + 7, len(expected) - 300]
-    for start, excerpt in zip(starts, read_excerpts(path, starts, 300), strict=True):
+    for start, excerpt in zip(starts, read_excerpts(path, starts, 300, 1000), strict=True):
         np.testing.assert_allclose(excerpt, expected[start : start + 300], rtol=0, atol=1e-5)
 
 
@@ -122,7 +122,7 @@ def test_a_length_that_wrapped_past_4_gb_is_repaired(tmp_path, tail):
     last_second = path.read_bytes()[44:]
     patch(path, 44 + 2**32, last_second + tail)  # The gap takes no room on disk.
     assert (probe(path).frames, probe(path).status) == (2**31 + 1000, "header_repaired")
-    first, last = read_excerpts(path, [0, 2**31], 1000)
+    first, last = read_excerpts(path, [0, 2**31], 1000, 1000)
     assert first.any()
     np.testing.assert_array_equal(first, last)
     path.unlink()
@@ -162,7 +162,7 @@ def test_damage_in_the_middle_never_shifts_the_times(tmp_path, suffix, lost_byte
     with pytest.raises(InputError, match=rf"a\.{suffix} is damaged"):
         streamed(path)
     with pytest.raises(InputError, match="is damaged"):
-        list(read_excerpts(path, [5000], 10_000))
+        list(read_excerpts(path, [5000], 10_000, 1000))
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
@@ -178,11 +178,11 @@ def test_random_damage_gives_audio_or_a_named_error(tmp_path, suffix):
 
 def test_limits(tmp_path):
     with pytest.raises(InputError, match="sampled at 500 Hz"):
-        read_audio(write(tmp_path / "slow.wav", rate_hz=500))
+        read_audio(write(tmp_path / "slow.wav", rate_hz=500), 1000)
     with pytest.raises(InputError, match="too long for a clip"):
-        read_audio(write(tmp_path / "long.wav"), max_s=10)
+        read_audio(write(tmp_path / "long.wav"), 1000, max_s=10)
     with pytest.raises(InputError, match="lasts only 20 s"):
-        list(read_excerpts(tmp_path / "long.wav", [19_000], 2000))
+        list(read_excerpts(tmp_path / "long.wav", [19_000], 2000, 1000))
 
 
 def test_memory_does_not_grow_with_the_length(tmp_path):
