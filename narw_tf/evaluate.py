@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import narw_tf
-from narw_tf.command_line import print_clip_result, run_command
+from narw_tf.command_line import print_clip_result, print_result, run_command
 from narw_tf.errors import InputError
 from narw_tf.evaluation.config import EvaluateEventsConfig
 from narw_tf.reports.event_table import event_table
@@ -39,12 +39,9 @@ def _evaluate(flags: Config) -> int:
         config = EvaluateConfig(**given)  # Checked before the job's slow imports.
         return print_clip_result(narw_tf.evaluate_clips(config))
     _refuse_others(given, EvaluateEventsConfig, "--model", "--detections")
-    events_config = EvaluateEventsConfig(**given)
-    result = narw_tf.evaluate_events(events_config)
-    print(f"\n{event_table(result.metrics)}\n\nReport: {result.output_dir / 'report.html'}")
-    for warning in result.metrics["warnings"]:
-        print(f"Warning: {warning}", file=sys.stderr)
-    return 0
+    result = narw_tf.evaluate_events(EvaluateEventsConfig(**given))
+    report = result.output_dir / "report.html"
+    return print_result(result, f"\n{event_table(result.metrics)}\n\nReport: {report}")
 
 
 def _refuse_others(given: dict[str, Any], mode: type[Config], theirs: str, ours: str) -> None:

@@ -53,7 +53,10 @@ def portable_names(names: Iterable[str]) -> dict[str, str]:
 class NameIndex:
     """Finds recordings by name, whatever the letter case, the slashes or the audio suffix."""
 
-    def __init__(self, recordings: Mapping[str, Path]) -> None:
+    def __init__(
+        self, recordings: Mapping[str, Path], copies: Mapping[str, str] | None = None
+    ) -> None:
+        self._originals = copies or {}
         self._paths = {key: _folded(str(Path(p).absolute())) for key, p in recordings.items()}
         self._keys = {key: _folded(key) for key in recordings}
         self._folders = {folder for parts in self._keys.values() for folder in parts[:-1]}
@@ -99,7 +102,7 @@ class NameIndex:
         }
         top = max(scores.values(), default=None)
         best = [key for key, score in scores.items() if score == top]
-        if len(best) > 1:
+        if len({self._originals.get(key, key) for key in best}) > 1:
             raise InputError(
                 f"{place}: {shown(_split(name)[-1])} could be {best[0]} or {best[1]}; name the "
                 "recording with its folder and suffix in a filename column"

@@ -1,7 +1,7 @@
-"""Giving each row its recording, and checking it against the audio."""
+"""Giving each row its recording and its time in that file, and checking it against the audio."""
 
-from collections.abc import Mapping
-from datetime import tzinfo
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,30 +10,45 @@ import pandas as pd
 from narw_tf.annotations.names import NameIndex, own_name, portable_names, table_stems
 from narw_tf.annotations.parsing import Parsed
 from narw_tf.annotations.table import shown
-from narw_tf.annotations.timeline import Timeline
+from narw_tf.audio.decoder import AudioInfo
 from narw_tf.errors import InputError
-from narw_tf.recordings.clock import start_time
+from narw_tf.recordings.clock import parse_zone, start_time
+from narw_tf.recordings.deployment import JOIN_TOLERANCE_S, find_copies
 from narw_tf.recordings.reading import probe
+from narw_tf.recordings.recording import Recording, describe_recordings
 
 _ROUNDING_S = 0.01
 _DAY_S = 86_400
+_PATTERN_REMEDY = "describe the names with --time_pattern, such as --time_pattern=%y%m%d-%H%M%S"
 
 
 class Placer:
-    """Places tables one by one, and gathers `notes` and the recordings `listed` on the way."""
+    """Places tables one by one, and gathers `notes` and the recordings `listed` on the way.
+
+    Args:
+        paths: The recordings by name. Without them, the names in the tables go unchecked.
+        infos: Their headers, where they have been read already.
+        copies: For each known copy, the name of the recording that counts.
+    """
 
     def __init__(
-        self, recordings: Mapping[str, Path] | None, zone: tzinfo | None, pattern: str | None
+        self,
+        paths: Mapping[str, Path] | None,
+        timezone: str | None,
+        time_pattern: str | None,
+        infos: Mapping[str, AudioInfo] | None = None,
+        copies: Mapping[str, str] | None = None,
     ) -> None:
         self.notes: list[str] = []
         self.listed: set[str] = set()
-        self._recordings, self._pattern = recordings, pattern
-        self._index = NameIndex(recordings or {})
-        self._timeline = Timeline(recordings or (), self._duration_s, zone, pattern, self.notes)
-        self._sizes: dict[str, tuple[float, float]] = {}
+        self.zone = parse_zone(timezone) if timezone else None
+        self._paths, self._timezone, self._pattern = paths, timezone, time_pattern
+        self._index = NameIndex(paths or {}, copies)
+        self._infos: dict[str, AudioInfo | None] = dict(infos or {})
+        self._stretches: pd.DataFrame | None = None
 
     def place(self, table: Parsed, *, is_only_table: bool) -> pd.DataFrame:
-        """The rows with a `filename`, and a `fate`: kept, cut, outside or unmatched.
+        """The rows with a `filename`, and a `placement`: kept, cut, outside or unmatched.
 
         An unmatched row's `name` says what was looked for.
         """
@@ -50,14 +65,14 @@ class Placer:
             elif rows.empty:
                 self.notes.append(f"{table.path} has no rows and matches no recording.")
         if table.on_clock:
-            rows = self._timeline.into_files(table, filenames)
+            rows = self._from_file_starts(table, filenames)
         rows = rows.assign(filename=filenames, name=self._sought(table))
         if table.may_run_on:
             self._refuse_running_times(table, rows)
         if table.may_be_time_of_day:
             self._refuse_times_of_day(table, rows.dropna(subset="filename"))
         rows = self._checked(table, rows)
-        self.listed.update(rows["filename"][rows["fate"].isin(["kept", "cut"])].unique())
+        self.listed.update(rows["filename"][is_inside(rows)].unique())
         return rows
 
     def _sought(self, table: Parsed) -> pd.Series | str:
@@ -67,29 +82,31 @@ class Placer:
 
     def _by_column(self, table: Parsed) -> pd.Series:
         names = table.rows["name"]
-        if self._recordings is None:
+        if self._paths is None:
             return names.map(portable_names(names.unique()))
         places = {name: f"{table.path}, row {row}" for row, name in names.drop_duplicates().items()}
         return names.map(self._index.match(places)).astype(object)
 
     def _by_clock(self, table: Parsed) -> pd.Series:
-        if self._recordings is None:
+        if self._paths is None:
             raise InputError(
                 f"{table.path} has clock times and names no files; give the folder of recordings "
                 "too, so that the times can be placed in them"
             )
-        return self._timeline.recordings_at(table)
+        if self._stretches is None:
+            self._stretches = self._all_stretches(table)
+        return _running_at(table, self._stretches)
 
     def _by_table_name(self, table: Parsed, is_only_table: bool) -> str | None:
-        if self._recordings is None:
+        if self._paths is None:
             return own_name(table.path)
         for stem in table_stems(table.path):
             if key := self._index.find(str(table.path.absolute().parent / stem), str(table.path)):
                 return key
         # A table that is named after another time is about another recording.
-        is_paired = is_only_table and len(self._recordings) == 1 and not table.rows.empty
+        is_paired = is_only_table and len(self._paths) == 1 and not table.rows.empty
         if is_paired and start_time(table.path.name) is None:
-            (key,) = self._recordings
+            (key,) = self._paths
             self.notes.append(f"{table.path} is taken to describe the only recording, {key}.")
             return key
         return None
@@ -113,9 +130,9 @@ class Placer:
     def _refuse_times_of_day(self, table: Parsed, rows: pd.DataFrame) -> None:
         """00:17:08 counts from a file's start only if fewer rows fit as times of day."""
         began_s = {
-            name: began.hour * 3600 + began.minute * 60 + began.second
-            for name in rows["filename"].unique()
-            if (began := start_time(name, self._pattern))
+            each.name: each.start.hour * 3600 + each.start.minute * 60 + each.start.second
+            for each in self._described(rows["filename"].unique())
+            if each.start
         }
         rows = rows[rows["filename"].isin(list(began_s))]
         origin_s = rows["filename"].map(began_s).astype(float)
@@ -134,9 +151,9 @@ class Placer:
 
     def _checked(self, table: Parsed, rows: pd.DataFrame) -> pd.DataFrame:
         filenames = rows["filename"]
-        sizes = {name: self._size(name) for name in filenames.dropna().unique()}
-        duration_s = filenames.map({name: size[0] for name, size in sizes.items()}).astype(float)
-        channels = filenames.map({name: size[1] for name, size in sizes.items()}).astype(float)
+        infos = {name: info for name in filenames.dropna().unique() if (info := self._info(name))}
+        duration_s = filenames.map({name: i.duration_s for name, i in infos.items()}).astype(float)
+        channels = filenames.map({name: i.channels for name, i in infos.items()}).astype(float)
         if (absent := rows["channel"] > channels).any():
             row = absent.idxmax()
             raise InputError(
@@ -145,25 +162,140 @@ class Placer:
                 "recording that was annotated"
             )
         outside = (rows["start"] >= duration_s) | (rows["start"] < 0)
-        fate = np.select(
+        placement = np.select(
             [filenames.isna(), outside, rows["end"] > duration_s + _ROUNDING_S],
             ["unmatched", "outside", "cut"],
             "kept",
         )
-        return rows.assign(fate=fate, end=rows["end"].mask(rows["end"] > duration_s, duration_s))
+        return rows.assign(
+            placement=placement, end=rows["end"].mask(rows["end"] > duration_s, duration_s)
+        )
 
-    def _duration_s(self, filename: str) -> float:
-        return self._size(filename)[0]
+    def _from_file_starts(self, table: Parsed, filenames: pd.Series) -> pd.DataFrame:
+        """The rows, with their clock times as seconds into their files."""
+        times_s = table.rows[["start", "end"]].to_numpy(float, copy=True)
+        positions = filenames.groupby(filenames).indices
+        for recording in self._described(filenames.dropna().unique()):
+            own = positions[recording.name]
+            if recording.start is None:
+                raise InputError(
+                    f"{table.path}, row {filenames.index[own[0]]}: the table has clock times, but "
+                    f"the name {recording.name} does not say when the recording began; "
+                    + _PATTERN_REMEDY
+                )
+            began_s, starts_s, ends_s = np.array(self._on_clock(table, recording, np.inf)).T
+            at = np.searchsorted(began_s[1:], times_s[own, 0], side="right")
+            offsets_s = times_s[own] - began_s[at, None] + starts_s[at, None]
+            offsets_s[offsets_s[:, 0] >= ends_s[at]] = -np.inf  # In a pause of a duty cycle.
+            times_s[own] = np.minimum(offsets_s, ends_s[at, None])
+        # Seconds since 1970 are exact to a microsecond, and no further.
+        return table.rows.assign(start=times_s[:, 0].round(6), end=times_s[:, 1].round(6))
 
-    def _size(self, filename: str) -> tuple[float, float]:
-        """A recording's duration in seconds and its channels, or NaN where they are unknown."""
-        if self._recordings is None:
-            return np.nan, np.nan
-        if filename not in self._sizes:
+    def _all_stretches(self, table: Parsed) -> pd.DataFrame:
+        """When each recording was running, in seconds since 1970."""
+        dated = [each for each in self._recordings.values() if each.start]
+        if not dated:
+            raise InputError(
+                f"{table.path} has clock times, but no recording's name says when it began; "
+                + _PATTERN_REMEDY
+            )
+        if undated := [name for name, each in self._recordings.items() if not each.start]:
+            self.notes.append(
+                f"{len(undated):,} of the recordings, such as {undated[0]}, have no time in their "
+                "names, so no clock time is matched to them."
+            )
+        infos = {each.name: info for each in dated if (info := self._info(each.name))}
+        copies = find_copies(dated, infos)
+        stretches = [
+            (each.name, began_s, began_s + end_s - start_s)
+            for each in dated
+            if each.name not in copies
+            for began_s, start_s, end_s in self._on_clock(
+                table, each, np.nan_to_num(self._duration_s(each.name))
+            )
+        ]
+        return pd.DataFrame(stretches, columns=["name", "start", "end"]).sort_values("start")
+
+    def _on_clock(
+        self, table: Parsed, recording: Recording, duration_s: float
+    ) -> list[tuple[float, float, float]]:
+        """For each stretch, when it began in seconds since 1970, and its place in the file."""
+        start = recording.start
+        if start is None or start.tzinfo is None:
+            raise InputError(
+                f"{recording.name}: daylight saving repeats or skips this time in {self.zone}; "
+                "give the recorder's offset from UTC, such as --timezone=-05:00"
+                if self.zone
+                else f"{table.path} has clock times, but the name {recording.name} does not state "
+                "its time zone; give the names' zone with --timezone, such as --timezone=-05:00"
+            )
+        if self.zone and start.utcoffset() != start.astimezone(self.zone).utcoffset():
+            self.notes.append(
+                f"Names that state the zone {start.tzinfo} are read in it, not --timezone."
+            )
+        stretches = recording.stretches(duration_s)
+        return [(time.timestamp(), start_s, end_s) for start_s, end_s, time in stretches if time]
+
+    @cached_property
+    def _recordings(self) -> dict[str, Recording]:
+        described = describe_recordings(self._paths or {}, self._timezone, self._pattern)
+        return {each.name: each for each in described}
+
+    def _described(self, names: Iterable[str]) -> list[Recording]:
+        if self._paths is not None:
+            return [self._recordings[name] for name in names]
+        paths = {name: Path(name) for name in names}
+        return describe_recordings(paths, self._timezone, self._pattern, read_headers=False)
+
+    def _duration_s(self, name: str) -> float:
+        return info.duration_s if (info := self._info(name)) else np.nan
+
+    def _info(self, name: str) -> AudioInfo | None:
+        if self._paths is not None and name not in self._infos:
             try:
-                audio = probe(self._recordings[filename])
-                self._sizes[filename] = audio.duration_s, audio.channels
+                self._infos[name] = probe(self._paths[name])
             except InputError:
-                self.notes.append(f"{filename} is unreadable, so no row is checked against it.")
-                self._sizes[filename] = np.nan, np.nan
-        return self._sizes[filename]
+                self.notes.append(f"{name} is unreadable, so no row is checked against it.")
+                self._infos[name] = None
+        return self._infos.get(name)
+
+
+def is_inside(rows: pd.DataFrame) -> pd.Series:
+    """Which of the placed rows begin within a recording."""
+    return rows["placement"].isin(["kept", "cut"])
+
+
+def _running_at(table: Parsed, stretches: pd.DataFrame) -> pd.Series:
+    """The recording that was running at each row's start, or null."""
+    names, starts_s, ends_s = (stretches[c].to_numpy() for c in ("name", "start", "end"))
+    moments_s = table.rows["start"].to_numpy()
+    latest = np.searchsorted(starts_s, moments_s, side="right") - 1
+    # Of the recordings that began before the latest, the one that ends last, and then the next.
+    longest, runner_up = _last_to_end(ends_s)
+    ends_s = np.append(ends_s, -np.inf)  # Position -1 is no recording.
+    earlier = np.append(longest, -1)[latest]
+    in_latest = moments_s < ends_s[latest]
+    chosen = np.where(in_latest, latest, earlier)
+    rival = np.where(in_latest, earlier, np.append(runner_up, -1)[latest])
+    clashes = np.flatnonzero(moments_s + JOIN_TOLERANCE_S < ends_s[rival])
+    if clashes.size:
+        first = clashes[0]
+        raise InputError(
+            f"{table.path}, row {table.rows.index[first]}: both {names[rival[first]]} and "
+            f"{names[chosen[first]]} were recording at that time; add a filename column, or "
+            "give one recorder's folder"
+        )
+    found = pd.Series(names[chosen], index=table.rows.index, dtype=object)
+    return found.where(moments_s < ends_s[chosen])
+
+
+def _last_to_end(ends_s: np.ndarray) -> tuple[list[int], list[int]]:
+    """For each position, the two earlier positions with the latest ends, or -1."""
+    leaders: list[int] = []
+    firsts, seconds = [], []
+    for position in range(len(ends_s)):
+        first, second = [*leaders, -1, -1][:2]
+        firsts.append(first)
+        seconds.append(second)
+        leaders = sorted([*leaders, position], key=lambda index: -ends_s[index])[:2]
+    return firsts, seconds

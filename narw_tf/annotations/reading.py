@@ -10,21 +10,20 @@ from pathlib import Path
 
 import pandas as pd
 
-from narw_tf.annotations.formats.reviewed import judged_labels
+from narw_tf.annotations.formats import reviewed
 from narw_tf.annotations.labels import final_labels, parse_label_map
 from narw_tf.annotations.layout import NotATableError
 from narw_tf.annotations.parsing import Parsed, parse_table
-from narw_tf.annotations.placing import Placer
+from narw_tf.annotations.placing import Placer, is_inside
 from narw_tf.annotations.sheets import SUFFIXES
 from narw_tf.annotations.table import shown
 from narw_tf.errors import InputError
-from narw_tf.recordings.clock import parse_zone
-from narw_tf.recordings.storage import find_recordings, walk
+from narw_tf.recordings.storage import find_audio, walk
 from narw_tf.settings import usable_path
 
 MAX_TABLES = 100_000
 _DTYPES = {"filename": str, "channel": "int64", "start": float, "end": float, "label": str}
-_FATES = {
+_PLACEMENTS = {
     "unmatched": "match no recording and are left out",
     "outside": "lie past the end or before the start of their recording and are left out",
     "cut": "run past the end of their recording and are cut there",
@@ -73,9 +72,13 @@ def read_annotations(
 
     Raises:
         InputError: If a table is damaged or ambiguous, or none of the rows fits a recording.
+
+    Example:
+        calls = narw_tf.read_annotations("calls.selections.txt", recordings="recordings/")
+        upcalls = calls[calls["label"] == "upcall"]
     """
     if recordings is not None and not isinstance(recordings, Mapping):
-        recordings = find_recordings(usable_path("recordings", recordings))
+        recordings = find_audio(usable_path("recordings", recordings))
     annotations = load_annotations(
         [usable_path("path", path)],
         recordings=recordings,
@@ -99,32 +102,54 @@ def load_annotations(
     time_pattern: str | None,
 ) -> Annotations:
     """`read_annotations` for several tables or folders, with its warnings as `notes`."""
-    zone = parse_zone(timezone) if timezone else None
-    renames = parse_label_map(label_map)
     notes: list[str] = []
-    parse = partial(parse_table, zone=zone, label_column=label_column)
-    tables = [table for path in paths for table in parse_all(path, parse, notes)]
-    placer = Placer(recordings, zone, time_pattern)
-    placed = [placer.place(table, is_only_table=len(tables) == 1) for table in tables]
-    notes += [note for table in tables for note in table.notes] + placer.notes
-    filled = {number: rows for number, rows in enumerate(placed) if not rows.empty}
-    rows = pd.DataFrame(columns=list(_DTYPES))
-    only_reviewed: set[str] = set()
-    if filled:
-        rows = _usable(pd.concat(filled, names=["table", "row"]).reset_index(), tables, notes)
-        labels = final_labels(rows["label"], renames, notes)
-        rows = rows.assign(label=judged_labels(labels.mask(rows["is_unsure"], ""), rows["verdict"]))
-        only_reviewed = {*rows["filename"]} - {*rows["filename"][rows["verdict"].isna()]}
-        rows = once_across_tables(rows, notes)
+    placer, renames = Placer(recordings, timezone, time_pattern), parse_label_map(label_map)
+    parse = partial(parse_table, zone=placer.zone, label_column=label_column)
+    rows = place_tables(paths, parse, placer, notes)
+    inside = rows[is_inside(rows)]
+    if len(rows) and inside.empty:
+        raise InputError(why_no_row_fits(rows))
+    for placement, outcome in _PLACEMENTS.items():
+        if len(found := rows[rows["placement"] == placement]):
+            first = found.iloc[0]
+            sought = f" ({shown(first['name'])})" if first["name"] else ""
+            notes.append(
+                f"{len(found):,} of {len(rows):,} rows {outcome}; the first is row "
+                f"{first['row']} of {first['table'].path}{sought}."
+            )
+    only_reviewed = {*inside["filename"]} - {*inside["filename"][inside["verdict"].isna()]}
+    calls = once_across_tables(with_final_labels(inside, renames, notes), notes)
     return Annotations(
-        rows[list(_DTYPES)].astype(_DTYPES).reset_index(drop=True),
+        calls[list(_DTYPES)].astype(_DTYPES).reset_index(drop=True),
         list(dict.fromkeys(notes)),
         frozenset(placer.listed),
         frozenset(only_reviewed),
     )
 
 
-def parse_all(path: Path, parse: Callable[[Path], Parsed], notes: list[str]) -> list[Parsed]:
+def place_tables(
+    paths: Sequence[Path], parse: Callable[[Path], Parsed], placer: Placer, notes: list[str]
+) -> pd.DataFrame:
+    """The placed rows of some tables or folders, each with its parsed `table` and its `row`."""
+    tables = [table for path in paths for table in _parse_all(path, parse, notes)]
+    placed = [placer.place(table, is_only_table=len(tables) == 1) for table in tables]
+    notes += [note for table in tables for note in table.notes] + placer.notes
+    placed = [rows.assign(table=table) for rows, table in zip(placed, tables, strict=True)]
+    filled = [rows for rows in placed if len(rows)] or placed[:1]
+    return pd.concat(filled).rename_axis("row").reset_index()
+
+
+def with_final_labels(
+    rows: pd.DataFrame, renames: Mapping[str, str], notes: list[str]
+) -> pd.DataFrame:
+    """Rename and respell the labels. Rejected rows become background, and unsure ones blank."""
+    labels = final_labels(rows["label"], renames, notes).astype(object)
+    is_unsure = rows["is_unsure"].astype(bool) | (rows["verdict"] == reviewed.UNSURE)
+    labels = labels.mask(rows["verdict"] == reviewed.REJECTED, reviewed.REJECTED_LABEL)
+    return rows.assign(label=labels.mask(is_unsure, ""))
+
+
+def _parse_all(path: Path, parse: Callable[[Path], Parsed], notes: list[str]) -> list[Parsed]:
     """One table, or those of a folder."""
     if not os.path.isdir(path):
         return [parse(path)]
@@ -156,31 +181,19 @@ def _tables_in(folder: Path) -> list[Path]:
     return files
 
 
-def _usable(rows: pd.DataFrame, tables: list[Parsed], notes: list[str]) -> pd.DataFrame:
-    """The rows that lie in a recording. The others are counted in `notes`."""
-    usable = rows[rows["fate"].isin(["kept", "cut"])]
-    if usable.empty:
-        first = rows.iloc[0]
-        table = tables[first["table"]]
-        raise InputError(
-            f"{table.path}, row {first['row']}: none of the {len(rows):,} rows fits a recording; "
-            + cause_and_remedy(table, first)
-        )
-    for fate, outcome in _FATES.items():
-        if len(found := rows[rows["fate"] == fate]):
-            first = found.iloc[0]
-            sought = f" ({shown(first['name'])})" if first["name"] else ""
-            notes.append(
-                f"{len(found):,} of {len(rows):,} rows {outcome}; the first is row "
-                f"{first['row']} of {tables[first['table']].path}{sought}."
-            )
-    return usable
+def why_no_row_fits(rows: pd.DataFrame) -> str:
+    """The message for placed rows of which none lies in a recording."""
+    first = rows.iloc[0]
+    return (
+        f"{first['table'].path}, row {first['row']}: none of the {len(rows):,} rows fits a "
+        f"recording; {_cause_and_remedy(first['table'], first)}"
+    )
 
 
-def cause_and_remedy(table: Parsed, row: pd.Series) -> str:
-    if table.on_clock and (row["fate"] == "outside" or not table.names_files):
+def _cause_and_remedy(table: Parsed, row: pd.Series) -> str:
+    if table.on_clock and (row["placement"] == "outside" or not table.names_files):
         return "nothing was recording at this time, so check --timezone and the recordings' folder"
-    if row["fate"] == "outside":
+    if row["placement"] == "outside":
         return f"this one is past the end of {row['filename']}, so check that times are in seconds"
     if table.names_files:
         return f"there is no {shown(row['name'])}, so check the folder of recordings"
@@ -192,9 +205,10 @@ def cause_and_remedy(table: Parsed, row: pd.Series) -> str:
 
 def once_across_tables(rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     """A folder often holds one table twice, as in a text file and a workbook."""
-    if rows["table"].nunique() == 1:
+    tables = rows["table"].map(id)
+    if tables.nunique() <= 1:
         return rows
-    repeats = rows["table"] != rows.groupby(list(_DTYPES))["table"].transform("first")
+    repeats = tables != tables.groupby([rows[name] for name in _DTYPES]).transform("first")
     if repeats.any():
         notes.append(f"{repeats.sum():,} rows repeat those of another table and count once.")
     return rows[~repeats]

@@ -23,6 +23,7 @@ MAX_ROWS = 5_000_000
 MAX_COLUMNS = 1000
 _SEPARATORS = "\t;,"
 _MAX_SEPARATORS = 20_000  # In one row, with those inside quotes.
+_MAX_CELL_CHARACTERS = 3_000_000  # One cell of effort.csv lists all of a file's dropouts.
 
 Row = tuple[int, list[str]]
 
@@ -99,6 +100,7 @@ def _text_rows(path: Path, text: bytes, separator: str) -> Iterator[Row]:
 
     # Spaces are skipped only to reach a quote, because a recording's name may begin with one.
     has_spaced_quotes = b' "' in text and re.search(rf'(?m)(^|{separator}) +"'.encode(), text)
+    csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_CHARACTERS))
     reader = csv.reader(lines(), delimiter=separator, skipinitialspace=bool(has_spaced_quotes))
     try:
         for cells in reader:

@@ -1,12 +1,9 @@
 """What a user can ask of the scoring of detections."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from narw_tf.errors import InputError
-from narw_tf.settings import Config, PathLike, setting
-
-Paths = PathLike | Sequence[PathLike]
+from narw_tf.settings import Config, PathLike, Paths, setting, shared_setting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,34 +61,15 @@ class EvaluateEventsConfig(Config):
         "The detections' column of scores, higher being better. Default: found by name.",
         decides_result=False,
     )
-    label_column: str | None = setting(
-        None, "The annotations' column of labels. Default: found by name.", decides_result=False
-    )
+    label_column: str | None = shared_setting("label_column")
     detection_label_column: str | None = setting(
         None, "The detections' column of labels. Default: found by name.", decides_result=False
     )
-    label_map: str | None = setting(
-        None, "Renames labels in all tables: old=new,old2=new2.", decides_result=False
-    )
-    timezone: str | None = setting(
-        None,
-        "The zone of clock times that state none, such as -05:00 or America/Halifax.",
-        decides_result=False,
-    )
-    time_pattern: str | None = setting(
-        None,
-        "The start time in recordings' names, such as %d%m%y-%H%M%S. Default: found by form.",
-        decides_result=False,
-    )
-    output_dir: PathLike | None = setting(
-        None,
-        "Where the results go. Default: a folder under runs/.",
-        is_path=True,
-        decides_result=False,
-    )
-    overwrite: bool = setting(
-        False, "Replace earlier results in --output_dir.", bool, decides_result=False
-    )
+    label_map: str | None = shared_setting("label_map")
+    timezone: str | None = shared_setting("timezone")
+    time_pattern: str | None = shared_setting("time_pattern")
+    output_dir: PathLike | None = shared_setting("output_dir")
+    overwrite: bool = shared_setting("overwrite")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -3,115 +3,127 @@
 import hashlib
 import json
 import logging
-import math
-from typing import Any
+from functools import partial
+from pathlib import Path
+from typing import cast
 
-import numpy as np
 import pandas as pd
 
+from narw_tf.annotations.labels import parse_label_map
+from narw_tf.annotations.parsing import parse_detections, parse_table
+from narw_tf.annotations.placing import Placer
+from narw_tf.evaluation import tables
 from narw_tf.evaluation.config import EvaluateEventsConfig
-from narw_tf.evaluation.inputs import Inputs, read_inputs
-from narw_tf.evaluation.matching import match, outcomes_of
+from narw_tf.evaluation.effort import measure_effort, warn_of_unscanned, with_scored_channels
+from narw_tf.evaluation.matching import list_mistakes, match, outcomes_of
 from narw_tf.metrics.event_summary import summarise
-from narw_tf.metrics.events import NO_CALL, Integers
-from narw_tf.outputs import (
-    FORMAT_VERSION,
-    METRICS_FILE,
-    OutputFolder,
-    Result,
-    output_path,
-    read_json,
-    write_json,
-)
+from narw_tf.outputs import OutputFolder, Result, output_path
+from narw_tf.reports.event_table import SUMMARY_KEYS
 
 log = logging.getLogger(__name__)
 
-_LISTED_MISTAKES = 10
+_REPORT_FILE = "report.html"
 
 
 def evaluate_events(config: EvaluateEventsConfig) -> Result:
     """Score any tool's detections against the annotated calls, without TensorFlow.
 
+    Args:
+        config: The two tables, the recordings that were searched, and how to match them.
+
+    Returns:
+        The folder with `report.html`, and the content of its `metrics.json`.
+
     Raises:
         InputError: If a table, the recordings or the output folder cannot be used.
+
+    Example:
+        config = EvaluateEventsConfig(detections="scan", annotations="calls.csv", data="audio")
+        print(evaluate_events(config).metrics["average_precision"])
     """
-    inputs = read_inputs(config)
-    folder = _output_folder(config, inputs)
-    if result := folder.finished():
-        log.info("This evaluation has finished already; --overwrite repeats it.")
-        return result
-    for note in inputs.notes:
-        log.info(note)
-    from narw_tf.reports.event_report import write_report  # Plotting is slow to import.
+    notes: list[str] = []
+    warnings: list[str] = []
+    data, call_paths, detection_paths = (
+        [Path(path).expanduser() for path in dict.fromkeys(cast(tuple[str, ...], paths))]
+        for paths in (config.data, config.annotations, config.detections)
+    )
+    effort = measure_effort(data, config.timezone, config.time_pattern, warnings)
+    placer = Placer(effort.paths, config.timezone, config.time_pattern, effort.infos, effort.copies)
+    read = partial(
+        tables.read_events,
+        placer=placer,
+        effort=effort,
+        renames=parse_label_map(config.label_map),
+        positive_class=config.positive_class,
+        notes=notes,
+    )
+    annotated = read(call_paths, lambda path: parse_table(path, placer.zone, config.label_column))
+    columns = config.detection_label_column, config.score_column
+    detected = read(
+        # The folder of a scan also holds the same detections in other formats.
+        [own if (own := path / "detections.csv").is_file() else path for path in detection_paths],
+        lambda path: parse_detections(path, placer.zone, *columns),
+    )
+    tables.check_tables(annotated, detected, warnings)
 
-    with folder.claimed():
-        matches = match(inputs, config.tolerance_s)
-        summary = summarise(
-            outcomes_of(inputs, matches),
-            threshold=config.threshold,
-            false_per_hour=config.false_per_hour,
-            recall=config.recall,
+    labels = tables.labels_to_score(annotated.labels, detected.labels, config.positive_class, notes)
+    calls = tables.rows_to_score(annotated, labels[0], config.channel, "annotations", notes)
+    detections = tables.rows_to_score(detected, labels[1], config.channel, "detections", notes)
+    detections = tables.with_scores(detections, warnings)
+    files = with_scored_channels(effort.files, calls, detections, config.channel, warnings)
+    warn_of_unscanned(detection_paths, effort, files, warnings)
+    if calls.empty:
+        warnings.append("The recordings have no annotated call, so every detection is false.")
+    elif unlisted := files.index.difference(annotated.rows["filename"]).tolist():
+        notes.append(
+            f"{len(unlisted):,} recording(s) with no annotation, such as {unlisted[0]}, count as "
+            "free of calls."
         )
-        metrics = {
-            "format_version": FORMAT_VERSION,
-            "label": inputs.label,
-            "recordings": len(inputs.files),
-            "ignored_annotations": inputs.ignored["annotations"],
-            "ignored_detections": inputs.ignored["detections"],
-            "notes": inputs.notes,
-            "warnings": inputs.warnings,
-            **summary,
-        }
-        write_report(
-            folder.path / "report.html",
-            metrics,
-            settings={**config.values(deciding=False), **config.values(deciding=True)},
-            **_details(inputs, matches, config.threshold),
-        )
-        write_json(folder.path / METRICS_FILE, metrics)
-    return Result(folder.path, read_json(folder.path / METRICS_FILE))
 
-
-def _output_folder(config: EvaluateEventsConfig, inputs: Inputs) -> OutputFolder:
     identity = {
         "command": "evaluate",
-        "detections_fingerprint": _fingerprint(inputs.detections),
-        "annotations_fingerprint": _fingerprint(inputs.calls),
-        "recordings_fingerprint": _fingerprint(inputs.files.reset_index()),
+        "detections_fingerprint": _fingerprint(detections),
+        "annotations_fingerprint": _fingerprint(calls),
+        "recordings_fingerprint": _fingerprint(files.reset_index()),
         **config.values(deciding=True),
     }
     path = output_path(config.output_dir, "events", identity)
     record = config.values(deciding=False)
-    return OutputFolder(path, identity, record, ("report.html",), config.overwrite)
+    folder = OutputFolder(path, identity, record, [_REPORT_FILE], config.overwrite)
+    if result := folder.finished([_REPORT_FILE], SUMMARY_KEYS):
+        log.info("This evaluation has finished already; --overwrite repeats it.")
+        return result
+    notes = list(dict.fromkeys(notes))
+    for note in notes:
+        log.info(note)
+
+    with folder.claimed():
+        from narw_tf.reports.event_report import write_report  # Plotting is slow to import.
+
+        matches = match(calls, detections, files, config.tolerance_s)
+        metrics = {
+            "label": labels[0] or labels[1],
+            "recordings": len(files),
+            "ignored_annotations": annotated.outside,
+            "ignored_detections": detected.outside,
+            "notes": notes,
+            "warnings": warnings,
+            **summarise(
+                outcomes_of(calls, detections, files, matches),
+                threshold=config.threshold,
+                false_per_hour=config.false_per_hour,
+                recall=config.recall,
+            ),
+        }
+        write_report(
+            path / _REPORT_FILE,
+            metrics,
+            settings={**record, **config.values(deciding=True)},
+            **list_mistakes(calls, detections, files, matches, config.threshold),
+        )
+        return folder.finish(metrics)
 
 
 def _fingerprint(rows: pd.DataFrame) -> str:
     ordered = rows.sort_values(list(rows.columns))
     return hashlib.sha256(json.dumps(ordered.to_dict("list")).encode()).hexdigest()[:16]
-
-
-def _details(inputs: Inputs, matches: Integers, threshold: float | None) -> dict[str, Any]:
-    """The counts of each recording, and the mistakes most worth a look."""
-    is_hit = matches != NO_CALL
-    floor = -math.inf if threshold is None else threshold
-    call_scores = np.full(len(inputs.calls), np.nan)
-    call_scores[matches[is_hit]] = inputs.detections["score"][is_hit]
-    calls, false = inputs.calls.assign(score=call_scores), inputs.detections[~is_hit]
-    counted = {
-        "calls": calls,
-        "hits": calls[calls["score"] >= floor],
-        "false_alarms": false[false["score"] >= floor],
-    }
-    files = inputs.files.assign(
-        **{
-            name: rows["filename"].value_counts().reindex(inputs.files.index, fill_value=0)
-            for name, rows in counted.items()
-        }
-    )
-    return {
-        "files": files.rename_axis("filename").reset_index(),
-        "false_alarms": false.nlargest(_LISTED_MISTAKES, "score"),
-        "weakest_calls": calls.sort_values("score", na_position="first", kind="stable").head(
-            _LISTED_MISTAKES
-        ),
-    }

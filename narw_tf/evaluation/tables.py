@@ -1,20 +1,20 @@
-"""Calls and detections as moments in the recordings that were searched."""
+"""Calls and detections of one label, as moments in the recordings that were searched."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from narw_tf.annotations.formats.reviewed import judged_labels
-from narw_tf.annotations.labels import final_labels
+from narw_tf.annotations import reading
+from narw_tf.annotations.labels import DEFAULT_LABEL, ketos_labels
 from narw_tf.annotations.parsing import Parsed
-from narw_tf.annotations.placing import Placer
-from narw_tf.annotations.reading import cause_and_remedy, once_across_tables, parse_all
+from narw_tf.annotations.placing import Placer, is_inside
 from narw_tf.annotations.table import shown
 from narw_tf.data.classes import is_background_name, is_call_name, name_key
 from narw_tf.errors import InputError
+from narw_tf.evaluation.effort import Effort
 
 _DTYPES = {"filename": str, "channel": "int64", "centre_s": float, "score": float, "label": str}
 
@@ -25,68 +25,121 @@ class Events:
 
     Attributes:
         labels: Those of all rows, in the recordings or not.
-        misfit: If there are rows and none lies in the recordings, why not.
+        outside: How many rows lie in no recording.
+        why_empty: If there are rows and none lies in the recordings, the cause and the remedy.
     """
 
     rows: pd.DataFrame
     labels: list[str]
     outside: int
-    misfit: str | None
-    has_verdicts: bool = False
+    why_empty: str | None
+    has_verdicts: bool
 
 
 def read_events(
     paths: Sequence[Path],
     parse: Callable[[Path], Parsed],
     placer: Placer,
-    readable: Collection[str],
+    effort: Effort,
     renames: Mapping[str, str],
+    positive_class: str | None,
     notes: list[str],
 ) -> Events:
-    tables = [table for path in paths for table in parse_all(path, parse, notes)]
-    placed = {
-        number: placer.place(_with_centres(table), is_only_table=len(tables) == 1)
-        for number, table in enumerate(tables)
-    }
-    notes += [note for table in tables for note in table.notes] + placer.notes
-    filled = {number: rows for number, rows in placed.items() if not rows.empty}
-    if not filled:
-        return Events(pd.DataFrame(columns=list(_DTYPES)).astype(_DTYPES), [], 0, None)
-    rows = pd.concat(filled, names=["table", "row"]).reset_index()
+    """Read tables of calls or of detections, with the centre of each row in its recording."""
+    rows = reading.place_tables(paths, lambda path: _with_centres(parse(path)), placer, notes)
+    rows = reading.with_final_labels(rows, renames, [])
     rows = rows.assign(
-        label=judged_labels(final_labels(rows["label"], renames, []), rows["verdict"]),
-        centre_s=(rows["start"] + rows["to_centre_s"]).round(6),
+        label=ketos_labels(rows["label"], [positive_class], notes),
+        centre_s=(rows["start"] + rows["to_centre_s"]).astype(float).round(6),
         score=rows.get("score", np.nan),
     )
-    inside = rows[rows["fate"].isin(["kept", "cut"]) & rows["filename"].isin(list(readable))]
-    misfit = None
-    if inside.empty:
-        first = rows.iloc[0]
-        table = tables[first["table"]]
-        misfit = (
-            f"{table.path}, row {first['row']}: none of the {len(rows):,} rows fits a recording; "
-            + cause_and_remedy(table, first)
-        )
+    inside = rows[is_inside(rows) & rows["filename"].isin(list(effort.infos))]
+    distinct = reading.once_across_tables(_on_originals(inside, effort.copies, notes), notes)
     return Events(
-        once_across_tables(inside, notes)[list(_DTYPES)].astype(_DTYPES),
+        distinct[list(_DTYPES)].astype(_DTYPES),
         sorted(rows["label"].unique()),
         len(rows) - len(inside),
-        misfit,
+        reading.why_no_row_fits(rows) if len(rows) and inside.empty else None,
         bool(inside["verdict"].notna().any()),
     )
 
 
+def check_tables(annotated: Events, detected: Events, warnings: list[str]) -> None:
+    """Refuse tables that are both about other recordings, and warn if one is."""
+    reasons = [events.why_empty for events in (annotated, detected) if events.why_empty]
+    if detected.why_empty and annotated.rows.empty:
+        raise InputError(reasons[0])
+    warnings += [f"{reason}." for reason in reasons]
+    if annotated.has_verdicts:
+        warnings.append(
+            "The annotations are verdicts on detections, so a call that was never reviewed is "
+            "missing from them: recall is too high, and so may false alarms be."
+        )
+
+
+def labels_to_score(
+    annotated: Sequence[str], detected: Sequence[str], wanted: str | None, notes: list[str]
+) -> tuple[str | None, str | None]:
+    """The annotations' and the detections' words for the class of interest."""
+    call = _label_to_score(annotated, wanted, "annotations")
+    if wanted == "0" and not any(map(str.isdigit, detected)):  # Ketos's first kind of call.
+        wanted = DEFAULT_LABEL
+    # Unless told otherwise, a detector with one label is taken to look for the annotated calls.
+    found = _label_to_score(detected, wanted or (call if len(detected) > 1 else None), "detections")
+    if call is not None and found is not None and name_key(call) != name_key(found):
+        notes.append(f"Detections of {shown(found)} are scored against {shown(call)}.")
+    return call, found
+
+
+def rows_to_score(
+    events: Events, label: str | None, channel: int | None, flag: str, notes: list[str]
+) -> pd.DataFrame:
+    """The rows with this label, on this channel or on any. The others are counted in `notes`."""
+    rows = events.rows[events.rows["label"] == label]
+    if events.outside:
+        notes.append(f"{events.outside:,} {flag} lie outside the recordings, and are ignored.")
+    if len(others := events.rows["label"].drop(rows.index)):
+        example = shown(others.mode().iloc[0])
+        notes.append(f"{len(others):,} {flag} have other labels, such as {example}: ignored.")
+    return rows[rows["channel"] == channel] if channel else rows
+
+
+def with_scores(detections: pd.DataFrame, warnings: list[str]) -> pd.DataFrame:
+    """Give equal scores to detections that have none."""
+    is_missing = detections["score"].isna()
+    if not is_missing.any():
+        return detections
+    if not is_missing.all():
+        raise InputError(
+            "only some tables of --detections have scores, so their rows cannot be ranked "
+            "together; score those tables apart"
+        )
+    warnings.append(
+        "The detections have no scores, so all rank alike and the curve is one point; if a column "
+        "holds them, name it with --score_column."
+    )
+    return detections.assign(score=1.0)
+
+
+def _on_originals(rows: pd.DataFrame, copies: Mapping[str, str], notes: list[str]) -> pd.DataFrame:
+    """Of a recording and its copies, only the rows of one file count."""
+    names = rows["filename"]
+    originals = names.map(lambda name: copies.get(name, name))
+    repeats = names != names.groupby(originals).transform("first")
+    if repeats.any():
+        notes.append(f"{repeats.sum():,} rows are about a second copy of a recording: ignored.")
+    return rows.assign(filename=originals)[~repeats]
+
+
 def _with_centres(table: Parsed) -> Parsed:
     """Placing cuts a row at the end of its file, which must not move its centre."""
-    if table.rows.empty:
-        return table
-    starts_s, ends_s = table.rows["start"], table.rows["end"]
+    starts_s, ends_s = table.rows["start"].astype(float), table.rows["end"].astype(float)
     kept_s = starts_s.mask((starts_s < 0) & (ends_s > 0), 0.0)
     rows = table.rows.assign(start=kept_s, to_centre_s=(starts_s + ends_s) / 2 - kept_s)
     return replace(table, rows=rows)
 
 
-def label_to_score(labels: Sequence[str], wanted: str | None, flag: str) -> str | None:
+def _label_to_score(labels: Sequence[str], wanted: str | None, flag: str) -> str | None:
     """A table's own word for the class of interest, or None if it lists only background."""
     by_key = {name_key(label): label for label in labels}
     if wanted and name_key(wanted) in by_key:

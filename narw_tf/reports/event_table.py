@@ -9,6 +9,11 @@ EVENT_TITLES = {
     "recall": "Recall",
     "false_per_hour": "False alarms per hour",
 }
+# What the summary reads from `metrics.json`.
+SUMMARY_KEYS = (
+    *(*EVENT_TITLES, "intervals", "threshold", "at_false_per_hour", "at_recall"),
+    *("hits", "false_alarms", "calls", "detections", "hours"),
+)
 
 
 def event_table(metrics: Mapping[str, Any]) -> str:

@@ -3,7 +3,7 @@ import pytest
 import soundfile
 
 from narw_tf.annotations.reading import load_annotations
-from narw_tf.recordings.storage import find_recordings
+from narw_tf.recordings.storage import find_audio
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def load(tmp_path):
             soundfile.write(file, np.zeros((60_000, 2)), 1000)
         found = load_annotations(
             [path],
-            recordings=find_recordings(tmp_path / "audio") if recordings else None,
+            recordings=find_audio(tmp_path / "audio") if recordings else None,
             **dict.fromkeys(["timezone", "label_column", "label_map", "time_pattern"]) | options,
         )
         return found.rows.to_numpy().tolist(), " ".join(found.notes), found.listed

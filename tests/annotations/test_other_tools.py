@@ -97,7 +97,7 @@ def test_a_mistyped_first_row_is_named_without_a_header(load, table):
 
 @pytest.mark.parametrize(("cell", "outcome"), [(",", "2"), ("ab,", "columns in row 3")])
 def test_a_row_of_millions_of_cells_takes_little_memory(load, cell, outcome):
-    table = f"start,end\n1,2\n{cell * 2_000_000}\n3,4".encode()
+    table = f"start,end\n1,2\n{cell * 8_000_000}\n3,4".encode()
     tracemalloc.start()
     try:
         found = str(len(load(table)[0]))
@@ -106,6 +106,10 @@ def test_a_row_of_millions_of_cells_takes_little_memory(load, cell, outcome):
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert outcome in found and peak_bytes < 7 * len(table)
+
+
+def test_a_cell_may_list_thousands_of_dropouts(load):
+    assert len(load(f"start,end,silent_spans_s\n1,2,{'10.5-10.6 ' * 20_000}")[0]) == 1
 
 
 def test_a_coloured_cell_in_the_last_column_does_not_widen_its_row(tmp_path):
@@ -123,7 +127,7 @@ def test_one_guard_is_taken_off(text):
     assert without_formula_guard(as_text(text)) == text
 
 
-@pytest.mark.filterwarnings("ignore:.*unreadable")
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("folder", ["", "/data/audio/"])
 def test_odd_names_come_back_from_our_own_tables(tmp_path, folder):
     stems = ["NA", "=x", "'=x", "-1", " lead", "lead", "Lead", "001", "1", "a,b", 'a"b', "a\nb"]

@@ -1,9 +1,13 @@
 """Which recording a row belongs to, and when in it."""
 
+from datetime import datetime
+
+import numpy as np
 import pytest
 
 from narw_tf.annotations.reading import read_annotations
 from narw_tf.errors import InputError
+from tests.recordings.harp import write_harp
 
 HEADER = "filename,start,end\n"
 RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)"
@@ -162,3 +166,20 @@ def test_unclear_clock_times(load, cell, recordings, timezone, message):
 def test_a_time_beside_a_date_and_a_file_could_be_either_kind(load):
     with pytest.raises(InputError, match=r"row 2: .* time of day or the time into the file"):
         load(f"file,date,time\n{MINUTES[1]},2024-05-14,00:00:05", MINUTES, timezone="UTC")
+
+
+@pytest.mark.parametrize("name", ["", "H_170716_180000.x.wav"])
+def test_clock_times_follow_a_duty_cycle(load, tmp_path, name):
+    blocks = [(datetime(2017, 7, 16, 18, minute), np.zeros(20_000, np.int16)) for minute in (0, 10)]
+    write_harp(tmp_path / "audio/H_170716_180000.x.wav", blocks, 1000)
+    times = ["00:05", "00:19", "00:30", "10:05"]
+    table = "file,start,duration\n" + "".join(f"{name},2017-07-16 18:{t},2\n" for t in times)
+    rows, notes, _ = load(table, ["other_20170101_000000.wav"], timezone="UTC")
+    assert [row[2:4] for row in rows] == [[5, 7], [19, 20], [25, 27]]
+    assert "1 of 4 rows" in notes
+
+
+def test_a_converted_copy_is_not_a_second_recorder(load):
+    names = [MINUTES[1], MINUTES[1].replace(".wav", ".flac")]
+    rows, _, _ = load("time\n2024-05-14T00:00:09Z", names, timezone="UTC")
+    assert rows == [[MINUTES[1], 1, 9, 9, "upcall"]]

@@ -1,4 +1,6 @@
+import errno
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -111,6 +113,62 @@ def test_a_call_is_found_across_a_join_but_not_across_a_gap(score, tmp_path, lat
     assert score(found, "filename,time\n20240501_000000,89.8\n", data="timed")["recall"] == recall
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "recall"),
+    [
+        ("2024/05/01/x_20240501_235830", "2024/05/02/x_20240502_000000", 1),
+        ("x_20240501_235830", "y_20240502_000000", 0),
+        ("20240501_235830_x", "20240502_000001_x", 1),
+    ],
+)
+def test_only_files_of_one_recorder_join(score, tmp_path, first, second, recall):
+    for name in (first, second, "20240501_235900_between"):
+        record(tmp_path / f"timed/{name}.wav")
+    found = f"{HEADER}{second}.wav,0,1,upcall,1\n"
+    assert score(found, f"filename,time\n{first},89.8\n", data="timed")["recall"] == recall
+
+
+@pytest.mark.parametrize("folders", [["backup"], ["backup", "site"], ["site", "backup"]])
+def test_a_backup_of_a_recording_counts_once(score, tmp_path, folders):
+    (tmp_path / "all/site").mkdir(parents=True)
+    soundfile.write(tmp_path / "all/site/a.wav", np.random.default_rng(0).random(90_000), 1000)
+    shutil.copytree(tmp_path / "all/site", tmp_path / "all/backup")
+    found = HEADER + "".join(f"{folder}/a.wav,10,11,upcall,1\n" for folder in folders)
+    metrics = score(found, "filename,time\na.wav,10.5", data="all")
+    assert (metrics["hits"], metrics["false_alarms"], metrics["hours"]) == (1, 0, 0.025)
+
+
+@pytest.mark.parametrize("remedy", [{"label_map": "0=upcall"}, {"positive_class": "0"}])
+def test_ketos_calls_are_0_and_its_other_sounds_are_minus_1(score, remedy):
+    calls = CALLS.replace("upcall", "0") + "b.wav,50,51,-1\n"
+    with pytest.raises(narw_tf.InputError, match="--label_map=0=upcall"):
+        score(DETECTIONS, calls)
+    metrics = score(DETECTIONS, calls, **remedy)
+    assert (metrics["calls"], metrics["hits"], metrics["false_alarms"]) == (3, 2, 2)
+
+
+def test_a_full_disk_gets_one_line_and_a_repeat_finishes(flags, monkeypatch, capsys):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("narw_tf.reports.event_report._pictures", lambda metrics: {})
+    with monkeypatch.context() as full:
+        full.setattr("narw_tf.reports.event_report.write_text", fail)
+        assert evaluate.main(command(flags())) == 2
+    assert "No space left" in capsys.readouterr().err.splitlines()[-1]
+    assert evaluate.main(command(flags())) == 0
+
+
+@pytest.mark.parametrize("damage", ["", "{}", None])
+def test_damaged_results_are_made_again(score, tmp_path, damage):
+    metrics = score(output_dir="out")
+    if damage is None:
+        (tmp_path / "out/report.html").unlink()
+    else:
+        (tmp_path / "out/metrics.json").write_text(damage)
+    assert score(output_dir="out") == metrics and (tmp_path / "out/report.html").exists()
+
+
 def test_channels_match_apart_and_add_their_hours(score, tmp_path):
     record(tmp_path / "audio/a.wav", channels=3)
     found = "filename,channel,time,score\na.wav,2,10.5,0.9\na.wav,1,50.5,0.5\n"
@@ -169,6 +227,7 @@ def test_a_table_without_scores_is_one_point_until_they_are_named(score):
         ),
     ],
 )
+@pytest.mark.slow
 def test_no_detections_or_no_calls_is_a_result(flags, tmp_path, tables, expected):
     assert evaluate.main(command(flags(*tables, output_dir="out"))) == 0
     assert expected.items() <= json.loads((tmp_path / "out/metrics.json").read_text()).items()
@@ -213,6 +272,7 @@ def test_a_wrong_mix_of_flags_is_named(capsys, given, message):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_repeating_changes_nothing_and_other_settings_are_refused(flags, tmp_path, capsys):
     label = "<b>$call"
     tables = (text.replace("upcall", label) for text in (DETECTIONS, CALLS))
@@ -229,10 +289,11 @@ def test_repeating_changes_nothing_and_other_settings_are_refused(flags, tmp_pat
 
 
 def test_a_scan_is_never_overwritten(flags, tmp_path):
-    (tmp_path / "effort.csv").touch()
+    (tmp_path / "scores.sqlite").touch()
     assert evaluate.main([*command(flags(output_dir=".")), "--overwrite"]) == 2
 
 
+@pytest.mark.slow
 def test_tensorflow_is_not_loaded(flags, tmp_path):
     settings = {name: tmp_path / path for name, path in flags(output_dir="out").items()}
     script = "import sys; from narw_tf.evaluate import main; print(main(sys.argv), *sys.modules)"

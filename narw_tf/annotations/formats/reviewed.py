@@ -35,8 +35,3 @@ def label_cells(table: Table) -> pd.Series | None:
     """What the detections were taken for. `--label_column` is about the other tables."""
     labels = table.column(columns.LABEL)
     return None if labels is None else labels.mask(labels == "")
-
-
-def judged_labels(labels: pd.Series, verdicts: pd.Series) -> pd.Series:
-    """Rejected rows are background, and unsure ones get the blank label, which is no class."""
-    return labels.mask(verdicts == REJECTED, REJECTED_LABEL).mask(verdicts == UNSURE, "")
