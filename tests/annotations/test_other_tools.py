@@ -95,6 +95,7 @@ def test_a_mistyped_first_row_is_named_without_a_header(load, table):
         load({"a.txt": table, "b.txt": "1.0\t2.0\tupcall"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cell", "outcome"), [(",", "2"), ("ab,", "columns in row 3")])
 def test_a_row_of_millions_of_cells_takes_little_memory(load, cell, outcome):
     table = f"start,end\n1,2\n{cell * 8_000_000}\n3,4".encode()
