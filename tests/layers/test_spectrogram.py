@@ -18,6 +18,7 @@ def test_matches_ketos_away_from_the_edges(shared_data):
 
 
 @pytest.mark.parametrize(("samples", "after"), [(3000, 120), (2000, 128), (256, 112)])
+@pytest.mark.slow
 def test_matches_librosa_on_the_reflected_signal(samples, after):
     signal = np.random.default_rng(0).normal(size=samples)
     padded = np.pad(signal, (112, after), "reflect")

@@ -7,8 +7,8 @@ from keras import ops
 
 from narw_tf import layers, losses
 
-POINTS = np.random.default_rng(0).normal(size=(9, 4)).astype("float32")
-SMALL = np.arange(9) % 3
+POINTS = np.random.default_rng(0).normal(size=(12, 4)).astype("float32")
+SMALL = np.arange(12) % 3
 # Beyond float32; beyond int32; equal in their last 32 bits; beyond float64.
 LARGE = [2**24 + np.arange(3), 20240501001 + np.arange(3), 2**32 * np.arange(3)]
 LARGE.append(2**60 + np.arange(3))
@@ -26,6 +26,7 @@ every_loss = pytest.mark.parametrize(
 
 
 @every_loss
+@pytest.mark.slow
 def test_large_labels_give_the_loss_of_small_ones(make):
     expected = float(make([0, 1, 2])(SMALL, POINTS))
     for names in LARGE:
@@ -58,7 +59,7 @@ def test_floats_that_have_merged_the_labels_give_no_loss():
 
 @pytest.mark.parametrize("names", LARGE)
 def test_miners_keep_large_labels_apart_and_decision_rules_refuse_them(names):
-    distances, clusters = losses.pairwise_distances(POINTS), np.arange(9) // 5
+    distances, clusters = losses.pairwise_distances(POINTS), np.arange(12) // 6
     for mine in (losses.mine_hard, losses.mine_semi_hard):
         np.testing.assert_array_equal(mine(names[SMALL], distances), mine(SMALL, distances))
     np.testing.assert_array_equal(

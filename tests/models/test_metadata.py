@@ -36,6 +36,7 @@ def test_reading_loads_no_large_library():
 
 
 @pytest.mark.parametrize(("name", "row"), BACKBONES.items())
+@pytest.mark.slow
 def test_a_backbones_row_is_true_of_its_layers(name, row, monkeypatch):
     from narw_tf.models.network import build_network
 
