@@ -13,7 +13,7 @@ from tests.contract.test_contract import LABELS, LAYERS, LOSSES
 from tests.support import ROOT, python
 
 IMPORT_LEAVES_NO_TRACE = """
-import logging, os, random, keras, numpy
+import logging, os, random, keras, numpy, tensorflow
 from absl import flags
 
 def state():
@@ -21,6 +21,7 @@ def state():
         set(flags.FLAGS), dict(os.environ), keras.config.dtype_policy().name, random.getstate(),
         numpy.random.get_state()[1].tolist(), logging.root.level, list(logging.root.handlers),
         logging.getLogger("tensorflow").level,
+        tensorflow.config.experimental.tensor_float_32_execution_enabled(),
     )
 
 before = state()
@@ -41,7 +42,7 @@ QUICK_TO_COMPILE = {
 @pytest.mark.slow
 def test_the_contract_and_the_equations_hold_on_jax():
     suites = ["contract/test_contract.py", "losses/test_equations.py", "losses/test_addons.py"]
-    suites += ["layers/test_clusters.py", "layers/test_neighbours.py"]
+    suites += ["layers/test_clusters.py", "layers/test_neighbours.py", "losses/test_labels.py"]
     process = python(
         *("-m", "pytest", "-q", "-p", "no:cacheprovider", *(f"tests/{suite}" for suite in suites)),
         env={**os.environ, **QUICK_TO_COMPILE, "KERAS_BACKEND": "jax"},
