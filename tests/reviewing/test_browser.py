@@ -178,6 +178,6 @@ def test_markup_in_names_stays_text_and_moved_recordings_are_found(tmp_path, ope
         expect(page.locator(".fault:visible")).to_have_count(0)
         expect(page.locator(".label").first).to_have_text(markup)
         press(at_rest(page), "d")
-        expect(page.locator("#days h3")).to_have_text(markup)
+        expect(page.locator("#days h3")).to_have_text(f"{markup}/{markup}")
         expect(page.locator("#about-file")).to_have_text(name)
         expect(page.locator("#made")).to_have_count(0)
