@@ -12,15 +12,16 @@ from tqdm import tqdm
 
 from narw_tf.annotations.names import name_stem
 from narw_tf.annotations.reading import load_annotations
+from narw_tf.audio.decoder import AudioInfo
 from narw_tf.data.catalogue import Candidates, candidate_rows, clip_name, clip_origin, status_notes
 from narw_tf.data.classes import is_call_name
 from narw_tf.data.clips import DataRequest
 from narw_tf.data.folders import is_long
-from narw_tf.data.neighbours import contiguous_pairs
 from narw_tf.data.placement import NO_CLASS, place_clips
 from narw_tf.errors import InputError
-from narw_tf.recordings.clock import start_time
-from narw_tf.recordings.reading import AudioInfo, probe, read_excerpts
+from narw_tf.recordings.deployment import find_copies
+from narw_tf.recordings.reading import open_audio, read_excerpts
+from narw_tf.recordings.recording import Recording, describe_recordings
 
 
 @dataclass(frozen=True)
@@ -91,42 +92,42 @@ def recording_candidates(
 ) -> Candidates:
     """Place clips in the recordings. A row whose label is not in `labels` only keeps them away."""
     rate_hz = request.rate_hz
-    usable = _usable_recordings(annotated, clip_samples, rate_hz, notes)
-    names, infos = list(usable), list(usable.values())
-    paths = [annotated.paths[name] for name in names]
-    rows = annotated.rows[annotated.rows["filename"].isin(names)]
+    infos = _probe_usable(annotated, clip_samples, rate_hz, notes)
+    paths = {name: annotated.paths[name] for name in infos}
+    described = describe_recordings(paths, request.timezone, request.time_pattern)
+    rows = annotated.rows[annotated.rows["filename"].isin(list(infos))]
+    counts_as = _originals(described, infos, set(rows["filename"]), notes)
+    recordings = [each for each in described if counts_as[each.name] == each.name]
+    test = {counts_as[name] for name in annotated.test & infos.keys()}
     rows = rows.assign(
+        filename=rows["filename"].map(counts_as),
         is_blank=rows["label"] == "",
-        number=pd.Index(names).get_indexer(rows["filename"]),
         label=rows["label"].map(dict(labels)).fillna(NO_CLASS).astype(np.int64),
     )
     places = place_clips(
         rows,
-        names,
+        recordings,
         infos,
-        contiguous_pairs(names, infos, request.time_pattern),
         annotated.partial,
         clip_samples=clip_samples,
         rate_hz=rate_hz,
         channel=request.channel,
         notes=notes,
     )
-    origins = [
-        clip_origin(name, str(path.resolve()), start_time(name, request.time_pattern))
-        for name, path in zip(names, paths, strict=True)
-    ]
+    names = [each.name for each in recordings]
+    origins = [clip_origin(r.name, str(r.path.resolve()), r.start) for r in recordings]
     candidates = candidate_rows(
         [
-            clip_name(names[number], start / rate_hz, channel * (infos[number].channels > 1))
+            clip_name(names[number], start / rate_hz, channel * (infos[names[number]].channels > 1))
             for number, start, channel in places[["number", "start", "channel"]].to_numpy()
         ],
         [origins[number] for number in places["number"]],
-        is_test=[names[number] in annotated.test for number in places["number"]],
+        is_test=[names[number] in test for number in places["number"]],
         item=range(len(places)),
         **places[["label", "kind", "start"]],
     )
     return Candidates(
-        candidates, lambda some: _cut(places.iloc[some["item"]], paths, clip_samples, rate_hz)
+        candidates, lambda some: _cut(places.iloc[some["item"]], recordings, clip_samples, rate_hz)
     )
 
 
@@ -164,7 +165,7 @@ def _call_free(
     return call_free
 
 
-def _usable_recordings(
+def _probe_usable(
     annotated: Annotated, clip_samples: int, rate_hz: int, notes: list[str]
 ) -> dict[str, AudioInfo]:
     """The recordings that can be read and hold a clip. One with annotations must be readable."""
@@ -172,13 +173,14 @@ def _usable_recordings(
     usable, statuses = {}, {}
     for name, path in _progress(annotated.paths.items(), "Checking recordings"):
         try:
-            info = probe(path)
+            with open_audio(path, min_rate_hz=rate_hz) as decoder:
+                info = decoder.info
         except InputError:
             if name in with_rows:
                 raise
             statuses[name] = "unreadable"
             continue
-        if info.samples < clip_samples:
+        if info.samples_at(rate_hz) < clip_samples:
             statuses[name] = "too_short"
         else:
             usable[name], statuses[name] = info, info.status
@@ -192,13 +194,40 @@ def _usable_recordings(
     return usable
 
 
+def _originals(
+    recordings: Sequence[Recording],
+    infos: Mapping[str, AudioInfo],
+    with_rows: Collection[str],
+    notes: list[str],
+) -> dict[str, str]:
+    """Map each name to the file that is used for it: of copies, the longest that has rows."""
+    copies = find_copies(recordings, infos)
+    groups: dict[str, list[str]] = {}
+    for recording in recordings:
+        original = recording
+        while original.name in copies:
+            original = copies[original.name]
+        groups.setdefault(original.name, [original.name]).append(recording.name)
+    used = {}
+    for names in groups.values():
+        best = max(names, key=lambda name: (name in with_rows, infos[name].duration_s))
+        used |= dict.fromkeys(names, best)
+    if left_out := [name for name in used if used[name] != name]:
+        notes.append(
+            f"{len(left_out):,} recording(s) are copies, and count once: {left_out[0]} is a copy "
+            f"of {used[left_out[0]]}."
+        )
+    return used
+
+
 def _cut(
-    places: pd.DataFrame, paths: list[Path], clip_samples: int, rate_hz: int
+    places: pd.DataFrame, recordings: Sequence[Recording], clip_samples: int, rate_hz: int
 ) -> NDArray[np.float32]:
     waveforms = np.empty((len(places), clip_samples), np.float32)
     ordered = places.reset_index(drop=True).sort_values("start")
     for number, clips in _progress(ordered.groupby("number"), "Cutting clips"):
-        excerpts = read_excerpts(paths[number], clips["start"].tolist(), clip_samples)
+        starts = clips["start"].tolist()
+        excerpts = read_excerpts(recordings[number].path, starts, clip_samples, rate_hz)
         for row, channel, excerpt in zip(clips.index, clips["channel"], excerpts, strict=True):
             waveforms[row] = excerpt[:, channel - 1]
     return waveforms

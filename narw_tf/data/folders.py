@@ -183,7 +183,7 @@ def _without_repeats(files: list[ClipFile], notes: list[str]) -> list[ClipFile]:
 
 
 def _read_channel(path: Path, channel: int | None, rate_hz: int) -> tuple[NDArray[np.float32], str]:
-    samples, info = read_audio(path, max_s=_MAX_FILE_S)
+    samples, info = read_audio(path, rate_hz, max_s=_MAX_FILE_S)
     channels = samples.shape[1]
     if channel is None and not (samples == samples[:, :1]).all():
         raise InputError(f"{path} has {channels} channels that differ; pick one with --channel")

@@ -1,13 +1,15 @@
 """Placing clips in annotated recordings: on each call, and over the background between them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
+from narw_tf.audio.decoder import AudioInfo
 from narw_tf.data.catalogue import RECORDING_SPACING, Integers, Kind, Mask, overlaps
 from narw_tf.errors import InputError
-from narw_tf.recordings.reading import AudioInfo
+from narw_tf.recordings.deployment import joined_pairs
+from narw_tf.recordings.recording import Recording
 
 NO_CLASS = -1
 MAX_BACKGROUND_PLACES = 200_000
@@ -20,9 +22,8 @@ _COLUMNS = ["number", "channel", "start", "label", "kind"]
 
 def place_clips(
     annotations: pd.DataFrame,
-    names: Sequence[str],
-    infos: Sequence[AudioInfo],
-    joins: pd.DataFrame,
+    recordings: Sequence[Recording],
+    infos: Mapping[str, AudioInfo],
     partial: Collection[str],
     *,
     clip_samples: int,
@@ -33,21 +34,23 @@ def place_clips(
     """Return the `number` of the recording, and `channel`, `start`, `label` and `kind` of clips.
 
     Args:
-        annotations: Rows that lie in their recordings, with the recording's `number`, the `label`
-            as an index, and whether it `is_blank`.
-        names: The recordings' file names, by number.
-        infos: What they hold.
-        joins: The numbers of the `earlier` and `later` of recordings that follow each other.
+        annotations: Rows that lie in the recordings, with the `label` as an index or `NO_CLASS`,
+            and whether it `is_blank`.
+        recordings: In the order of their numbers.
+        infos: What they hold, by name.
         partial: The names of those that may hold calls outside their rows.
         clip_samples: The length of a clip.
         rate_hz: The rate at which samples are counted.
         channel: `--channel`.
         notes: Receives what is left out, and why.
     """
-    lengths = np.array([info.samples for info in infos], np.int64)
+    numbers = {recording.name: number for number, recording in enumerate(recordings)}
+    names = list(numbers)
+    lengths = np.array([infos[name].samples_at(rate_hz) for name in names], np.int64)
+    owners = annotations["filename"].map(numbers).to_numpy(np.int64)
     start, end = (annotations[["start", "end"]].to_numpy(np.float64) * rate_hz).round().T
     rows = annotations.assign(
-        start_s=annotations["start"], start=start, end=end, length=lengths[annotations["number"]]
+        number=owners, length=lengths[owners], start_s=annotations["start"], start=start, end=end
     ).reset_index(drop=True)
     rows = rows.astype(dict.fromkeys(["start", "end", "channel"], np.int64))
     on_channel = np.ones(len(rows), bool)
@@ -66,6 +69,8 @@ def place_clips(
         notes, rows[is_bout], f"that last over {seconds:g} s, and so do not locate one sound"
     )
     wanted = rows[on_channel & ~is_bout & (rows["label"] != NO_CLASS)]
+    pairs = [(numbers[a.name], numbers[b.name]) for a, b in joined_pairs(recordings, infos)]
+    joins = pd.DataFrame(pairs, columns=["earlier", "later"], dtype=np.int64)
     rows = pd.concat([rows, *_across_joins(rows, joins, lengths, rate_hz)], ignore_index=True)
     rows["reach"] = _POINT_REACH_S * rate_hz * (rows["start"] == rows["end"])
     places = [_without_calls(_clips_on_rows(wanted, clip_samples), rows, clip_samples, notes)]
@@ -104,7 +109,7 @@ def _across_joins(
 def _annotated_channels(
     rows: pd.DataFrame,
     names: Sequence[str],
-    infos: Sequence[AudioInfo],
+    infos: Mapping[str, AudioInfo],
     chosen: int | None,
     notes: list[str],
 ) -> pd.DataFrame:
@@ -114,7 +119,7 @@ def _annotated_channels(
         named.setdefault(number, []).append(channel)
     usual = [chosen] if chosen else sorted(set(rows["channel"])) or [1]
     pairs, partly_read = [], []
-    for number, info in enumerate(infos):
+    for number, info in enumerate(infos[name] for name in names):
         present = [channel for channel in usual if channel <= info.channels]
         channels = sorted(named.get(number) or present or usual)
         if channels[-1] > info.channels:

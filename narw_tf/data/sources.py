@@ -23,7 +23,7 @@ from narw_tf.data.folders import (
     list_clip_files,
 )
 from narw_tf.errors import InputError
-from narw_tf.recordings.storage import find_recordings
+from narw_tf.recordings.storage import find_audio
 
 DEFAULT_CLIP_S = 3  # The study's.
 
@@ -183,7 +183,7 @@ def _annotated_recordings(
     by_root: dict[Path, list[tuple[str, str | None]]] = {}
     for root, prefix in _prefixes(_distinct(roots)).items():
         found = by_root[root.resolve()] = []
-        for relative, path in find_recordings(root).items():
+        for relative, path in find_audio(root).items():
             full_name = prefix + relative if root.is_dir() else prefix.rstrip("/") or relative
             name = names.setdefault(path.resolve(), full_name)
             paths[name] = path

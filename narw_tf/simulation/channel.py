@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
+from narw_tf.audio.spectrogram import POWER_FLOOR, power_spectrogram
 from narw_tf.simulation.calls import echo_response
 
 Waveform = NDArray[np.floating]
@@ -25,7 +26,8 @@ def echoed(rng: np.random.Generator, waveform: Waveform, rate_hz: int) -> Wavefo
 
 def has_background(waveform: Waveform) -> bool:
     """False if so much is digital silence that `coloured_like` would measure that instead."""
-    return bool((np.ptp(_frames(waveform), axis=1) == 0).mean() < 0.25)
+    frames = np.lib.stride_tricks.sliding_window_view(waveform, _FRAME_SAMPLES)
+    return bool((np.ptp(frames[:: _FRAME_SAMPLES // 2], axis=1) == 0).mean() < 0.25)
 
 
 def coloured_like(waveform: Waveform, other: Waveform) -> Waveform:
@@ -39,13 +41,8 @@ def coloured_like(waveform: Waveform, other: Waveform) -> Waveform:
 
 def _background_log_power(waveform: Waveform) -> Waveform:
     """The smooth log spectrum: medians over time and bands leave out calls and steady tones."""
-    spectra = fft.rfft(_frames(waveform) * np.hanning(_FRAME_SAMPLES))
-    levels = np.log(np.median(np.abs(spectra) ** 2, axis=0) + 1e-20)
+    power = power_spectrogram(waveform, np.hanning(_FRAME_SAMPLES), _FRAME_SAMPLES // 2)
+    levels = np.log(np.median(power, axis=0) + POWER_FLOOR)
     levels = ndimage.median_filter(levels, _TONE_BINS, mode="nearest")
     levels = ndimage.gaussian_filter1d(levels, 1, mode="nearest")
     return np.asarray(np.maximum(levels - np.median(levels), np.log(_LOWEST_POWER_SHARE)))
-
-
-def _frames(waveform: Waveform) -> Waveform:
-    frames = np.lib.stride_tricks.sliding_window_view(waveform, _FRAME_SAMPLES)
-    return frames[:: _FRAME_SAMPLES // 2]

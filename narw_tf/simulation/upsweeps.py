@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import roc_auc_score
 
+from narw_tf.audio.spectrogram import POWER_FLOOR, power_spectrogram
 from narw_tf.simulation.calls import RATE_HZ
 
 Floats = NDArray[np.floating]
@@ -26,7 +27,7 @@ def look_like_upcalls(calls: Floats, *other_classes: Floats) -> bool:
 
     The clips must be at `RATE_HZ`, and have `SHORTEST_CLIP_SAMPLES` or more.
     """
-    ours, *others = (_upsweepness(clips[:_MOST_CLIPS]) for clips in (calls, *other_classes))
+    ours, *others = (_upsweep_scores(clips[:_MOST_CLIPS]) for clips in (calls, *other_classes))
     aucs = (
         roc_auc_score([1] * len(ours) + [0] * len(theirs), np.concatenate([ours, theirs]))
         for theirs in others
@@ -34,7 +35,7 @@ def look_like_upcalls(calls: Floats, *other_classes: Floats) -> bool:
     return bool(np.median(ours) > _LEAST_MEDIAN and min(aucs) > _LEAST_AUC)
 
 
-def _upsweepness(waveforms: Floats) -> Floats:
+def _upsweep_scores(waveforms: Floats) -> Floats:
     """How much better each clip fits an upcall than a falling, flat, brief or lower tone."""
     contrast = _contrast(waveforms)
     rivals = (
@@ -46,9 +47,9 @@ def _upsweepness(waveforms: Floats) -> Floats:
 
 
 def _contrast(waveforms: Floats) -> Floats:
-    frames = np.lib.stride_tricks.sliding_window_view(waveforms, _WINDOW_SAMPLES, axis=1)
-    spectra = np.fft.rfft(frames[:, ::_HOP_SAMPLES] * np.hanning(_WINDOW_SAMPLES))
-    levels = np.log(np.abs(spectra) ** 2 + 1e-20)
+    """Log spectrograms, less the median of each band and then of each frame."""
+    power = power_spectrogram(waveforms, np.hanning(_WINDOW_SAMPLES), _HOP_SAMPLES)
+    levels = np.log(power + POWER_FLOOR)
     for axis in (1, 2):
         levels -= np.median(levels, axis, keepdims=True)
     return np.asarray(np.maximum(levels, 0) - _NOISE_CONTRAST)

@@ -88,6 +88,7 @@ def test_a_recording_with_nearly_all_calls_is_neither_the_test_nor_left_untested
     assert_no_shared_audio(plan)
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(
     calls=st.lists(st.lists(st.integers(0, 595), max_size=12), min_size=1, max_size=4),
@@ -180,6 +181,7 @@ def test_damaged_recordings_are_used_as_far_as_they_go_and_named(flags):
         plan_for(**flags)
 
 
+@pytest.mark.slow
 def test_of_a_month_of_audio_only_the_chosen_clips_are_read(tmp_path, monkeypatch):
     rows = [(f"{day}.wav", 100 * n, 100 * n + 1, "upcall") for day in range(30) for n in range(50)]
     for day in range(30):
@@ -188,7 +190,7 @@ def test_of_a_month_of_audio_only_the_chosen_clips_are_read(tmp_path, monkeypatc
             file.truncate(44 + 86_400_000 * 2)  # Takes no room on disk.
     asked = []
 
-    def noise(path, starts, samples):
+    def noise(path, starts, samples, rate_hz):
         asked.extend(starts)
         return np.random.default_rng(len(asked)).normal(size=(len(starts), samples, 1))
 
