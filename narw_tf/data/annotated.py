@@ -208,7 +208,7 @@ def _originals(
         while original.name in copies:
             original = copies[original.name]
         groups.setdefault(original.name, [original.name]).append(recording.name)
-    used = {}
+    used: dict[str, str] = {}
     for names in groups.values():
         best = max(names, key=lambda name: (name in with_rows, infos[name].duration_s))
         used |= dict.fromkeys(names, best)
