@@ -19,6 +19,7 @@ test-quick: $(INSTALLED)
 
 test-lowest: $(LOWEST)/.installed
 	$(LOWEST)/bin/python -m pytest $(QUICK)
+	$(LOWEST)/bin/python -m pytest tests/exports
 
 test-torch: $(VENV)/.torch
 	$(BIN)/python -m pytest -m torch

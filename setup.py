@@ -24,7 +24,7 @@ setup(
     python_requires=">=3.11",
     install_requires=[
         "absl-py>=2.1,<3",
-        "beautifulsoup4>=4.13,<5",
+        "beautifulsoup4>=4.13.5,<5",  # Earlier ones decode an empty file as "b''".
         "filelock>=3.13,<5",
         "flask>=3.1,<4",
         "h5py>=3.11,<4",
