@@ -19,7 +19,7 @@ from .reviewing.config import ReviewConfig as ReviewConfig
 from .reviewing.job import serve_review as serve_review
 from .training.config import EvaluateConfig as EvaluateConfig
 from .training.config import RunConfig as RunConfig
-from .training.evaluation import evaluate_clips as evaluate_clips
+from .training.job import evaluate_clips as evaluate_clips
 from .training.job import train as train
 
 __version__: str

@@ -54,14 +54,16 @@ def run_command(
     Args:
         positional: The field of the config that takes the arguments which are not flags.
     """
-    if {"-h", "-help", "--help", "--helpshort", "--helpfull"} & set(argv[1:]):
-        print(_help(usage, config_class, positional))
-        return 0
-    _log_to_stderr()
     try:
+        if {"-h", "-help", "--help", "--helpshort", "--helpfull"} & set(argv[1:]):
+            print(_help(usage, config_class, positional))
+            return 0
+        _log_to_stderr()
         return job(_parse(config_class, argv, positional))
     except InputError as error:
         message = str(error)
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        return 141
     except OSError as error:
         message = f"{error}; check the free space and the permissions, and repeat the command"
     except KeyboardInterrupt:

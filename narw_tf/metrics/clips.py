@@ -9,15 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn import metrics
 
-HEADLINE_METRICS = (
-    "accuracy",
-    "balanced_accuracy",
-    "precision",
-    "recall",
-    "f1",
-    "average_precision",
-    "roc_auc",
-)
+COLLAPSED_SPREAD = 0.05  # An embedding with less no longer tells its clips apart.
 
 
 @dataclass(frozen=True)
@@ -48,7 +40,7 @@ class Predictions:
         return counts
 
     def headline(self) -> dict[str, float]:
-        """The `HEADLINE_METRICS`: two over all classes, five for the class of interest."""
+        """Two accuracies over all classes, and five figures for the class of interest."""
         clips = self.confusion.sum(axis=1)
         hits = self.confusion.diagonal()
         return {
@@ -104,3 +96,9 @@ class Predictions:
             "average_precision": float(metrics.average_precision_score(is_class, scores)),
             "roc_auc": float(metrics.roc_auc_score(is_class, scores)),
         }
+
+
+def embedding_spread(embeddings: np.ndarray) -> float:
+    """The root-mean-square distance from their mean, at unit length: 0 for one point, up to 1."""
+    unit = embeddings / np.maximum(np.linalg.norm(embeddings, axis=1, keepdims=True), 1e-12)
+    return float(np.sqrt(unit.var(axis=0).sum()))

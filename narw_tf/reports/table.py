@@ -12,6 +12,8 @@ METRIC_TITLES = {
     "average_precision": "Average precision",
     "roc_auc": "ROC AUC",
 }
+# What is printed from `metrics.json`, so a file that lacks one of them is damaged.
+TABLE_KEYS = (*METRIC_TITLES, "per_class", "class_names", "simulated", "warnings")
 
 
 def result_table(metrics: Mapping[str, Any]) -> str:

@@ -1,7 +1,8 @@
 """What a run shows in TensorBoard."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,11 +12,12 @@ from tensorboard.plugins import projector
 from tensorboard.plugins.hparams import api as hparams
 from tensorboard.plugins.pr_curve import metadata as pr_curve_metadata
 
-from narw_tf.metrics.clips import HEADLINE_METRICS
 from narw_tf.outputs import write_text
 from narw_tf.reports.clip_report import ScoredClips
-from narw_tf.reports.figures import coloured
+from narw_tf.reports.figures import spectrogram_picture
+from narw_tf.reports.table import METRIC_TITLES
 
+_EXAMPLES_PER_CLASS = 4
 _PR_THRESHOLDS = 201
 
 
@@ -28,10 +30,11 @@ class TensorBoardLog:
         shutil.rmtree(folder, ignore_errors=True)
         self._folder = folder
         self._audio = "simulated_" if settings["simulated"] else ""
-        self._writer = tf.summary.create_file_writer(str(folder))
-        with self._writer.as_default(step=0):
+        with _as_os_error():
+            self._writer = tf.summary.create_file_writer(str(folder))
+        with self._writing(0):
             values = {name: value for name, value in settings.items() if value is not None}
-            metrics = [hparams.Metric(f"test/{name}") for name in HEADLINE_METRICS]
+            metrics = [hparams.Metric(f"test/{name}") for name in METRIC_TITLES]
             hparams.hparams_config([hparams.HParam(name) for name in values], metrics)
             hparams.hparams(values)
             if self._audio:
@@ -43,23 +46,34 @@ class TensorBoardLog:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._writer.close()
+        with suppress(tf.errors.OpError):  # All is flushed, so it would only repeat an error.
+            self._writer.close()
+
+    @contextmanager
+    def _writing(self, step: int) -> Iterator[None]:
+        with _as_os_error(), self._writer.as_default(step):  # Which flushes at its end.
+            yield
 
     def add_epoch(self, epoch: Mapping[str, float]) -> None:
-        with self._writer.as_default(step=int(epoch["step"])):
+        with self._writing(int(epoch["step"])):
             for name, value in epoch.items():
                 if name != "step":
                     tf.summary.scalar(name, value)
 
-    def add_spectrograms(self, class_name: str, decibels: np.ndarray) -> None:
-        pictures = np.stack([coloured(clip) for clip in decibels])
-        with self._writer.as_default(step=0):
-            tag = f"{self._audio}spectrograms/{class_name}"
-            tf.summary.image(tag, pictures, max_outputs=len(pictures))
+    def add_examples(
+        self, waveforms: np.ndarray, labels: np.ndarray, class_names: Sequence[str]
+    ) -> None:
+        """Show the spectrograms of the first few clips of each class."""
+        with self._writing(0):
+            for label, name in enumerate(class_names):
+                rows = np.flatnonzero(labels == label)[:_EXAMPLES_PER_CLASS]
+                pictures = np.stack([spectrogram_picture(waveforms[row]) for row in rows])
+                tag = f"{self._audio}spectrograms/{name}"
+                tf.summary.image(tag, pictures, max_outputs=len(pictures))
 
     def add_test(self, scored: ScoredClips, step: int) -> None:
         predictions = scored.predictions
-        with self._writer.as_default(step=step):
+        with self._writing(step):
             for name, value in predictions.headline().items():
                 tf.summary.scalar(f"test/{name}", value)
             metadata = pr_curve_metadata.create_summary_metadata(
@@ -67,7 +81,7 @@ class TensorBoardLog:
             )
             curve = _pr_curve(predictions.labels == 1, predictions.scores)
             tf.summary.write("test/pr_curve", curve, metadata=metadata)
-        self._add_embedding(scored)
+            self._add_embedding(scored)
 
     def _add_embedding(self, scored: ScoredClips) -> None:
         predictions, names = scored.predictions, scored.predictions.class_names
@@ -88,6 +102,15 @@ class TensorBoardLog:
             metadata_path="metadata.tsv",
         )
         projector.visualize_embeddings(str(self._folder), config)
+
+
+@contextmanager
+def _as_os_error() -> Iterator[None]:
+    """TensorFlow has exceptions of its own for a full disk."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        raise OSError("TensorBoard's log could not be written") from error
 
 
 def _pr_curve(is_call: np.ndarray, scores: np.ndarray) -> np.ndarray:

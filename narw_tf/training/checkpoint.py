@@ -1,7 +1,6 @@
-"""All that a killed run needs to go on as if it had not stopped."""
+"""The checkpoint, from which a killed run resumes as if it had not stopped."""
 
 import json
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,6 +30,10 @@ class Checkpoint:
     optimizer: list[np.ndarray]
     best_weights: list[np.ndarray]
 
+    def shapes(self) -> list[list[tuple[int, ...]]]:
+        groups = self.weights, self.optimizer, self.best_weights
+        return [[np.shape(array) for array in group] for group in groups]
+
     def save(self, path: Path) -> None:
         groups = {"weights": self.weights, "optimizer": self.optimizer, "best": self.best_weights}
         arrays: dict[str, Any] = {
@@ -51,8 +54,8 @@ class Checkpoint:
                     [archive[name] for name in archive.files if name.startswith(f"{group}/")]
                     for group in ("weights", "optimizer", "best")
                 )
-        except (zipfile.BadZipFile, OSError, EOFError, KeyError, ValueError):
+            if state["format_version"] <= FORMAT_VERSION:
+                return cls(state["history"], state["plateau"], weights, optimizer, best)
+        except Exception:  # What a bad byte raises depends on which of four parsers meets it.
             raise InputError(f"{path} is damaged; pass --overwrite to start again") from None
-        if state["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{path} was written by a newer narw_tf; upgrade narw_tf")
-        return cls(state["history"], state["plateau"], weights, optimizer, best)
+        raise InputError(f"{path} was written by a newer narw_tf; upgrade narw_tf")

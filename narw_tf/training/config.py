@@ -1,16 +1,12 @@
 """What a user can ask of training and of scoring."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import cast
 
-from narw_tf.audio import SAMPLE_RATE_HZ
-from narw_tf.data.clips import DataRequest
 from narw_tf.errors import InputError
-from narw_tf.settings import Config, PathLike, setting
-from narw_tf.training.methods import METHODS, SAMPLINGS, SCENARIOS, Method, Scenario
-
-Paths = PathLike | Sequence[PathLike]
+from narw_tf.models.metadata import BACKBONES
+from narw_tf.settings import Config, PathLike, Paths, setting, shared_setting
+from narw_tf.training.methods import METHODS, SAMPLINGS, SCENARIOS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,22 +28,12 @@ class ClipJobConfig(Config):
         tuple,
         decides_result=False,
     )
-    label_column: str | None = setting(
-        None, "The tables' column of labels. Default: found by name.", decides_result=False
+    label_column: str | None = shared_setting("label_column")
+    label_map: str | Mapping[str, str] | None = shared_setting(
+        "label_map", help="Renames labels and class folders: old=new,old2=new2."
     )
-    label_map: str | None = setting(
-        None, "Renames labels and class folders: old=new,old2=new2.", decides_result=False
-    )
-    timezone: str | None = setting(
-        None,
-        "The zone of clock times that state none, such as -05:00 or America/Halifax.",
-        decides_result=False,
-    )
-    time_pattern: str | None = setting(
-        None,
-        "The start time in recordings' names, such as %d%m%y-%H%M%S. Default: found by form.",
-        decides_result=False,
-    )
+    timezone: str | None = shared_setting("timezone")
+    time_pattern: str | None = shared_setting("time_pattern")
     unlisted_are_call_free: bool = setting(
         False, "Use recordings with no annotation as background.", bool, decides_result=False
     )
@@ -57,15 +43,8 @@ class ClipJobConfig(Config):
         bool,
         decides_result=False,
     )
-    output_dir: PathLike | None = setting(
-        None,
-        "Where the results go. Default: a folder under runs/.",
-        is_path=True,
-        decides_result=False,
-    )
-    overwrite: bool = setting(
-        False, "Replace earlier results in --output_dir.", bool, decides_result=False
-    )
+    output_dir: PathLike | None = shared_setting("output_dir")
+    overwrite: bool = shared_setting("overwrite")
     channel: int | None = setting(
         None, "The channel to read, from 1, where files have several.", int, minimum=1
     )
@@ -90,46 +69,17 @@ class ClipJobConfig(Config):
         if (self.annotations or self.unlisted_are_call_free) and not self.data:
             raise InputError("the recordings are missing; add --data=FOLDER")
 
-    def request(
-        self,
-        data: Paths,
-        test_data: Paths,
-        positive_class: str | None = None,
-        background_class: str | None = None,
-    ) -> DataRequest:
-        return DataRequest(
-            rate_hz=SAMPLE_RATE_HZ,
-            data=cast(tuple[str, ...], data),
-            test_data=cast(tuple[str, ...], test_data),
-            annotations=cast(tuple[str, ...], self.annotations),
-            label_column=self.label_column,
-            label_map=self.label_map,
-            timezone=self.timezone,
-            time_pattern=self.time_pattern,
-            unlisted_are_call_free=self.unlisted_are_call_free,
-            partial_annotations=self.partial_annotations,
-            channel=self.channel,
-            clip_samples=self.clip_samples,
-            positive_class=positive_class,
-            background_class=background_class,
-        )
-
-    @property
-    def data_paths(self) -> tuple[str, ...]:
-        return cast(tuple[str, ...], self.data)
-
-    @property
-    def clip_samples(self) -> int | None:
-        return None if self.clip_seconds is None else round(self.clip_seconds * SAMPLE_RATE_HZ)
-
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluateConfig(ClipJobConfig):
-    """The settings of `evaluate_clips`, named as the flags of `python -m narw_tf.evaluate`."""
+    """The settings of `evaluate_clips`, named as the flags of `python -m narw_tf.evaluate`.
 
-    model: PathLike | None = setting(
-        None, "A model.keras, or the run folder that holds it.", is_path=True, decides_result=False
-    )
+    Example:
+        >>> EvaluateConfig(model="bundled", data="clips", label_map={"NARW": "upcall"}).data
+        ('clips',)
+    """
+
+    model: PathLike | None = shared_setting("model")
     positive_class: str | None = setting(
         None,
         "The data's class that is the model's class of interest. Default: found by name.",
@@ -151,7 +101,12 @@ class EvaluateConfig(ClipJobConfig):
 class RunConfig(ClipJobConfig):
     """The settings of `train`, named as the flags of `python -m narw_tf.run`.
 
-    A setting left at None takes its value from the scenario or the loss.
+    A setting left at None takes its value from the scenario or the loss. Where a flag takes words
+    between commas, a list will do, and `label_map` can be a dict.
+
+    Example:
+        >>> RunConfig(data="clips", loss="triplet", augment=["shift", "mask"]).augment
+        'shift,mask'
     """
 
     test_data: Paths = setting(
@@ -167,9 +122,7 @@ class RunConfig(ClipJobConfig):
         None, "How classes share a batch. Default: by the loss.", choices=SAMPLINGS
     )
     backbone: str | None = setting(
-        None,
-        "The network. Default: by --init, or by the scenario.",
-        choices=("compact", "compact_median", "lenet", "resnet18"),
+        None, "The network. Default: by --init, or by the scenario.", choices=BACKBONES
     )
     init: PathLike | None = setting(
         None,
@@ -177,8 +130,8 @@ class RunConfig(ClipJobConfig):
         "Default: by the scenario.",
         is_path=True,
     )
-    augment: str | None = setting(
-        None, "none, or some of shift,speed,mix,mask,echo,colour. Default: by the scenario."
+    augment: str | Iterable[str] | None = setting(
+        None, "none, or some of shift,speed,mix,mask,echo,colour. Default: by the scenario.", list
     )
     simulated_calls: str | None = setting(
         None,
@@ -223,8 +176,10 @@ class RunConfig(ClipJobConfig):
     margin: float | None = setting(
         None, "The margin between classes. Default: by the loss.", float, minimum=0
     )
-    anchor_classes: str | None = setting(
-        None, "The positives of the _pa losses, between commas. Default: all but the background."
+    anchor_classes: str | Iterable[str] | None = setting(
+        None,
+        "The positives of the _pa losses, between commas. Default: all but the background.",
+        list,
     )
     pair_weight: float = setting(
         1.0, "The weight of the pair term beside a triplet term.", float, minimum=0
@@ -246,19 +201,19 @@ class RunConfig(ClipJobConfig):
     )
 
     def __post_init__(self) -> None:
+        if isinstance(self.augment, list | tuple | set) and not self.augment:
+            object.__setattr__(self, "augment", "none")
         super().__post_init__()
-        if self.sampling and self.sampling not in self.method.samplings:
+        method = METHODS[self.loss]
+        if self.sampling and self.sampling not in method.samplings:
             raise InputError(
                 f"--loss={self.loss} cannot work with --sampling={self.sampling}, as it needs "
-                f"another mix of classes in every batch; use {' or '.join(self.method.samplings)}"
+                f"another mix of classes in every batch; use {' or '.join(method.samplings)}"
+            )
+        if method.mines_real_clips and self.simulated_calls == "on":
+            raise InputError(
+                f"--loss={self.loss} mines among the real clips, so it cannot use "
+                "--simulated_calls=on; drop one"
             )
         if self.test_data and not self.data:
             raise InputError("--test_data needs --data; or train first, and use narw_tf.evaluate")
-
-    @property
-    def method(self) -> Method:
-        return METHODS[self.loss]
-
-    @property
-    def defaults(self) -> Scenario:
-        return SCENARIOS[self.scenario]

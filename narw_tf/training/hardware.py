@@ -51,10 +51,9 @@ def choose_hardware(precision: str) -> Hardware:
 
 
 def make_reproducible(seed: int) -> None:
-    """Seed Python, NumPy and TensorFlow, and turn on deterministic, full-precision ops."""
+    """Seed Python, NumPy and TensorFlow, and turn on deterministic ops."""
     keras.utils.set_random_seed(seed)
     tf.config.experimental.enable_op_determinism()
-    tf.config.experimental.enable_tensor_float_32_execution(False)
 
 
 def _gpu_has_bfloat16(gpu: tf.config.PhysicalDevice) -> bool:

@@ -15,6 +15,8 @@ class Method:
         positive_anchors: Whether only positives anchor triplets ("PA").
         positive_pairs: Whether only pairs of positives are pulled together.
         clips_per_anchor: How much of `--batch_size` each sampled clip takes up.
+        mines_real_clips: Whether batches are mined beforehand, which rules out simulated calls.
+        fewest_epochs: Epochs are shortened until a run has this many.
     """
 
     objective: str
@@ -24,6 +26,8 @@ class Method:
     margin: float = 0.5
     weight_decay: float = 0.0
     clips_per_anchor: int = 1
+    mines_real_clips: bool = False
+    fewest_epochs: int = 1
 
 
 _ANY_MIX = ("balanced", "random", "oversample")
@@ -41,8 +45,35 @@ METHODS = {
     "triplet_pa_pp_pa": Method(
         "triplets_and_pairs", _FIXED_MIX, positive_anchors=True, positive_pairs=True
     ),
-    "lmle": Method("quintuplets", ("balanced",), weight_decay=0.01, clips_per_anchor=5),
+    "lmle": Method(
+        "quintuplets",
+        ("balanced",),
+        weight_decay=0.01,
+        clips_per_anchor=5,
+        mines_real_clips=True,
+        fewest_epochs=4,
+    ),
 }
+
+
+@dataclass(frozen=True, kw_only=True)
+class LossOptions:
+    """The values from which a method's objective is built.
+
+    Attributes:
+        triplet_anchors: The labels that may anchor a triplet, or None for all.
+        pair_anchors: The labels whose pairs are pulled together, or None for all.
+    """
+
+    objective: str
+    margin: float
+    distance: str
+    pair_weight: float
+    triplet_anchors: list[int] | None
+    pair_anchors: list[int] | None
+    label_smoothing: float
+    balanced_references: bool
+    seed: int
 
 
 @dataclass(frozen=True)

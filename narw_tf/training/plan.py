@@ -1,170 +1,250 @@
 """From a user's settings to the exact clips and numbers of a run, before TensorFlow loads."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, fields
 from typing import Any
 
-import numpy as np
-
-from narw_tf.data.augmentation import Augmenter
+from narw_tf.data.augmentation import AUGMENTATIONS, Augmenter
 from narw_tf.data.classes import named
-from narw_tf.data.clips import ClipCounts
+from narw_tf.data.clips import ClipCounts, Clips, DataRequest
 from narw_tf.data.selection import choose_clips
 from narw_tf.data.splits import Splits
 from narw_tf.errors import InputError
-from narw_tf.training.config import RunConfig
-from narw_tf.training.recipe import choose_augmenter
-from narw_tf.training.start import Start, choose_start
+from narw_tf.models.metadata import BACKBONES
+from narw_tf.simulation.channel import SHORTEST_COLOURED_SAMPLES
+from narw_tf.simulation.upsweeps import SHORTEST_CLIP_SAMPLES, look_like_upcalls
+from narw_tf.training.config import ClipJobConfig, RunConfig
+from narw_tf.training.methods import METHODS, SCENARIOS, LossOptions, Scenario
+from narw_tf.training.pretrained import InitialWeights, find_initial_weights
 
 _FEW_CALLS, _PLENTY_OF_CALLS = 64, 512
 _MOST_GROWTH = 10
 _STEPS_PER_EPOCH, _MOST_ANNEALED_EPOCHS = 25, 12
 _FINE_TUNING_RATE = 1e-3  # A higher one would undo what the --init model has learnt.
+_LEAST_SIMULATED_SHARE, _MOST_SIMULATED_SHARE = 0.05, 0.6
+_STRENGTH_WITH_PLENTY = 0.4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
-    """A run with nothing left open.
+    """The clips and numbers of a run, with every default filled in.
 
     Attributes:
-        anchor_labels: The classes that count as positives in a loss.
-        batch_counts: Clips of each label per batch, or None to draw at random.
+        batch_counts: Clips of each label per batch, or None to draw `batch_size` at random.
+        anneals: As in `Scenario`.
+        settings: What decides the result, by the names of the flags, for the record.
         notes: What the user should know about how the data was used.
     """
 
-    config: RunConfig
     clips: Splits
-    sampling: str
-    start: Start
+    init: InitialWeights
     backbone: str
+    loss: LossOptions
     augmenter: Augmenter | None
+    batch_size: int
+    batch_counts: dict[int, int] | None
     steps: int
     steps_per_epoch: int
-    batch_size: int
     learning_rate: float
     weight_decay: float
-    margin: float
-    anchor_labels: list[int]
-    batch_counts: dict[int, int] | None
+    anneals: bool
+    fits_threshold: bool
+    precision: str
+    seed: int
+    settings: dict[str, Any]
     notes: list[str]
 
     @property
     def class_names(self) -> tuple[str, ...]:
         return self.clips.train.class_names
 
-    def settings(self) -> dict[str, Any]:
-        """Everything that decides the result, with the defaults filled in."""
-        seen = np.bincount(np.concatenate([self.clips.train.labels, self.clips.validation.labels]))
-        augmentations = self.augmenter.augmentations if self.augmenter else ()
-        simulated_share = self.augmenter.simulated_share if self.augmenter else 0
-        return {
-            **self.config.values(deciding=True),
-            "sampling": self.sampling,
-            "backbone": self.backbone,
-            "init": self.start.name,
-            "init_fingerprint": self.start.fingerprint,
-            "augment": ",".join(augmentations) or "none",
-            "simulated_calls": "on" if simulated_share else "off",
-            "steps": self.steps,
-            "steps_per_epoch": self.steps_per_epoch,
-            "batch_size": self.batch_size,
-            "learning_rate": self.learning_rate,
-            "weight_decay": self.weight_decay,
-            "margin": self.margin,
-            "background_class": self.class_names[0],
-            "positive_class": self.class_names[1],
-            "negatives": int(seen[0]),
-            "positives": int(seen[1]),
-            "simulated": self.clips.train.simulated,
-        }
-
 
 def make_plan(config: RunConfig) -> Plan:
-    scenario, start = config.defaults, choose_start(config)
+    """Read the clips, and fill in what `config` leaves to the scenario, the loss or the data."""
+    scenario, method = SCENARIOS[config.scenario], METHODS[config.loss]
     notes: list[str] = []
-    request = config.request(
-        config.data, config.test_data, config.positive_class, config.background_class
+    init = find_initial_weights(
+        str(config.init or scenario.init), config.backbone, str(config.imagenet_weights)
     )
-    counts = ClipCounts(
+    wanted = ClipCounts(
         positives=config.positives,
         negatives=config.negatives,
         default_positives=scenario.positives,
         default_negatives=scenario.negatives,
     )
-    clips = choose_clips(request, counts, config.seed, notes)
-    class_names = clips.train.class_names
-    method, anchor_labels = config.method, _anchor_labels(config, class_names)
-    sampling = config.sampling or method.samplings[0]
-    batch_size, steps = config.batch_size or scenario.batch_size, _steps(config, clips)
-    epoch_steps = max(_STEPS_PER_EPOCH, -(-steps // _MOST_ANNEALED_EPOCHS) * scenario.anneals)
-    highest_rate = np.inf if start.name == "scratch" else _FINE_TUNING_RATE
-    learning_rate = min(scenario.learning_rate, highest_rate)
-    has_plenty = _calls(clips) >= _PLENTY_OF_CALLS
+    clips = choose_clips(data_request(config, init.rate_hz), wanted, config.seed, notes)
+    names = clips.train.class_names
+    trained, validated = clips.train.counts(), clips.validation.counts()
+    seen = [trained[name] + validated[name] for name in names]
+    calls = min(seen[1:])  # Of the rarest class, so that a common third one does not count.
+    has_plenty = calls >= _PLENTY_OF_CALLS
+
+    augmentations = _augmentations(str(config.augment or scenario.augment), clips.train)
+    simulated_share = 0.0
+    wish = str(config.simulated_calls or scenario.simulated_calls)
+    if not method.mines_real_clips and _simulates_calls(wish, clips.train, notes):
+        simulated_share = _simulated_share(trained[names[1]], notes)
+    strength = _STRENGTH_WITH_PLENTY if has_plenty else 1.0
+    augmenter = Augmenter(clips.train, augmentations, simulated_share, config.seed, strength)
+
     usual_backbone = (None if has_plenty else scenario.few_call_backbone) or scenario.backbone
-    backbone = start.backbone or usual_backbone
-    augmenter = choose_augmenter(config, clips.train, has_plenty, notes)
-    if backbone.startswith("compact") and not (augmenter and augmenter.simulated_share):
+    backbone = config.backbone or init.backbone or usual_backbone
+    low_hz, high_hz = BACKBONES[backbone].band_hz
+    if high_hz < (widest_hz := BACKBONES["resnet18"].band_hz[1]) and not simulated_share:
         notes.append(
-            f"{backbone} hears 26 to 438 Hz; for sounds up to 500 Hz, use --backbone=resnet18."
+            f"{backbone} hears {low_hz:g} to {high_hz:g} Hz; for sounds up to {widest_hz:g} Hz, "
+            "use --backbone=resnet18."
         )
-    weight_decay = max(method.weight_decay, scenario.weight_decay)
-    return Plan(
-        config=config,
-        clips=clips,
-        sampling=sampling,
-        start=start,
-        backbone=backbone,
-        augmenter=augmenter,
-        steps=steps,
-        steps_per_epoch=config.steps_per_epoch or epoch_steps,
-        batch_size=batch_size,
-        learning_rate=config.learning_rate or learning_rate,
-        weight_decay=weight_decay if config.weight_decay is None else config.weight_decay,
+
+    anchors = _anchor_labels(config.anchor_classes, names)
+    loss = LossOptions(
+        objective=method.objective,
         margin=method.margin if config.margin is None else config.margin,
-        anchor_labels=anchor_labels,
-        batch_counts=_batch_counts(config, batch_size, sampling, len(class_names), anchor_labels),
+        distance="squared-L2" if config.squared else "L2",
+        pair_weight=config.pair_weight,
+        triplet_anchors=anchors if method.positive_anchors else None,
+        pair_anchors=anchors if method.positive_pairs else None,
+        label_smoothing=scenario.label_smoothing,
+        balanced_references=config.balanced_references,
+        seed=config.seed,
+    )
+    sampling = config.sampling or method.samplings[0]
+    batch_size = config.batch_size or scenario.batch_size
+    batch_counts = _batch_counts(
+        sampling, batch_size, config.loss, len(names), config.oversample_ratio, anchors
+    )
+    steps = config.steps or _usual_steps(scenario, calls)
+    steps_per_epoch = config.steps_per_epoch or _usual_steps_per_epoch(steps, scenario.anneals)
+    highest_rate = math.inf if init.name == "scratch" else _FINE_TUNING_RATE
+    usual_decay = max(method.weight_decay, scenario.weight_decay)
+    numbers: dict[str, Any] = {
+        "backbone": backbone,
+        "steps": steps,
+        "batch_size": batch_size,
+        "learning_rate": config.learning_rate or min(scenario.learning_rate, highest_rate),
+        "weight_decay": usual_decay if config.weight_decay is None else config.weight_decay,
+    }
+    settings = config.values(deciding=True) | numbers
+    settings |= {
+        "sampling": sampling,
+        "init": init.name,
+        "init_fingerprint": init.fingerprint,
+        "augment": ",".join(augmentations) or "none",
+        "simulated_calls": "on" if simulated_share else "off",
+        "steps_per_epoch": steps_per_epoch,
+        "margin": loss.margin,
+        "background_class": names[0],
+        "positive_class": names[1],
+        "negatives": seen[0],
+        "positives": seen[1],
+        "simulated": clips.train.simulated,
+    }
+    return Plan(
+        **numbers,
+        clips=clips,
+        init=init,
+        loss=loss,
+        augmenter=augmenter if augmentations or simulated_share else None,
+        batch_counts=batch_counts,
+        steps_per_epoch=min(steps_per_epoch, max(1, steps // method.fewest_epochs)),
+        anneals=scenario.anneals,
+        fits_threshold=scenario.fits_threshold,
+        precision=config.precision,
+        seed=config.seed,
+        settings=settings,
         notes=notes,
     )
 
 
-def _calls(clips: Splits) -> int:
-    """The clips of the rarest class but the background."""
-    labels = np.concatenate([clips.train.labels, clips.validation.labels])
-    return int(np.bincount(labels)[1:].min())
+def data_request(config: ClipJobConfig, rate_hz: int) -> DataRequest:
+    """The flags that say where the clips are and how to read them, for a model of this rate."""
+    names = {field.name for field in fields(DataRequest)}
+    flags = {name: value for name, value in vars(config).items() if name in names}
+    samples = None if config.clip_seconds is None else round(config.clip_seconds * rate_hz)
+    return DataRequest(**flags, rate_hz=rate_hz, clip_samples=samples)
 
 
-def _steps(config: RunConfig, clips: Splits) -> int:
+def _usual_steps(scenario: Scenario, calls: int) -> int:
     """With few calls, training for longer only learns them by heart."""
-    if config.steps or not config.defaults.grows_with_data:
-        return config.steps or config.defaults.steps
-    growth = float(np.clip((_calls(clips) / _FEW_CALLS) ** 0.5, 1, _MOST_GROWTH))
-    return round(config.defaults.steps * growth)
+    growth = min(max(1, (calls / _FEW_CALLS) ** 0.5), _MOST_GROWTH)
+    return round(scenario.steps * growth) if scenario.grows_with_data else scenario.steps
 
 
-def _anchor_labels(config: RunConfig, class_names: tuple[str, ...]) -> list[int]:
-    if config.anchor_classes is None:
+def _usual_steps_per_epoch(steps: int, anneals: bool) -> int:
+    return max(_STEPS_PER_EPOCH, math.ceil(steps / _MOST_ANNEALED_EPOCHS) if anneals else 0)
+
+
+def _anchor_labels(anchor_classes: object, class_names: tuple[str, ...]) -> list[int]:
+    """The classes that count as positives in a loss."""
+    if anchor_classes is None:
         return list(range(1, len(class_names)))
-    names = config.anchor_classes.split(",")
+    names = str(anchor_classes).split(",")
     return sorted({class_names.index(named("anchor_classes", n, class_names)) for n in names})
 
 
 def _batch_counts(
-    config: RunConfig, batch_size: int, sampling: str, classes: int, anchor_labels: list[int]
+    sampling: str, batch_size: int, loss: str, classes: int, ratio: int, anchors: list[int]
 ) -> dict[int, int] | None:
     if sampling == "random":
         return None
     shares = {
         "balanced": [1] * classes,
-        "oversample": [1] + [config.oversample_ratio] * (classes - 1),
-        "positive_only": [int(label in anchor_labels) for label in range(classes)],
+        "oversample": [1] + [ratio] * (classes - 1),
+        "positive_only": [int(label in anchors) for label in range(classes)],
     }[sampling]
-    per_anchor = config.method.clips_per_anchor
-    needs_pairs = config.loss != "cross_entropy" and per_anchor == 1
+    per_anchor = METHODS[loss].clips_per_anchor
+    needs_pairs = loss != "cross_entropy" and per_anchor == 1
     fewest_repeats = 2 if needs_pairs and max(shares) == 1 else 1
     repeats = batch_size // (sum(shares) * per_anchor)
     if repeats < fewest_repeats:
         raise InputError(
-            f"--batch_size={batch_size} is too small for --loss={config.loss} with "
+            f"--batch_size={batch_size} is too small for --loss={loss} with "
             f"--sampling={sampling} over {classes} classes; "
             f"use {fewest_repeats * sum(shares) * per_anchor} or more"
         )
     return {label: share * repeats for label, share in enumerate(shares) if share}
+
+
+def _augmentations(text: str, clips: Clips) -> tuple[str, ...]:
+    names = {name.strip() for name in text.split(",")}
+    if names != {"none"} and not names <= set(AUGMENTATIONS):
+        raise InputError(
+            f"--augment={text} is unknown; give none, or some of {','.join(AUGMENTATIONS)}"
+        )
+    if "colour" in names and clips.clip_samples < SHORTEST_COLOURED_SAMPLES:
+        raise InputError(
+            f"--augment=colour needs clips of {SHORTEST_COLOURED_SAMPLES / clips.rate_hz:g} s or "
+            "more, to tell a call from its background; leave colour out"
+        )
+    return tuple(name for name in AUGMENTATIONS if name in names)
+
+
+def _simulates_calls(wish: str, clips: Clips, notes: list[str]) -> bool:
+    """Resolve `--simulated_calls`: `auto` simulates only if the calls look like upcalls."""
+    if wish != "auto":
+        return wish == "on"
+    is_call = clips.labels == 1
+    # A further class may hold upsweeps too, which simulated ones would then contradict.
+    others = [clips.waveforms[clips.labels == label] for label in set(clips.labels[~is_call])]
+    if clips.clip_samples < SHORTEST_CLIP_SAMPLES:
+        reason = "are too short to show an upsweep"
+    elif look_like_upcalls(clips.waveforms[is_call], *others):
+        return True
+    else:
+        reason = "do not stand out from the others as low upsweeps"
+    notes.append(
+        f"No simulated upcalls were used, as the {clips.class_names[1]} clips {reason}; "
+        "--simulated_calls=on uses them anyway."
+    )
+    return False
+
+
+def _simulated_share(real_calls: int, notes: list[str]) -> float:
+    """The more real calls there are to train on, the less simulated ones have to add."""
+    share = _MOST_SIMULATED_SHARE * min(1, _FEW_CALLS / real_calls) ** 0.5
+    share = round(max(_LEAST_SIMULATED_SHARE, share), 2)
+    notes.append(
+        f"{share:.0%} of the calls in training were simulated upcalls, laid over the "
+        "background clips; --simulated_calls=off trains without simulated sounds."
+    )
+    return share

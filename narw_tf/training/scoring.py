@@ -1,42 +1,34 @@
-"""Scoring a finished model on clips, and writing what came out."""
+"""Scoring a finished model on clips, and writing the predictions and the report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
-from narw_tf import outputs
 from narw_tf.data.clips import Clips
-from narw_tf.layers import Spectrogram
-from narw_tf.metrics.clips import Predictions
-from narw_tf.metrics.embeddings import COLLAPSED_SPREAD, embedding_spread
+from narw_tf.metrics.clips import COLLAPSED_SPREAD, Predictions, embedding_spread
 from narw_tf.models.classifier import ClipClassifier
 from narw_tf.models.inference import batched
+from narw_tf.outputs import write_csv
 from narw_tf.reports.clip_report import ScoredClips, write_report
-
-_MISTAKES_SHOWN = 12
 
 
 def score(model: ClipClassifier, clips: Clips) -> ScoredClips:
+    """Run the model over the clips, for their probabilities and embeddings."""
     both = keras.Model(model.input, [model.output, model.get_layer("embedding").output])
     probabilities, embeddings = batched(both, "Scoring")(clips.waveforms)
     predictions = Predictions(clips.labels, probabilities, clips.class_names, model.threshold)
-    mistakes = predictions.worst_mistakes(_MISTAKES_SHOWN)
-    pictures = list(spectrograms(clips.waveforms[mistakes])) if mistakes else []
     return ScoredClips(
         filenames=clips.filenames.tolist(),
+        waveforms=clips.waveforms,
+        rate_hz=clips.rate_hz,
+        simulated=clips.simulated,
         predictions=predictions,
         embeddings=embeddings,
-        mistakes=dict(zip(mistakes, pictures, strict=True)),
-        clip_seconds=clips.clip_samples / model.sample_rate_hz,
         warnings=diagnose(predictions, embeddings),
     )
-
-
-def spectrograms(waveforms: np.ndarray) -> np.ndarray:
-    return np.asarray(Spectrogram()(waveforms))
 
 
 def diagnose(predictions: Predictions, embeddings: np.ndarray) -> list[str]:
@@ -59,51 +51,28 @@ def diagnose(predictions: Predictions, embeddings: np.ndarray) -> list[str]:
 def write_results(
     folder: Path,
     scored: ScoredClips,
-    *,
     title: str,
-    simulated: bool,
-    notes: Sequence[str],
     settings: Mapping[str, Any],
-    training: Mapping[str, Any],
-) -> None:
-    """Write the predictions, the report and, last, the metrics. `training` may be empty."""
-    _write_predictions(folder / "predictions.csv", scored)
-    write_report(
-        folder / "report.html",
-        scored,
-        title=title,
-        simulated=simulated,
-        notes=notes,
-        settings=settings,
-        history=training.get("history", []),
-        best_step=training.get("best_step"),
-    )
-    metrics = {
-        "format_version": outputs.FORMAT_VERSION,
-        **scored.predictions.summary(),
-        "simulated": simulated,
-        "warnings": scored.warnings,
-        "notes": list(notes),
-        **training,
-    }
-    outputs.write_json(folder / outputs.METRICS_FILE, metrics)
+    extras: Mapping[str, Any],
+) -> dict[str, Any]:
+    """Write `predictions.csv` and `report.html`, and return the content of `metrics.json`.
 
-
-def _write_predictions(path: Path, scored: ScoredClips) -> None:
-    predictions = scored.predictions
-    names = predictions.class_names
-    extra = names if len(names) > 2 else ()
-    outputs.write_csv(
-        path,
-        ["filename", "label", "predicted", "score", *(f"score_{name}" for name in extra)],
+    Args:
+        settings: The table at the end of the report.
+        extras: Further metrics: the `notes`, and after training its `history` and `best_step`.
+    """
+    predictions, names = scored.predictions, scored.predictions.class_names
+    further = names if len(names) > 2 else ()
+    columns = scored.filenames, predictions.labels, predictions.predicted, predictions.probabilities
+    write_csv(
+        folder / "predictions.csv",
+        ["filename", "label", "predicted", "score", *(f"score_{name}" for name in further)],
         (
-            [filename, names[label], names[predicted], row[1], *row[: len(extra)]]
-            for filename, label, predicted, row in zip(
-                scored.filenames,
-                predictions.labels,
-                predictions.predicted,
-                predictions.probabilities,
-                strict=True,
-            )
+            [filename, names[label], names[predicted], row[1], *row[: len(further)]]
+            for filename, label, predicted, row in zip(*columns, strict=True)
         ),
     )
+    metrics = predictions.summary() | {"simulated": scored.simulated, "warnings": scored.warnings}
+    metrics |= extras
+    write_report(folder / "report.html", scored, metrics, title, settings)
+    return metrics

@@ -3,16 +3,21 @@
 import math
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import keras
 import numpy as np
+import tensorflow as tf
+from tqdm import tqdm
 
-from narw_tf.data.batches import transformed, without_autotuning
+from narw_tf.data.batches import index_batches, transformed, without_autotuning
 from narw_tf.errors import InputError
-from narw_tf.metrics.clips import Predictions
-from narw_tf.metrics.embeddings import COLLAPSED_SPREAD, embedding_spread
+from narw_tf.metrics.clips import COLLAPSED_SPREAD, Predictions, embedding_spread
+from narw_tf.metrics.thresholds import DEFAULT_THRESHOLD, fit_detection_threshold, fit_threshold
+from narw_tf.models.classifier import ClipClassifier
 from narw_tf.models.imagenet import LayerWeights
 from narw_tf.models.inference import batched
+from narw_tf.models.metadata import ModelMetadata
 from narw_tf.models.network import build_network, set_fitting_weights
 from narw_tf.training.checkpoint import Checkpoint, Epoch
 from narw_tf.training.hardware import choose_hardware, make_reproducible
@@ -28,19 +33,17 @@ class Trainer:
     """A compiled network, its schedule, and the best weights so far."""
 
     def __init__(self, plan: Plan, initial_weights: LayerWeights) -> None:
-        make_reproducible(plan.config.seed)
+        make_reproducible(plan.seed)
         self.plan = plan
-        self.hardware = choose_hardware(plan.config.precision)
-        self.objective = OBJECTIVES[plan.config.method.objective](plan)
-        self.network = build_network(
-            plan.backbone,
-            plan.clips.train.clip_samples,
-            self.objective.softmax_classes,
-            self.hardware.kit,
-        )
+        self.hardware = choose_hardware(plan.precision)
+        self.objective = OBJECTIVES[plan.loss.objective](plan.loss)
+        classes = len(plan.class_names) if self.objective.has_softmax else None
+        self._architecture = plan.backbone, plan.clips.train.clip_samples, classes
+        self.network = build_network(*self._architecture, self.hardware.kit)
         self.fresh_layers = set_fitting_weights(self.network, initial_weights)
+        rate = _annealed(plan.learning_rate, plan.steps) if plan.anneals else plan.learning_rate
         self.network.compile(
-            self.hardware.adam(_learning_rate(plan), weight_decay=plan.weight_decay or None),
+            self.hardware.adam(rate, weight_decay=plan.weight_decay or None),
             self.objective.loss,
             metrics=[
                 keras.metrics.MeanMetricWrapper(term, name=name)
@@ -55,7 +58,7 @@ class Trainer:
         )
         self._plateau.set_model(self.network)
         self.history: list[Epoch] = []
-        self.best_weights: list[np.ndarray] = []
+        self.best_weights: list[np.ndarray] = self.network.get_weights()
         self.steps_per_s = math.nan  # Not in the history, which is the same on every repeat.
 
     @property
@@ -65,24 +68,31 @@ class Trainer:
     @property
     def best_epoch(self) -> Epoch:
         """The lowest validation loss, but a collapsed embedding only if there was no other."""
-        if self.plan.config.defaults.anneals:  # A few held-out calls cannot rank the epochs.
+        if self.plan.anneals:  # A few held-out calls cannot rank the epochs.
             return self.history[-1]
         return min(self.history, key=lambda epoch: (_is_collapsed(epoch), epoch[MONITOR]))
 
+    def fit(self, checkpoint_path: Path, after_epoch: Callable[[Epoch], object]) -> None:
+        """Train for the remaining steps, with a progress bar and a checkpoint after each epoch."""
+        # Without smoothing, the time remaining includes the validations.
+        steps = self.plan.steps
+        with tqdm(desc="Training", total=steps, initial=self.step, unit="step", smoothing=0) as bar:
+            while self.step < steps:
+                epoch = self.train_epoch(after_step=bar.update)
+                self.checkpoint().save(checkpoint_path)
+                after_epoch({**epoch, "train/steps_per_s": self.steps_per_s})
+                loss, auc = epoch["train/loss"], epoch["validation/roc_auc"]
+                bar.set_postfix_str(f"loss {loss:.3f}, validation AUC {auc:.3f}")
+
     def train_epoch(self, after_step: Callable[[], object]) -> Epoch:
-        steps = min(self.objective.steps_per_epoch, self.plan.steps - self.step)
+        """Train and validate once, and return the epoch's figures."""
+        steps = min(self.plan.steps_per_epoch, self.plan.steps - self.step)
         learning_rate = float(self.network.optimizer.learning_rate)
         ticker = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: after_step())
-        batches = self.objective.batches(self.step, self._forward)
-        if self.plan.augmenter:
-            batches = transformed(batches, self.plan.augmenter.batch, self.step)
+        batches = self.batches()
         start_s = time.perf_counter()
         logs = self.network.fit(
-            without_autotuning(batches),
-            steps_per_epoch=steps,
-            shuffle=False,
-            verbose=0,
-            callbacks=[ticker],
+            batches, steps_per_epoch=steps, shuffle=False, verbose=0, callbacks=[ticker]
         ).history
         self.steps_per_s = steps / (time.perf_counter() - start_s)
         predictions, spread = self._validate()
@@ -103,9 +113,43 @@ class Trainer:
         if self.best_epoch is epoch:
             self.best_weights = self.network.get_weights()
         # Triplet losses often pass through a collapse, and need the full rate to leave it.
-        if not (_is_collapsed(epoch) or self.plan.config.defaults.anneals):
+        if not (_is_collapsed(epoch) or self.plan.anneals):
             self._plateau.on_epoch_end(len(self.history), dict(epoch))
         return epoch
+
+    def batches(self) -> tf.data.Dataset:
+        """The training batches from the present step on."""
+        plan, clips = self.plan, self.plan.clips.train
+        labels, counts = clips.labels, plan.batch_counts
+        if counts is None:  # Drawing at random is drawing from one class that holds every clip.
+            labels, counts = np.zeros_like(labels), {0: plan.batch_size}
+        indices = index_batches(labels, counts, seed=plan.seed, first_batch=self.step)
+        batches = self.objective.batches(clips, indices, self._forward, self.step)
+        if plan.augmenter:
+            batches = transformed(batches, plan.augmenter.batch, self.step)
+        return without_autotuning(batches)
+
+    def best_classifier(self) -> ClipClassifier:
+        """Rebuild the best network in float32 from plain layers, with its decision rule."""
+        network, clips = build_network(*self._architecture), self.plan.clips.validation
+        network.set_weights(self.best_weights)
+        forward = batched(network, "Finishing the model")
+        decide = self.objective.decision(self.plan.clips.train, forward)
+        scores = np.asarray(decide(forward(clips.waveforms)))[:, 1]
+        background_scores, threshold = scores[clips.labels == 0], DEFAULT_THRESHOLD
+        if self.plan.fits_threshold and len(clips.class_names) == 2:
+            threshold = fit_threshold(scores[clips.labels == 1], background_scores)
+        detection_threshold, false_share = fit_detection_threshold(background_scores, threshold)
+        metadata = ModelMetadata(
+            class_names=clips.class_names,
+            sample_rate_hz=clips.rate_hz,
+            clip_samples=clips.clip_samples,
+            threshold=threshold,
+            detection_threshold=detection_threshold,
+            detection_false_per_hour=3600 * clips.rate_hz / clips.clip_samples * false_share,
+            simulated=clips.simulated,
+        )
+        return ClipClassifier(keras.Model(network.input, decide(network.output)), metadata)
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(
@@ -116,7 +160,13 @@ class Trainer:
             best_weights=self.best_weights,
         )
 
-    def restore(self, checkpoint: Checkpoint) -> None:
+    def resume(self, path: Path) -> None:
+        """Go on from a checkpoint file. Raises InputError if it is not one of this network."""
+        checkpoint = Checkpoint.load(path)
+        if checkpoint.shapes() != self.checkpoint().shapes():
+            raise InputError(
+                f"{path} is damaged or from another run; pass --overwrite to start again"
+            )
         self.history, self.best_weights = checkpoint.history, checkpoint.best_weights
         self._plateau.best = checkpoint.plateau["best"]
         self._plateau.wait = checkpoint.plateau["wait"]
@@ -126,20 +176,16 @@ class Trainer:
     def _validate(self) -> tuple[Predictions, Epoch]:
         """The validation clips' predictions, and their spread if the network embeds them."""
         clips = self.plan.clips.validation
-        decide, outputs = self.objective.decision(self._forward), self._forward(clips.waveforms)
-        spread = {} if self.objective.softmax_classes else {_SPREAD: embedding_spread(outputs)}
+        decide = self.objective.decision(self.plan.clips.train, self._forward)
+        outputs = self._forward(clips.waveforms)
+        spread = {} if self.objective.has_softmax else {_SPREAD: embedding_spread(outputs)}
         return Predictions(clips.labels, np.asarray(decide(outputs)), clips.class_names), spread
 
 
-def _learning_rate(plan: Plan) -> float | keras.optimizers.schedules.LearningRateSchedule:
-    if not plan.config.defaults.anneals:
-        return plan.learning_rate
-    warm_up = int(plan.steps * _WARM_UP_SHARE)
+def _annealed(rate: float, steps: int) -> keras.optimizers.schedules.LearningRateSchedule:
+    warm_up = int(steps * _WARM_UP_SHARE)
     return keras.optimizers.schedules.CosineDecay(
-        plan.learning_rate / 10,
-        plan.steps - warm_up,
-        warmup_target=plan.learning_rate,
-        warmup_steps=warm_up,
+        rate / 10, steps - warm_up, warmup_target=rate, warmup_steps=warm_up
     )
 
 

@@ -51,7 +51,7 @@ def test_numbered_labels_join_the_classes_of_clip_folders(tmp_path):
     clips = write_clip_folders(tmp_path / "clips", {"noise": 5, "upcall": 5})
     plan = plan_for(data=[write_database(tmp_path / "db.h5", GROUPS), clips])
     assert plan.class_names == ("noise", "upcall")
-    assert (plan.settings()["negatives"], plan.settings()["positives"]) == (30, 30)
+    assert (plan.settings["negatives"], plan.settings["positives"]) == (30, 30)
     longer = write_database(tmp_path / "longer.h5", GROUPS, seconds=1)
     with pytest.raises(InputError, match=r"longer\.h5.*--clip_seconds=0\.5"):
         plan_for(data=[longer, clips])

@@ -161,7 +161,7 @@ def test_digital_silence_is_replaced_by_other_clips(flags):
         samples[120_000:] = 0.01
         soundfile.write(flags["data"] / name, samples, 2000)
     plan = plan_for(**flags, negatives=30)
-    assert plan.settings()["negatives"] == 30
+    assert plan.settings["negatives"] == 30
     assert max(start_s for _, start_s, _ in everywhere(plan)) < 60
     assert has_note(plan, "training clip(s) with the status silent")
 

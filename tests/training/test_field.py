@@ -73,7 +73,7 @@ def test_every_kind_of_loss_trains_every_small_backbone(clips_folder, backbone, 
 def test_it_uses_all_the_clips_and_trains_longer_on_more(tmp_path):
     data = write_clip_folders(tmp_path, {"noise": 20, "upcall": 720}, seconds=0.3)
     few, every = (make_plan(RunConfig(data=data, positives=count)) for count in (16, None))
-    assert every.settings()["positives"] == 576  # A fifth are the test clips.
+    assert every.settings["positives"] == 576  # A fifth are the test clips.
     assert (few.steps, every.steps) == (400, 1200)
     assert (few.augmenter.strength, every.augmenter.strength) == (1, 0.4)
     assert (few.backbone, every.backbone) == ("compact_median", "compact")
@@ -93,8 +93,8 @@ def test_init_takes_the_backbone_and_weights_of_a_model(
     clips_folder, tmp_path, backbone, knn, loss, fresh
 ):
     path = untrained_model(tmp_path / "model.keras", backbone, knn, seed=7, clip_samples=500)
-    plan = make_plan(config := RunConfig(data=clips_folder, init=tmp_path, loss=loss))
-    trainer = Trainer(plan, plan.start.weights(config, plan.class_names))
+    plan = make_plan(RunConfig(data=clips_folder, init=tmp_path, loss=loss))
+    trainer = Trainer(plan, plan.init.read(plan.class_names))
     assert (plan.backbone, trainer.fresh_layers) == (backbone, fresh)
     first = f"{backbone}0_conv"
     np.testing.assert_equal(
@@ -107,9 +107,7 @@ def test_init_drops_a_head_whose_classes_have_changed_places(clips_folder, tmp_p
     untrained_model(tmp_path / "model.keras", clip_samples=500)
     config = RunConfig(data=clips_folder, init=tmp_path, positive_class="noise")
     plan = make_plan(config)
-    assert Trainer(plan, plan.start.weights(config, plan.class_names)).fresh_layers == [
-        "probabilities"
-    ]
+    assert Trainer(plan, plan.init.read(plan.class_names)).fresh_layers == ["probabilities"]
 
 
 def test_a_common_third_class_does_not_make_calls_plenty(tmp_path):

@@ -18,8 +18,8 @@ def config(data, **settings):
 
 
 def test_batches_hold_balanced_quintuplets(clips_folder):
-    objective = lmle.QuintupletObjective(make_plan(config(clips_folder)))
-    for _, labels, _ in objective.batches(0, lambda waveforms: waveforms[:, :8]).take(5):
+    trainer = Trainer(make_plan(config(clips_folder)), {})
+    for _, labels, _ in trainer.batches().take(5):
         assert (
             labels.numpy().reshape(6, 5).tolist() == [[0, 0, 0, 0, 1]] * 3 + [[1, 1, 1, 1, 0]] * 3
         )
@@ -33,9 +33,9 @@ def test_a_class_that_supplies_more_negatives_costs_less():
 
 def test_a_run_reclusters_and_keeps_the_rule_in_its_model(tmp_path, monkeypatch):
     data = write_clip_folders(tmp_path / "c", {"noise": 40, "upcall": 20, "knock": 3})
-    rounds, mine = [], lmle.mine_quintuplets
+    rounds, mine = [], narw_tf.losses.mine_quintuplets
     monkeypatch.setattr(
-        lmle, "mine_quintuplets", lambda *a, **k: rounds.append(a[0]) or mine(*a, **k)
+        narw_tf.losses, "mine_quintuplets", lambda *a, **k: rounds.append(a[0]) or mine(*a, **k)
     )
     result = narw_tf.train(config(data, steps=20, output_dir=tmp_path / "run"))
     assert len({embeddings.tobytes() for embeddings in rounds}) == 4
@@ -50,12 +50,12 @@ def test_a_run_reclusters_and_keeps_the_rule_in_its_model(tmp_path, monkeypatch)
     assert decision.references_per_class[2] == 1
 
 
-def test_a_resumed_round_equals_the_uninterrupted_one(clips_folder):
+def test_a_resumed_round_equals_the_uninterrupted_one(clips_folder, tmp_path):
     plan = make_plan(config(clips_folder, steps=12))
     plain = Trainer(plan, {})
     plain.train_epoch(lambda: None)
     resumed = Trainer(plan, {})
-    resumed.restore(plain.checkpoint())
-    resumed.history = list(resumed.history)
+    plain.checkpoint().save(tmp_path / "checkpoint.npz")
+    resumed.resume(tmp_path / "checkpoint.npz")
     assert resumed.train_epoch(lambda: None) == plain.train_epoch(lambda: None)
     assert plain.network.optimizer.weight_decay > 0

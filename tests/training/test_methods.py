@@ -53,12 +53,14 @@ def test_each_name_means_its_equation(clips_folder, loss, anchors, pairs, pair_w
     labels, points = np.arange(10) % 2, np.random.default_rng(0).normal(size=(10, 3))
     expected = equations.mean(equations.semi_hard_hinges(labels, points, 0.7, anchors, "L2"))
     expected += pair_weight * equations.pair_distance(labels, points, pairs, "L2")
-    objective = OBJECTIVES[plan.config.method.objective](plan)
+    objective = OBJECTIVES[plan.loss.objective](plan.loss)
     assert float(objective.loss(labels, points)) == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize(("balanced", "counts"), [(False, [32, 16]), (True, [16, 16])])
 def test_references_are_the_training_clips_of_every_class(clips_folder, balanced, counts):
     plan = plan_for(clips_folder, loss="pp_pa", balanced_references=balanced)
-    decision = OBJECTIVES["pairs"](plan).decision(lambda waveforms: waveforms[:, :4])
+    decision = OBJECTIVES["pairs"](plan.loss).decision(
+        plan.clips.train, lambda waveforms: waveforms[:, :4]
+    )
     assert decision.references_per_class == counts

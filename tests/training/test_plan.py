@@ -51,7 +51,7 @@ def test_testing_on_the_training_clips_is_pointed_out(clips_folder):
     ],
 )
 def test_scenarios(settings, expected):
-    resolved = make_plan(RunConfig(**settings)).settings()
+    resolved = make_plan(RunConfig(**settings)).settings
     assert (resolved["positives"], resolved["negatives"], resolved["init"]) == expected
 
 
