@@ -1,3 +1,1 @@
-"""Reading and simulating sound, without TensorFlow."""
-
-SAMPLE_RATE_HZ = 1000
+"""Decoding one open file, resampling, and the spectrogram, without TensorFlow."""

@@ -54,10 +54,6 @@ class AudioInfo:
         """Return the length at another rate, rounded as the resampler does."""
         return (2 * self.frames * rate_hz + self.rate_hz) // (2 * self.rate_hz)
 
-    @property
-    def samples(self) -> int:
-        return self.samples_at(1000)
-
 
 class _Sound(soundfile.SoundFile):
     def seekable(self) -> bool:

@@ -15,8 +15,6 @@ from narw_tf.models.metadata import (
     refusing_damage,
 )
 
-ModelFacts = ModelMetadata
-
 
 @keras.saving.register_keras_serializable("narw_tf")
 class ClipClassifier(keras.Model):

@@ -96,7 +96,7 @@ def in_blocks(pieces: Iterable[Samples], block_samples: int) -> Iterator[Samples
 
 
 def read_audio(
-    path: Path, rate_hz: int = 1000, *, max_s: float = math.inf, min_rate_hz: float | None = None
+    path: Path, rate_hz: int, *, max_s: float = math.inf, min_rate_hz: float | None = None
 ) -> tuple[Samples, AudioInfo]:
     """Read a clip whole. A file longer than `max_s` is refused before it is decoded."""
     with open_audio(path, min_rate_hz or rate_hz, check_end=False) as decoder:
@@ -117,7 +117,7 @@ def read_excerpts(
     path: Path,
     starts: Sequence[int],
     samples: int,
-    rate_hz: int = 1000,
+    rate_hz: int,
     *,
     min_rate_hz: float | None = None,
 ) -> Iterator[Samples]:

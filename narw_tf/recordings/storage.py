@@ -68,9 +68,6 @@ def find_audio(root: Path) -> dict[str, Path]:
     return found
 
 
-find_recordings = find_audio
-
-
 def is_audio(path: Path) -> bool:
     return path.suffix.lower() in AUDIO_SUFFIXES
 
