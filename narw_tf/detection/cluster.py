@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from narw_tf.detection import scorer
 from narw_tf.detection.scanning import RemoteScan
-from narw_tf.detection.scores import Coverage, Grid, ScannedFile, Scorer
+from narw_tf.detection.scores import Grid, ScannedFile, Scorer
 from narw_tf.detection.streaming import scan_files
 from narw_tf.errors import InputError
 from narw_tf.models.metadata import ModelMetadata
@@ -29,7 +29,9 @@ _MIN_TASKS = 32
 _loading = threading.Lock()
 
 
-def dask_scan(address: str, model: ModelMetadata, channels: Sequence[int] | None) -> RemoteScan:
+def dask_scan(
+    address: str, models: Sequence[ModelMetadata], channels: Sequence[int] | None
+) -> RemoteScan:
     """Return a function that has the scheduler at `address` scan files."""
     try:
         import distributed  # noqa: F401
@@ -37,21 +39,25 @@ def dask_scan(address: str, model: ModelMetadata, channels: Sequence[int] | None
         raise InputError(
             "--scheduler needs Dask, which is not installed; run: pip install 'narw_tf[dask]'"
         ) from None
-    return partial(_scan, address, model, channels)
+    return partial(_scan, address, models, channels)
 
 
 def _scan(
-    address: str, model: ModelMetadata, channels: Sequence[int] | None, paths: Sequence[Path]
-) -> Generator[tuple[Path, ScannedFile], None, None]:
+    address: str,
+    models: Sequence[ModelMetadata],
+    channels: Sequence[int] | None,
+    work: Mapping[Path, Sequence[int]],
+) -> Generator[tuple[Path, list[ScannedFile]], None, None]:
     import distributed
 
     with _client(address) as client:
 
         def submit(path: Path) -> Any:
-            return client.submit(_scan_file, model, path, exists(path), channels, pure=False)
+            own = [models[number] for number in work[path]]
+            return client.submit(_scan_file, own, path, exists(path), channels, pure=False)
 
         running: dict[Any, Path] = {}
-        waiting, suspects = iter(paths), []
+        waiting, suspects = iter(work), []
         finished = distributed.as_completed(loop=client.loop)
         while True:
             room = max(_TASKS_PER_THREAD * sum(client.nthreads().values()), _MIN_TASKS)
@@ -72,7 +78,7 @@ def _scan(
                 yield path, submit(path).result()
             except distributed.KilledWorker:
                 error = f"workers died while scanning {path}; give each more memory, and repeat"
-                yield path, ScannedFile(Coverage(Grid.of(model), None, error=error))
+                yield path, [ScannedFile.unreadable(Grid.of(models[n]), error) for n in work[path]]
 
 
 @contextmanager
@@ -104,19 +110,22 @@ def _client(address: str) -> Iterator[Any]:
 
 
 def _scan_file(
-    model: ModelMetadata, path: Path, client_sees_it: bool, channels: Sequence[int] | None
-) -> ScannedFile:
+    models: Sequence[ModelMetadata],
+    path: Path,
+    client_sees_it: bool,
+    channels: Sequence[int] | None,
+) -> list[ScannedFile]:
     if client_sees_it and not exists(path):
         raise InputError(
             f"a worker cannot see {path}; mount the recordings at the same path on all"
         )
-    with _loading:  # A worker's threads share one model.
-        loaded = _loaded(model)
-    ((_, scanned),) = scan_files([path], loaded, channels)
+    with _loading:  # A worker's threads share the models.
+        scorers = [_loaded(model) for model in models]
+    ((_, scanned),) = scan_files({path: scorers}, channels)
     return scanned
 
 
-@lru_cache(1)
+@lru_cache(16)
 def _loaded(model: ModelMetadata) -> Scorer:
     """Dask runs a task on each core, so each keeps to one."""
     threadpool_limits(1, "blas")

@@ -1,7 +1,8 @@
 """What a user can ask of a scan."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import cast
 
@@ -14,7 +15,6 @@ class ScanConfig(Config):
     """The settings of every job that slides a model over recordings."""
 
     paths: Paths = setting((), "Recordings, or folders of them.", tuple)
-    model: PathLike = shared_setting("model", "bundled")
     channels: str | int | Sequence[int] | None = setting(
         None, "The channels to scan, from 1, such as 2 or 1,3-5. Default: all.", list
     )
@@ -53,14 +53,48 @@ class ScanConfig(Config):
 class DetectConfig(ScanConfig):
     """The settings of `scan_recordings`, named as the flags of `python -m narw_tf.detect`."""
 
-    threshold: float | None = setting(
+    model: Paths = setting(
+        "bundled",
+        "A model.keras, or the run folder that holds it. Can be repeated. Default: bundled.",
+        tuple,
+    )
+    threshold: float | str | Mapping[str, float] | None = setting(
         None,
-        "The lowest score reported; 0 gives every stored peak. A new one never scans again. "
-        "Default: the model's detection_threshold.",
-        float,
-        minimum=0,
-        maximum=1,
+        "The lowest score reported, or LABEL:VALUE pairs such as upcall:0.8,fin:0.6. 0 gives every "
+        "stored peak, and a new one never scans again. Default: each model's own.",
+        dict,
     )
     scheduler: str | None = setting(
         None, "The address of a Dask scheduler whose workers do the scan, such as tcp://host:8786."
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self.models) == 1:
+            object.__setattr__(self, "model", self.models[0])
+        if self.threshold is not None:
+            object.__setattr__(self, "threshold", _thresholds(self.threshold))
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        return (self.model,) if isinstance(self.model, str) else cast(tuple[str, ...], self.model)
+
+
+def _thresholds(given: object) -> float | dict[str, float]:
+    """Read one number, text of `LABEL:VALUE` pairs, or a dict."""
+
+    def number(text: str) -> float:
+        with suppress(ValueError):
+            if 0 <= float(text) <= 1:
+                return float(text)
+        raise InputError(
+            f"--threshold={given} is not allowed; it must be a number from 0 to 1, or pairs such "
+            "as upcall:0.8,fin:0.6"
+        )
+
+    if isinstance(given, dict):
+        return {label: number(value) for label, value in given.items()}
+    if ":" not in str(given):
+        return number(str(given))
+    pairs = (pair.rpartition(":") for pair in str(given).split(","))
+    return {label.strip(): number(value) for label, _, value in pairs}

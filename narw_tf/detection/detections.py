@@ -1,7 +1,8 @@
 """Detections: the peaks of each file, picked with its neighbours' scores on either side."""
 
+import heapq
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -40,8 +41,17 @@ class _Track:
         return _Track(self.centres[windows] + shift_samples, self.scores[:, windows])
 
 
-def find_detections(scan: Scan, labels: Sequence[str], threshold: float) -> Iterator[Detection]:
-    """The peaks that score `threshold` or more, by file, channel and time."""
+def find_detections(
+    scans: Sequence[Scan], thresholds: Sequence[Mapping[str, float]]
+) -> Iterator[Detection]:
+    """Yield the peaks that reach their thresholds in each scan, by file, channel and time."""
+    return heapq.merge(
+        *map(_detections, scans, thresholds),
+        key=lambda each: (each.recording.name, each.channel, each.start_s + each.end_s),
+    )
+
+
+def _detections(scan: Scan, thresholds: Mapping[str, float]) -> Iterator[Detection]:
     track_of = lru_cache(3)(lambda recording: _track(scan, recording))
     for recording in scan.recordings:
         if not (info := scan.infos.get(recording.name)):
@@ -52,11 +62,11 @@ def find_detections(scan: Scan, labels: Sequence[str], threshold: float) -> Iter
         edges_s = [stretch.start_s for stretch in recording.stretches(last_s)]
         for channel, by_label in zip(coverage.gaps_s, track.scores, strict=True):
             peaks: list[tuple[float, str, float]] = []
-            for label, scores in zip(labels, by_label.T, strict=True):
+            for label, scores in zip(scan.labels, by_label.T, strict=True):
                 centres, heights = pick_peaks(scores, track.centres, coverage.grid)
                 # The threshold applies to the score as the tables show it.
                 shown = rounded_scores(heights)
-                kept = (centres >= 0) & (centres < coverage.samples) & (shown >= threshold)
+                kept = (centres >= 0) & (centres < coverage.samples) & (shown >= thresholds[label])
                 pairs = zip(centres[kept].tolist(), shown[kept].tolist(), strict=True)
                 peaks += [(centre / rate_hz, label, score) for centre, score in pairs]
             for centre_s, label, score in sorted(peaks):

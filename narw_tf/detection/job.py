@@ -3,10 +3,12 @@
 import hashlib
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,12 +17,12 @@ from narw_tf.detection import scorer, tables
 from narw_tf.detection.cluster import dask_scan
 from narw_tf.detection.config import DetectConfig
 from narw_tf.detection.detections import find_detections
-from narw_tf.detection.scanning import Scan, complete_scan, counted, require_channels
+from narw_tf.detection.scanning import Detector, Scan, complete_scans, counted, require_channels
 from narw_tf.detection.scores import rounded_scores
-from narw_tf.detection.store import STORE_FILE, STORE_FILES, Store, open_store
+from narw_tf.detection.store import STORE_FILES, Store, open_store, store_path
 from narw_tf.detection.summary import Overview, scan_metrics
 from narw_tf.errors import InputError
-from narw_tf.models.metadata import ModelMetadata, read_metadata
+from narw_tf.models.metadata import BUNDLED, BUNDLED_1, ModelMetadata, read_metadata
 from narw_tf.outputs import (
     CONFIG_FILE,
     METRICS_FILE,
@@ -59,82 +61,169 @@ def scan_recordings(config: DetectConfig) -> Result:
         result = narw_tf.scan_recordings(narw_tf.DetectConfig(paths="deployment"))
         calls = narw_tf.read_annotations(result.output_dir / "detections.csv")
     """
-    model, channels = read_metadata(config.model), config.channel_numbers()
-    remote = dask_scan(config.scheduler, model, channels) if config.scheduler else None
-    paths = sorted({str(absolute(path)) for path in config.roots})
+    channels, paths = config.channel_numbers(), sorted({str(absolute(p)) for p in config.roots})
+    models = list({model.sha256: model for model in map(read_metadata, config.models)}.values())
+
+    def identity(first: ModelMetadata) -> dict[str, Any]:
+        return {"command": "detect", "model_sha256": first.sha256, "channels": channels}
+
+    def path_of(first: ModelMetadata) -> Path:
+        return output_path(config.output_dir, "detect", {**identity(first), "paths": paths})
+
+    models = models if config.overwrite else as_begun(models, path_of)
+    thresholds = _thresholds(models, cast(float | dict[str, float] | None, config.threshold))
+    remote = dask_scan(config.scheduler, models, channels) if config.scheduler else None
     recordings = list_recordings(paths, config.timezone, config.time_pattern)
     require_channels(recordings, channels)
-    own_threshold = float(rounded_scores(np.float64(model.detection_threshold)))
-    identity = {"command": "detect", "model_sha256": model.sha256, "channels": channels}
     record = {
         "paths": paths,
-        **model_record(model),
-        "threshold": own_threshold if config.threshold is None else config.threshold,
+        **models_record(models, thresholds),
         "timezone": config.timezone,
         "time_pattern": config.time_pattern,
     }
-    path = output_path(config.output_dir, "detect", {**identity, "paths": paths})
-    folder = OutputFolder(path, identity, record, (*_OUTPUTS, *STORE_FILES), config.overwrite)
-    with folder.claimed(), open_store(path / STORE_FILE) as store:
-        _require_same_recordings(path, paths, recordings, store)
-        scan = complete_scan(
-            recordings, channels, store, partial(scorer.make_scorer, model), remote
-        )
-        return unchanged_result(folder, scan, _OUTPUTS) or finish_scan(
-            folder, scan, _write_outputs(path, scan, model, folder.config)
+    path, products = path_of(models[0]), (*_OUTPUTS, *STORE_FILES)
+    folder = OutputFolder(path, identity(models[0]), record, products, config.overwrite)
+    with folder.claimed(), ExitStack() as stack:
+        detectors = [
+            Detector(
+                model.class_names[1:],
+                stack.enter_context(open_store(store_path(path, model.sha256, models[0].sha256))),
+                partial(scorer.make_scorer, model),
+            )
+            for model in models
+        ]
+        _require_same_recordings(path, paths, recordings, detectors[0].store)
+        _warn_of_dropped_classes(path, record["class_names"])
+        scans = complete_scans(recordings, channels, detectors, remote)
+        return unchanged_result(folder, scans, _OUTPUTS) or finish_scan(
+            folder, scans, _write_outputs(path, scans, models, thresholds, folder.config)
         )
 
 
-def model_record(model: ModelMetadata) -> dict[str, Any]:
-    """Return what a scan's `config.json` says of its model, for the commands that read it later."""
+def as_begun(
+    models: Sequence[ModelMetadata], path_of: Callable[[ModelMetadata], Path]
+) -> list[ModelMetadata]:
+    """Put first the model that the output folder began with, if there is such a folder.
+
+    A folder that began with an earlier bundled model goes on with that in the place of `bundled`.
+    """
+    for model in models:
+        for first in [model, *([read_metadata(BUNDLED_1)] if model.source == BUNDLED else [])]:
+            with suppress(InputError):
+                if read_json(path_of(first) / CONFIG_FILE).get("model_sha256") != first.sha256:
+                    continue
+                if first is not model and first.sha256 in {each.sha256 for each in models}:
+                    continue  # Both were asked for.
+                if first is not model:
+                    log.info("This folder began with %s, and goes on with it.", first.source)
+                return [first, *(each for each in models if each is not model)]
+    return list(models)
+
+
+def models_record(
+    models: Sequence[ModelMetadata], thresholds: Sequence[Mapping[str, float]]
+) -> dict[str, Any]:
+    """Return what a scan's `config.json` says of its models, for the commands that read it later.
+
+    `classes` has an entry for each class of each model. The other keys describe the first model.
+    """
+    classes = [
+        {
+            "label": label,
+            "threshold": threshold,
+            "model": model.source,
+            "model_sha256": model.sha256,
+            "sample_rate_hz": model.sample_rate_hz,
+            "band_hz": list(model.band_hz),
+            "clip_s": model.clip_s,
+            "gap_s": model.gap_s,
+            "species": model.species_codes.get(label, ("", ""))[0],
+            "call_type": model.species_codes.get(label, ("", ""))[1],
+        }
+        for model, own in zip(models, thresholds, strict=True)
+        for label, threshold in own.items()
+    ]
+    labels = [label for model in models for label in model.class_names[1:]]
     return {
-        "model": model.source,
-        "class_names": list(model.class_names),
-        "sample_rate_hz": model.sample_rate_hz,
-        "band_hz": list(model.band_hz),
+        **{key: classes[0][key] for key in ("model", "threshold", "sample_rate_hz", "band_hz")},
+        "class_names": [models[0].class_names[0], *dict.fromkeys(labels)],
+        "classes": classes,
         "narw_tf_version": __version__,
     }
 
 
-def unchanged_result(folder: OutputFolder, scan: Scan, outputs: Sequence[str]) -> Result | None:
+def unchanged_result(
+    folder: OutputFolder, scans: Sequence[Scan], outputs: Sequence[str]
+) -> Result | None:
     """Return the earlier result if it is whole and still true. Otherwise mark it as unfinished."""
     result = folder.finished(outputs)
-    stored = read_json(folder.path / CONFIG_FILE)
-    if result and _is_same(stored, folder.config):
+    if result and read_json(folder.path / CONFIG_FILE) == folder.config:
         metrics = dict(result.metrics)
-        if metrics.pop("fingerprint", None) == _fingerprint(scan, metrics):
+        if metrics.pop("fingerprint", None) == _fingerprint(scans, metrics):
             log.info("Nothing is new since the last scan; --overwrite repeats it.")
             return result
     (folder.path / METRICS_FILE).unlink(missing_ok=True)
     return None
 
 
-def finish_scan(folder: OutputFolder, scan: Scan, metrics: dict[str, Any]) -> Result:
+def finish_scan(folder: OutputFolder, scans: Sequence[Scan], metrics: dict[str, Any]) -> Result:
     write_json(folder.path / CONFIG_FILE, folder.config)
-    return folder.finish({**metrics, "fingerprint": _fingerprint(scan, metrics)})
+    return folder.finish({**metrics, "fingerprint": _fingerprint(scans, metrics)})
+
+
+def _thresholds(
+    models: Sequence[ModelMetadata], given: float | Mapping[str, float] | None
+) -> list[dict[str, float]]:
+    """Return each model's thresholds by label: the user's, or else its own."""
+    labels = [label for model in models for label in model.class_names[1:]]
+    chosen = dict.fromkeys(labels, given) if isinstance(given, float) else given or {}
+    if unknown := [label for label in chosen if label not in labels]:
+        raise InputError(
+            f"--threshold names the class {unknown[0]!r}, which no model has; choose among "
+            f"{', '.join(labels)}"
+        )
+    return [
+        {
+            label: chosen.get(label, float(rounded_scores(np.float64(own))))
+            for label, own in model.detection_thresholds.items()
+        }
+        for model in models
+    ]
 
 
 def _write_outputs(
-    folder: Path, scan: Scan, model: ModelMetadata, settings: dict[str, Any]
+    folder: Path,
+    scans: Sequence[Scan],
+    models: Sequence[ModelMetadata],
+    thresholds: Sequence[Mapping[str, float]],
+    settings: dict[str, Any],
 ) -> dict[str, Any]:
     """Write all outputs in one pass that keeps no detections in memory, and return the metrics."""
-    labels, threshold = model.class_names[1:], settings["threshold"]
-    rows = tables.effort_rows(scan)
-    overview = Overview(scan, rows, labels)
-    detections = overview.watching(find_detections(scan, labels, threshold))
-    detections = tables.writing_raven(folder / tables.RAVEN_FILE, scan, detections)
+    scan, rows = max(scans, key=lambda each: len(each.infos)), list(tables.effort_rows(scans))
+    bands_hz = {each["label"]: (0, each["sample_rate_hz"] / 2) for each in settings["classes"]}
+    overview = Overview(scan, rows, list(bands_hz))
+    detections = overview.watching(find_detections(scans, thresholds))
+    detections = tables.writing_raven(folder / tables.RAVEN_FILE, scan, bands_hz, detections)
     detections = tables.writing_audacity(folder / tables.AUDACITY_FOLDER, scan, detections)
     tables.write_detections(folder / tables.DETECTIONS_FILE, detections)
     tables.write_effort(folder / tables.EFFORT_FILE, rows)
     expects_times = bool(settings["timezone"] or settings["time_pattern"])
     metrics = {
-        "threshold": threshold,
+        "threshold": settings["threshold"],
+        "thresholds": {each["label"]: each["threshold"] for each in settings["classes"]},
         "detections": overview.counts.total(),
         "detections_by_label": dict(overview.counts),
-        **scan_metrics(scan, rows, model, expects_times=expects_times),
+        **scan_metrics(scan, rows, models, expects_times=expects_times),
     }
-    overview.write_report(folder / _REPORT_FILE, model, metrics, settings)
+    overview.write_report(folder / _REPORT_FILE, models, metrics, settings)
     return metrics
+
+
+def _warn_of_dropped_classes(folder: Path, class_names: Sequence[str]) -> None:
+    earlier = read_json(folder / CONFIG_FILE).get("class_names")
+    for name in earlier if isinstance(earlier, list) else ():
+        if name not in class_names:
+            log.warning("Warning: the tables leave out %s, whose --model was not given.", name)
 
 
 def _require_same_recordings(
@@ -159,15 +248,10 @@ def _require_same_recordings(
         )
 
 
-def _is_same(stored: dict[str, Any], settings: dict[str, Any]) -> bool:
-    """A model or a query that has only moved changes nothing."""
-    return all(stored.get(k) == v for k, v in settings.items() if k not in ("model", "query"))
-
-
-def _fingerprint(scan: Scan, metrics: dict[str, Any]) -> str:
+def _fingerprint(scans: Sequence[Scan], metrics: dict[str, Any]) -> str:
     """Digest the files that were scanned, and the metrics, so that damage to these shows."""
     digest = hashlib.sha256(json.dumps({**metrics, "format_version": 0}, sort_keys=True).encode())
-    for each in scan.recordings:
+    for scan, each in product(scans, scans[0].recordings):
         is_read = scan.coverage[each.name].info is not None
         digest.update(
             json.dumps([each.name, str(each.path), scan.versions[each.name], is_read]).encode()

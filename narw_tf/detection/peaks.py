@@ -15,7 +15,6 @@ from narw_tf.detection.scores import Grid, Scores
 
 Indices = NDArray[np.int64]
 
-_MIN_SPACING_S = 2
 _UNITS_PER_SCORE = 2**24
 _SUMMIT_TOLERANCE = 0.01
 _WINDOWS_AT_ONCE = 2**16
@@ -46,8 +45,9 @@ def pick_peaks(scores: Scores, centres: Indices, grid: Grid) -> tuple[Indices, S
 
 def _sizes(grid: Grid) -> tuple[int, int]:
     """In windows: how far the smoothing reaches, and the distance at which two peaks can stand."""
-    spacing_samples = max(_MIN_SPACING_S * grid.rate_hz, 2 * grid.window_samples // 3)
-    width_samples = max(_MIN_SPACING_S * grid.rate_hz, grid.window_samples)
+    gap_samples = grid.gap_s * grid.rate_hz
+    spacing_samples = max(gap_samples, 2 * grid.window_samples // 3)
+    width_samples = max(gap_samples, grid.window_samples)
     reach = max(round(width_samples / 2 / grid.step_samples) - 1, 1)
     return reach, max(round(spacing_samples / grid.step_samples), 2)
 

@@ -2,11 +2,12 @@
 
 import logging
 import threading
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -24,13 +25,23 @@ from narw_tf.recordings.storage import size_and_version
 
 log = logging.getLogger(__name__)
 
-# Scans files on other machines, and yields their results in any order.
-RemoteScan = Callable[[Sequence[Path]], Generator[tuple[Path, ScannedFile], None, None]]
+# Scans files on other machines, each with the detectors of the given numbers, in any order.
+RemoteScan = Callable[
+    [Mapping[Path, Sequence[int]]], Generator[tuple[Path, list[ScannedFile]], None, None]
+]
+
+
+class Detector(NamedTuple):
+    """One model of a scan. `make_scorer` is called only if this machine has to score."""
+
+    labels: Sequence[str]
+    store: Store
+    make_scorer: Callable[[], Scorer]
 
 
 @dataclass(frozen=True)
 class Scan:
-    """Recordings whose scores are all in the store. The mappings are by name.
+    """Recordings whose scores by one model are all in its store. The mappings are by name.
 
     Attributes:
         channels: Those that were asked for, or None for all.
@@ -41,6 +52,7 @@ class Scan:
 
     recordings: Sequence[Recording]
     channels: Sequence[int] | None
+    labels: Sequence[str]
     store: Store
     versions: dict[str, str]
     coverage: dict[str, Coverage]
@@ -59,55 +71,45 @@ class Scan:
         return starts_s
 
 
-def complete_scan(
+def complete_scans(
     recordings: Sequence[Recording],
     channels: Sequence[int] | None,
-    store: Store,
-    make_scorer: Callable[[], Scorer],
+    detectors: Sequence[Detector],
     remote: RemoteScan | None = None,
-) -> Scan:
-    """Scan the files that are new or have changed, and then the joins that are.
-
-    Args:
-        make_scorer: Called only if there is something to score on this machine.
-    """
-    scorer = cache(make_scorer)
+) -> list[Scan]:
+    """Scan the files that are new to each detector or have changed, and then the joins that are."""
+    detectors = [each._replace(make_scorer=cache(each.make_scorer)) for each in detectors]
     stats = {each.name: size_and_version(each.path) for each in recordings}
     versions = {name: version for name, (_, version) in stats.items()}
-    coverage = {
-        each.name: stored
-        for each in recordings
-        if (stored := store.coverage(each, versions[each.name]))
-        # Access or a network drive may have been the fault, and mending that changes no file.
-        and (stored.info or not _is_readable(each.path, stored.grid.rate_hz))
+    coverages = [_still_valid(recordings, versions, each.store) for each in detectors]
+    by_path = {each.path: each for each in recordings}
+    work = {
+        path: numbers
+        for path, each in by_path.items()
+        if (numbers := [n for n, done in enumerate(coverages) if each.name not in done])
     }
     with threadpool_limits(1, "blas"):  # The scan has a thread for each core already.
-        if new := {each.path: each for each in recordings if each.name not in coverage}:
-            earlier_note = f"; {len(coverage):,} done earlier" if coverage else ""
-            log.info("Scanning %s%s.", counted(len(new), "file"), earlier_note)
-            bar = _Progress({path: stats[each.name][0] for path, each in new.items()})
-            results = (
-                remote(list(new)) if remote else scan_files(new, scorer(), channels, bar.advance)
-            )
+        if work:
+            done_earlier = len(recordings) - len(work)
+            earlier_note = f"; {done_earlier:,} done earlier" if done_earlier else ""
+            log.info("Scanning %s%s.", counted(len(work), "file"), earlier_note)
+            bar = _Progress({path: stats[by_path[path].name][0] for path in work})
+            if remote:
+                results = remote(work)
+            else:
+                scorers = {p: [detectors[n].make_scorer() for n in work[p]] for p in work}
+                results = scan_files(scorers, channels, bar.advance)
             with closing(bar), closing(results):
                 for path, scanned in results:
-                    store.save(new[path], versions[new[path].name], scanned)
-                    coverage[new[path].name] = scanned.coverage
+                    recording = by_path[path]
+                    for n, each in zip(work[path], scanned, strict=True):
+                        detectors[n].store.save(recording, versions[recording.name], each)
+                        coverages[n][recording.name] = each.coverage
                     bar.advance(path, 1)
-        infos = {name: c.info for name, c in coverage.items() if c.info and c.has_scores}
-        copies = find_copies(recordings, infos, lambda each: store.edges(each)[0])
-        infos = {name: info for name, info in infos.items() if name not in copies}
-        pairs = [
-            (earlier, later)
-            for earlier, later in joined_pairs(recordings, infos)
-            if coverage[earlier.name].grid == coverage[later.name].grid
+        return [
+            _joined(recordings, channels, detector, versions, coverage)
+            for detector, coverage in zip(detectors, coverages, strict=True)
         ]
-        unscored = [pair for pair in pairs if store.join_scores(*pair) is None]
-        for pair in tqdm(unscored, "Joins", leave=False, delay=2, disable=None):
-            _score_join(pair, coverage[pair[0].name], store, scorer())
-    previous = {later.name: earlier for earlier, later in pairs}
-    following = {earlier.name: later for earlier, later in pairs}
-    return Scan(recordings, channels, store, versions, coverage, infos, copies, previous, following)
 
 
 def require_channels(recordings: Sequence[Recording], channels: Sequence[int] | None) -> None:
@@ -130,17 +132,57 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def _still_valid(
+    recordings: Sequence[Recording], versions: Mapping[str, str], store: Store
+) -> dict[str, Coverage]:
+    return {
+        each.name: stored
+        for each in recordings
+        if (stored := store.coverage(each, versions[each.name]))
+        # Access or a network drive may have been the fault, and mending that changes no file.
+        and (stored.info or not _is_readable(each.path))
+    }
+
+
+def _joined(
+    recordings: Sequence[Recording],
+    channels: Sequence[int] | None,
+    detector: Detector,
+    versions: dict[str, str],
+    coverage: dict[str, Coverage],
+) -> Scan:
+    """Leave out the copies, and score the joins that are new."""
+    labels, store, make_scorer = detector
+    infos = {name: c.info for name, c in coverage.items() if c.info and c.has_scores}
+    copies = find_copies(recordings, infos, lambda each: store.edges(each)[0])
+    infos = {name: info for name, info in infos.items() if name not in copies}
+    pairs = [
+        (earlier, later)
+        for earlier, later in joined_pairs(recordings, infos)
+        if coverage[earlier.name].grid == coverage[later.name].grid
+    ]
+    unscored = [pair for pair in pairs if store.join_scores(*pair) is None]
+    for pair in tqdm(unscored, "Joins", leave=False, delay=2, disable=None):
+        _score_join(pair, coverage[pair[0].name], store, make_scorer())
+    previous = {later.name: earlier for earlier, later in pairs}
+    following = {earlier.name: later for earlier, later in pairs}
+    return Scan(
+        recordings, channels, labels, store, versions, coverage, infos, copies, previous, following
+    )
+
+
 def _score_join(pair: Pair, earlier: Coverage, store: Store, scorer: Scorer) -> None:
     """Score the windows that begin in one file and end in the next."""
-    tail, head = store.edges(pair[0])[1], store.edges(pair[1])[0]
-    unused = earlier.samples - earlier.grid.windows(earlier.samples) * earlier.grid.step_samples
-    audio = np.concatenate([tail[len(tail) - unused :], head[:-1]])
-    store.save_join(*pair, scorer.score_channels(audio))
+    tail, head, grid = store.edges(pair[0])[1], store.edges(pair[1])[0], earlier.grid
+    unused = earlier.samples - grid.windows(earlier.samples) * grid.step_samples
+    lead, skipped = divmod(len(tail) - unused, grid.step_samples)
+    scores = scorer.score_channels(np.concatenate([tail[skipped:], head]))
+    store.save_join(*pair, scores[:, lead:][:, : grid.windows(unused + grid.window_samples - 1)])
 
 
-def _is_readable(path: Path, rate_hz: int) -> bool:
+def _is_readable(path: Path) -> bool:
     try:
-        with open_audio(path, rate_hz) as decoder:
+        with open_audio(path) as decoder:
             for _ in decoder.blocks():
                 pass
     except InputError:

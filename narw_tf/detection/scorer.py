@@ -46,8 +46,10 @@ def call_scores(
     # In float32 a confident score is 1, but the other classes' keep their digits. Dividing by
     # the sum in float64 brings those back.
     shares = probabilities(signal).astype(np.float64)
-    calls = shares[:, 1:] / shares.sum(axis=1, keepdims=True)
-    return np.where(calls >= min(_HIGHEST_FLOOR, model.detection_threshold / 10), calls, 0)
+    calls = shares[:, 1:] / (1 if model.multi_label else shares.sum(axis=1, keepdims=True))
+    return np.where(
+        calls >= min(_HIGHEST_FLOOR, min(model.detection_thresholds.values()) / 10), calls, 0
+    )
 
 
 def _require_same_file(model: ModelMetadata) -> None:

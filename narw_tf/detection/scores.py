@@ -18,15 +18,26 @@ MIN_DECIMALS, _MAX_DECIMALS = 6, 15
 
 @dataclass(frozen=True, slots=True)
 class Grid:
-    """Window i is `signal[i * step_samples :][:window_samples]`, at the model's rate."""
+    """Window i is `signal[i * step_samples :][:window_samples]`, at the model's rate.
+
+    Attributes:
+        context_windows: How many steps of audio on either side a window's score may depend on.
+        gap_s: The least time between two detections.
+        min_rate_hz: The lowest rate of a file that covers the model's band.
+    """
 
     window_samples: int
     step_samples: int
     rate_hz: int
+    context_windows: int = 0
+    gap_s: float = 2.0
+    min_rate_hz: float = field(default=0, compare=False)
 
     @classmethod
     def of(cls, model: ModelMetadata) -> "Grid":
-        return cls(model.clip_samples, model.step_samples, model.sample_rate_hz)
+        context = model.context_samples // model.step_samples
+        sizes = (model.clip_samples, model.step_samples, model.sample_rate_hz, context)
+        return cls(*sizes, model.gap_s, 2 * model.band_hz[1])
 
     @property
     def window_s(self) -> float:
@@ -44,8 +55,8 @@ class Scorer:
     """Any way to score windows.
 
     Attributes:
-        score: From a mono signal to `(windows, labels)`. Higher is better, and a score of 0 or less
-            is never a peak.
+        score: From a mono signal to `(windows, labels)`, for all of its windows. Higher is better,
+            and a score of 0 or less is never a peak.
         threads: How many may call it at once.
     """
 
@@ -79,8 +90,12 @@ class Coverage:
         return self.info.samples_at(self.grid.rate_hz) if self.info else 0
 
     @property
+    def lacks_band(self) -> bool:
+        return bool(self.info and self.info.rate_hz < self.grid.min_rate_hz)
+
+    @property
     def has_scores(self) -> bool:
-        return bool(self.gaps_s and self.grid.windows(self.samples))
+        return not self.lacks_band and bool(self.gaps_s and self.grid.windows(self.samples))
 
 
 @dataclass(frozen=True)
@@ -89,13 +104,17 @@ class ScannedFile:
 
     Attributes:
         scores: `(channels, windows, labels)`.
-        edges: The first and the last window's length of audio, `(2, samples, channels)`, from which
-            a join with a neighbour can be scored without reading the file again.
+        edges: The first and the last window with their context, `(2, samples, channels)`, from
+            which a join with a neighbour can be scored without reading the file again.
     """
 
     coverage: Coverage
     scores: Scores = field(default_factory=lambda: np.empty((0, 0, 0), np.float32))
     edges: Floats = field(default_factory=lambda: np.empty((2, 0, 0), np.float32))
+
+    @classmethod
+    def unreadable(cls, grid: Grid, error: str) -> "ScannedFile":
+        return cls(Coverage(grid, None, error=error))
 
 
 def rounded_scores(scores: Scores | np.float64) -> Scores:

@@ -19,7 +19,7 @@ from narw_tf.recordings.recording import Recording
 
 FORMAT_VERSION = 2  # Version 1 lacks some keys of `effort`, and is read as it is.
 STORE_FILE = "scores.sqlite"
-STORE_FILES = (STORE_FILE, f"{STORE_FILE}-wal")
+STORE_FILES = (STORE_FILE, f"{STORE_FILE}-wal", "more_scores")
 
 _VERSION_1_RATE_HZ = 1000
 # Exclusive locking lets the write-ahead log work without shared memory, so on network drives too.
@@ -98,8 +98,14 @@ class Store:
             self._database.execute("REPLACE INTO joins VALUES (?, ?, ?)", row)
 
 
+def store_path(folder: Path, sha256: str, first_sha256: str) -> Path:
+    """Return where a model's scores lie. The model that a folder began with has `scores.sqlite`."""
+    return folder / (STORE_FILE if sha256 == first_sha256 else f"more_scores/{sha256[:16]}.sqlite")
+
+
 @contextmanager
 def open_store(path: Path) -> Iterator[Store]:
+    path.parent.mkdir(exist_ok=True)
     try:
         with closing(sqlite3.connect(path)) as database:
             database.executescript(_SETTINGS)

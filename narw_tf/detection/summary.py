@@ -22,7 +22,7 @@ _NOTABLE_GAP_SHARE = 0.1
 
 
 def scan_metrics(
-    scan: Scan, rows: Sequence[EffortRow], model: ModelMetadata, *, expects_times: bool
+    scan: Scan, rows: Sequence[EffortRow], models: Sequence[ModelMetadata], *, expects_times: bool
 ) -> dict[str, Any]:
     """Return the totals and warnings that `detect` and `search` share."""
     return {
@@ -31,14 +31,17 @@ def scan_metrics(
         "hours_scanned": sum(row.seconds_scanned for row in rows) / 3600,
         "statuses": dict(Counter(row.status for row in rows)),
         "faulty_files": len({row.recording.name for row in rows if row.status in FAULTS}),
-        "warnings": list(_warnings(scan, rows, model, expects_times)),
+        "warnings": list(_warnings(scan, rows, models, expects_times)),
     }
 
 
 def _warnings(
-    scan: Scan, rows: Sequence[EffortRow], model: ModelMetadata, expects_times: bool
+    scan: Scan, rows: Sequence[EffortRow], models: Sequence[ModelMetadata], expects_times: bool
 ) -> Iterator[str]:
-    if model.simulated:
+    labels = Counter(label for model in models for label in model.class_names[1:])
+    if shared := [label for label, count in labels.items() if count > 1]:
+        yield f"Several models have the class {shared[0]}, so one call may have a row from each."
+    if any(model.simulated for model in models):
         yield "The model was trained on simulated audio alone, so it says little about real calls."
     problems: dict[str, set[str]] = defaultdict(set)
     for row in rows:
@@ -96,7 +99,7 @@ class Overview:
     def write_report(
         self,
         path: Path,
-        model: ModelMetadata,
+        models: Sequence[ModelMetadata],
         metrics: Mapping[str, Any],
         settings: Mapping[str, Any],
     ) -> None:
@@ -115,12 +118,12 @@ class Overview:
         write_scan_report(
             path,
             {title: [each for _, _, each in ranked] for title, ranked in galleries.items()},
-            model.sample_rate_hz,
+            {label: model.sample_rate_hz for model in models for label in model.class_names},
             lambda file, step: neighbours.get((file, step)),
             metrics=metrics,
             timeline=self._timeline,
             problems=[row for row in self._rows if row.status != OK],
-            model=model,
+            models=models,
             settings=settings,
         )
 

@@ -3,11 +3,13 @@
 The writers for Raven and Audacity hand the detections on, so that one pass feeds every output.
 """
 
+import json
+import math
 import os
 import re
 import shutil
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -23,13 +25,14 @@ from narw_tf.recordings.recording import Recording
 DETECTIONS_FILE, EFFORT_FILE = "detections.csv", "effort.csv"
 RAVEN_FILE, AUDACITY_FOLDER = "detections.selections.txt", "audacity"
 TOO_SHORT, SILENT, DUPLICATE = "too_short", "silent", "duplicate"
-UNREADABLE, INVALID = "unreadable", "invalid_samples"
-FAULTS = (UNREADABLE, TRUNCATED, HEADER_REPAIRED, INVALID)  # They make the exit status 3.
+UNREADABLE, INVALID, RATE_TOO_LOW = "unreadable", "invalid_samples", "rate_too_low"
+# These make the exit status 3.
+FAULTS = (UNREADABLE, TRUNCATED, HEADER_REPAIRED, INVALID, RATE_TOO_LOW)
 
 _DETECTION_COLUMNS = "filename channel start end label score start_time end_time"
 _EFFORT_COLUMNS = (
     "filename channel seconds_scanned status duration_s start_time silent_spans_s path message "
-    "recorder restarts"
+    "recorder restarts unscanned_labels"
 )
 _RAVEN_COLUMNS = (
     *("Selection", "View", "Channel", "Begin Time (s)", "End Time (s)"),
@@ -50,15 +53,29 @@ class EffortRow(NamedTuple):
     duration_s: float
     gaps_s: Sequence[Span]
     message: str
+    unscanned_labels: Sequence[str] = ()  # Of the models that could not scan what others did.
 
 
-def effort_rows(scan: Scan) -> list[EffortRow]:
-    """Return a row for each file and each channel that was asked for."""
-    return [
-        _effort_row(scan, recording, channel)
-        for recording in scan.recordings
-        for channel in scan.channels or scan.coverage[recording.name].gaps_s or [1]
-    ]
+def effort_rows(scans: Sequence[Scan]) -> Iterator[EffortRow]:
+    """Yield a row for each file and each channel that was asked for."""
+    for recording in scans[0].recordings:
+        for channel in scans[0].channels or scans[0].coverage[recording.name].gaps_s or [1]:
+            rows = [_effort_row(scan, recording, channel) for scan in scans]
+            best = max(rows, key=lambda row: row.seconds_scanned)
+            if best.seconds_scanned and (lacking := [r for r in rows if not r.seconds_scanned]):
+                heard = {
+                    n
+                    for s, r in zip(scans, rows, strict=True)
+                    if r.seconds_scanned
+                    for n in s.labels
+                }
+                labels = sorted({label for scan in scans for label in scan.labels} - heard)
+                best = best._replace(
+                    status=lacking[0].status if best.status == OK else best.status,
+                    message="; ".join(filter(None, [best.message, lacking[0].message])),
+                    unscanned_labels=labels,
+                )
+            yield best
 
 
 def write_effort(path: Path, rows: Iterable[EffortRow]) -> None:
@@ -69,6 +86,7 @@ def write_effort(path: Path, rows: Iterable[EffortRow]) -> None:
             " ".join(f"{_seconds(start)}-{_seconds(end)}" for start, end in row.gaps_s),
             *(str(row.recording.path), row.message),
             *(row.recording.recorder, row.recording.restarts_text()),
+            json.dumps(row.unscanned_labels, ensure_ascii=False) if row.unscanned_labels else "",
         )
         for row in rows
     )
@@ -87,7 +105,9 @@ def write_detections(path: Path, detections: Iterable[Detection]) -> None:
     write_csv(path, _DETECTION_COLUMNS.split(), cells)
 
 
-def writing_raven(path: Path, scan: Scan, detections: Iterable[Detection]) -> Iterator[Detection]:
+def writing_raven(
+    path: Path, scan: Scan, bands_hz: Mapping[str, Sequence[float]], detections: Iterable[Detection]
+) -> Iterator[Detection]:
     """Write one table for all files. Its times run on from file to file, as in a file sequence."""
     offsets_s = scan.running_starts_s()
     with (
@@ -98,11 +118,11 @@ def writing_raven(path: Path, scan: Scan, detections: Iterable[Detection]) -> It
         for number, detection in enumerate(detections, 1):
             recording, channel, start_s, end_s, label, _ = detection
             offset_s = offsets_s[recording.name]
-            high_hz = scan.coverage[recording.name].grid.rate_hz / 2
+            low_hz, high_hz = bands_hz[label]
             file.write(
                 f"{number}\tSpectrogram 1\t{channel}\t{offset_s + start_s:.6f}\t"
-                f"{offset_s + end_s:.6f}\t0.0\t{high_hz}\t{_cell(str(recording.path))}\t"
-                f"{start_s:.3f}\t{_cell(label)}\t{detection.score_text}\n"
+                f"{offset_s + end_s:.6f}\t{low_hz:.1f}\t{high_hz:.1f}\t"
+                f"{_cell(str(recording.path))}\t{start_s:.3f}\t{_cell(label)}\t{detection.score_text}\n"
             )
             yield detection
 
@@ -115,7 +135,8 @@ def writing_audacity(
         shutil.rmtree(folder)
     folder.mkdir()
     for (recording, channel), own in groupby(detections, lambda d: (d.recording, d.channel)):
-        ending = f".channel{channel}" if scan.infos[recording.name].channels > 1 else ""
+        info = scan.coverage[recording.name].info
+        ending = f".channel{channel}" if info and info.channels > 1 else ""
         path = _with_ending(folder / recording.name, f"{ending}.labels.txt")
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
@@ -135,6 +156,12 @@ def _effort_row(scan: Scan, recording: Recording, channel: int) -> EffortRow:
     if channel not in coverage.gaps_s:
         message = f"the file has only {counted(coverage.info.channels, 'channel')}"
         return EffortRow(recording, channel, 0, UNREADABLE, duration_s, (), message)
+    if coverage.lacks_band:
+        message = (
+            f"the file is sampled at {coverage.info.rate_hz:,} Hz, and the model of "
+            f"{', '.join(scan.labels)} needs {math.ceil(coverage.grid.min_rate_hz):,} Hz or more"
+        )
+        return EffortRow(recording, channel, 0, RATE_TOO_LOW, duration_s, (), message)
     gaps_s = coverage.gaps_s[channel]
     heard_s = duration_s - sum(end - start for start, end in gaps_s)
     heard_s = heard_s if coverage.has_scores and heard_s >= 0.001 else 0

@@ -5,6 +5,7 @@ import io
 import json
 import math
 import os
+import re
 import zipfile
 import zlib
 from collections import defaultdict
@@ -18,11 +19,13 @@ from typing import Any, NamedTuple, Self
 from narw_tf.errors import InputError
 
 BUNDLED = "bundled"
-FORMAT_VERSION = 1
+BUNDLED_1 = "bundled-1"  # The model that `bundled` stood for in format 1.
+FORMAT_VERSION = 2  # Version 1 lacks the fields after `format_version`, and gets their defaults.
 UPCALL_RATE_HZ = 1000  # The rate of a new model. A saved model states its own.
 STORED_FIELDS = (
     *("class_names", "sample_rate_hz", "clip_samples", "threshold", "detection_threshold"),
     *("detection_false_per_hour", "simulated", "format_version"),
+    *("gap_s", "multi_label", "class_thresholds", "species"),
 )
 
 LayerJson = dict[str, Any]  # One layer of a functional model, as Keras serialises it.
@@ -55,7 +58,7 @@ BACKBONES = {
 class ModelMetadata:
     """What a program must know to use a model.
 
-    The fields up to `format_version` are stored in the file. The others follow from its layers
+    The `STORED_FIELDS` are stored in the file. The others follow from its layers
     and its bytes, so leave them out when you make a model.
 
     Attributes:
@@ -64,7 +67,15 @@ class ModelMetadata:
         detection_threshold: The threshold for scanning, at which background validation clips
             raised about `detection_false_per_hour` false alarms or fewer.
         simulated: Whether the model was trained on simulated audio alone.
+        gap_s: The least time between two detections of a class.
+        multi_label: Whether each class has a sigmoid of its own. The first output is then the
+            probability of none.
+        class_thresholds: The threshold for scanning of each class but the background. Empty where
+            all have the `detection_threshold`.
+        species: NOAA's codes of the classes that have any, each as label, species and call type.
         band_hz: The lowest and highest frequency that the model hears.
+        context_samples: How much audio on either side of a window a scan uses for the background.
+            A whole number of steps, and of the periods at which the background is renewed.
         backbone: A name in `BACKBONES`, or None for a network of the user's own.
         step_samples: The step between the windows of a scan.
         shared_layers: How many layers after the input a scan runs once for all windows.
@@ -80,7 +91,12 @@ class ModelMetadata:
     detection_false_per_hour: float
     simulated: bool
     format_version: int = FORMAT_VERSION
+    gap_s: float = 2.0
+    multi_label: bool = False
+    class_thresholds: tuple[float, ...] = ()
+    species: tuple[tuple[str, str, str], ...] = ()
     band_hz: tuple[float, float] = (0, math.inf)
+    context_samples: int = 0
     backbone: str | None = None
     step_samples: int = 0
     shared_layers: int = 0
@@ -89,6 +105,21 @@ class ModelMetadata:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "class_names", tuple(self.class_names))
+        object.__setattr__(self, "class_thresholds", tuple(self.class_thresholds))
+        object.__setattr__(self, "species", tuple(map(tuple, self.species)))
+
+    @property
+    def detection_thresholds(self) -> dict[str, float]:
+        """The threshold for scanning of each class but the background."""
+        labels = self.class_names[1:]
+        values = self.class_thresholds or [self.detection_threshold] * len(labels)
+        return dict(zip(labels, values, strict=True))
+
+    @property
+    def species_codes(self) -> dict[str, tuple[str, str]]:
+        """NOAA's species and call type by class. Unless stated, only `upcall` has any."""
+        usual = {name: ("RIWH", "RW_UPCALL") for name in self.class_names[1:] if is_upcall(name)}
+        return usual | {label: (code, call_type) for label, code, call_type in self.species}
 
     @property
     def clip_s(self) -> float:
@@ -102,7 +133,7 @@ class ModelMetadata:
     def stored(self) -> dict[str, Any]:
         """The fields that a `model.keras` holds, as JSON values."""
         values = {name: getattr(self, name) for name in STORED_FIELDS}
-        return values | {"class_names": list(self.class_names)}
+        return dict(json.loads(json.dumps(values, default=float)))
 
     def with_layers(self, layers: Sequence[LayerJson]) -> Self:
         """A copy with the fields that follow from a model's layers, the input first."""
@@ -130,10 +161,16 @@ class SavedLayer(NamedTuple):
     weights: list[Any]  # Arrays of float32.
 
 
+def is_upcall(label: str) -> bool:
+    """Whether a class is named as a right whale's upcall, such as `Up-calls` or `NARW upcall`."""
+    letters = "".join(filter(str.isalpha, label.casefold()))
+    return bool(re.fullmatch("(narw|rw|riwh|rightwhale)?upcalls?", letters))
+
+
 def model_file(path: str | os.PathLike[str]) -> Path:
     """The `model.keras` that a path, a run folder or the word `bundled` stands for."""
-    if path == BUNDLED:
-        return Path(__file__).with_name("bundled.keras")
+    if path in (BUNDLED, BUNDLED_1):
+        return Path(__file__).with_name(f"{path}.keras")
     file = Path(path).expanduser()
     if file.is_dir():
         file /= "model.keras"
@@ -160,7 +197,7 @@ def read_metadata(path: str | os.PathLike[str]) -> ModelMetadata:
     with refusing_damage(file), file.open("rb") as content:
         sha256 = hashlib.file_digest(content, "sha256").hexdigest()
         config = _read_config(file)
-        source = BUNDLED if path == BUNDLED else str(file.absolute())
+        source = str(path) if path in (BUNDLED, BUNDLED_1) else str(file.absolute())
         metadata = ModelMetadata(**config["facts"], source=source, sha256=sha256)
         return metadata.with_layers(config["graph"]["layers"])
 

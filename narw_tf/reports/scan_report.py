@@ -7,6 +7,7 @@ that a day's scan does, and most of the time of a new threshold.
 import base64
 import io
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -22,7 +23,7 @@ from narw_tf.recordings.reading import Neighbour, probe, read_spans
 from narw_tf.recordings.recording import Recording
 
 _MARGIN_SHARE = 0.75  # Of a detection, shown on either side of it.
-_FRAME_SAMPLES, _HOP_SAMPLES = 256, 25
+_FRAMES = 200
 _MIN_RANGE_DB = 15  # Else the picture of mere noise is stretched until it looks like something.
 
 
@@ -34,6 +35,8 @@ class Example(Protocol):
     @property
     def channel(self) -> int: ...
     @property
+    def label(self) -> str: ...
+    @property
     def start_s(self) -> float: ...
     @property
     def end_s(self) -> float: ...
@@ -42,7 +45,7 @@ class Example(Protocol):
 def write_scan_report(
     path: Path,
     galleries: Mapping[str, Sequence[Example]],
-    rate_hz: int,
+    rates_hz: Mapping[str, int],
     neighbour: Neighbour,
     **content: Any,
 ) -> None:
@@ -55,20 +58,20 @@ def write_scan_report(
     )
     page = environment.get_template("scan_report.html").render(
         galleries=galleries,
-        pictures=_pictures(examples, rate_hz, neighbour),
-        top_hz=rate_hz / 2,
+        pictures=_pictures(examples, rates_hz, neighbour),
         **content,
     )
     write_text(path, page)
 
 
 def _pictures(
-    examples: Sequence[Example], rate_hz: int, neighbour: Neighbour
+    examples: Sequence[Example], rates_hz: Mapping[str, int], neighbour: Neighbour
 ) -> dict[Example, dict[str, Any]]:
     """Draw the spectrograms file by file, as a lossy one has to be decoded from its start."""
     pictures = {}
-    for path in {example.recording.path for example in examples}:
-        own = sorted((e for e in examples if e.recording.path == path), key=lambda e: e.start_s)
+    ordered = sorted(examples, key=lambda each: (each.recording.path, each.label, each.start_s))
+    for (path, label), group in groupby(ordered, lambda each: (each.recording.path, each.label)):
+        own, rate_hz = list(group), rates_hz[label]
         longest_s = max(each.end_s - each.start_s for each in own)
         samples = round(longest_s * (1 + 2 * _MARGIN_SHARE) * rate_hz)
         wanted = [round((each.start_s - longest_s * _MARGIN_SHARE) * rate_hz) for each in own]
@@ -84,6 +87,7 @@ def _pictures(
             pictures[example] = {
                 "url": _spectrogram_url(audio[:, example.channel - 1]),
                 "start_s": start / rate_hz,
+                "top_hz": rate_hz / 2,
                 "seconds": samples / rate_hz,
             }
     return pictures
@@ -91,8 +95,9 @@ def _pictures(
 
 def _spectrogram_url(signal: NDArray[np.float32]) -> str:
     """Dark on white, as analysts are used to, and relative to each band's usual level."""
-    padded = np.pad(signal - signal.mean(), _FRAME_SAMPLES // 2, "reflect")
-    power = power_spectrogram(padded, np.hanning(_FRAME_SAMPLES), _HOP_SAMPLES)
+    frame_samples = 2 ** min(max(round(np.log2(len(signal) / 20)), 5), 9)
+    padded = np.pad(signal - signal.mean(), frame_samples // 2, "reflect")
+    power = power_spectrogram(padded, np.hanning(frame_samples), max(len(signal) // _FRAMES, 1))
     decibels = 10 * np.log10(power + POWER_FLOOR)
     # Bands that the recorder filtered out stay pale.
     usual = np.median(decibels, axis=0)

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 from narw_tf.detection.config import ScanConfig
 from narw_tf.errors import InputError
-from narw_tf.settings import PathLike, setting
+from narw_tf.settings import PathLike, setting, shared_setting
 
 
 @dataclass(frozen=True, kw_only=True)
 class SearchConfig(ScanConfig):
     """The settings of `search_recordings`, named as the flags of `python -m narw_tf.search`."""
 
+    model: PathLike = shared_setting("model", "bundled")
     query: PathLike | Sequence[PathLike] = setting(
         (),
         "An audio file with one example of the sound, or a folder of them. Can be repeated.",

@@ -2,15 +2,16 @@
 
 import heapq
 from functools import partial
-from typing import cast
+from pathlib import Path
+from typing import Any, cast
 
 from narw_tf.detection import tables
 from narw_tf.detection.detections import find_detections
-from narw_tf.detection.job import finish_scan, model_record, unchanged_result
-from narw_tf.detection.scanning import complete_scan, require_channels
+from narw_tf.detection.job import as_begun, finish_scan, models_record, unchanged_result
+from narw_tf.detection.scanning import Detector, complete_scans, require_channels
 from narw_tf.detection.store import STORE_FILE, STORE_FILES, open_store
 from narw_tf.detection.summary import scan_metrics
-from narw_tf.models.metadata import read_metadata
+from narw_tf.models.metadata import ModelMetadata, read_metadata
 from narw_tf.outputs import OutputFolder, Result, output_path
 from narw_tf.recordings.recording import list_recordings
 from narw_tf.recordings.storage import absolute
@@ -36,34 +37,39 @@ def search_recordings(config: SearchConfig) -> Result:
         narw_tf.search_recordings(narw_tf.SearchConfig(paths="deployment", query="call.wav"))
     """
     model, channels = read_metadata(config.model), config.channel_numbers()
-    queries = read_queries(cast(tuple[str, ...], config.query), model.sample_rate_hz)
+    queries = read_queries(cast(tuple[str, ...], config.query), model)
     recordings = list_recordings(config.roots, config.timezone, config.time_pattern)
     require_channels(recordings, channels)
     label = config.label or model.class_names[1]
-    identity = {
-        "command": "search",
-        "model_sha256": model.sha256,
-        "query_fingerprint": fingerprint(queries),
-        "paths": sorted({str(absolute(path)) for path in config.roots}),
-        "channels": channels,
-        "top": config.top,
-        "label": label,
-        "timezone": config.timezone,
-        "time_pattern": config.time_pattern,
-    }
-    files = [str(query.path.absolute()) for query in queries]
-    record = {"query": files, **model_record(model), "threshold": 0}
-    path = output_path(config.output_dir, "search", identity)
-    folder = OutputFolder(path, identity, record, (*_TABLES, *STORE_FILES), config.overwrite)
+
+    def identity(model: ModelMetadata) -> dict[str, Any]:
+        return {
+            "command": "search",
+            "model_sha256": model.sha256,
+            "query_fingerprint": fingerprint(queries),
+            "paths": sorted({str(absolute(path)) for path in config.roots}),
+            "channels": channels,
+            "top": config.top,
+            "label": label,
+            "timezone": config.timezone,
+            "time_pattern": config.time_pattern,
+        }
+
+    def path_of(model: ModelMetadata) -> Path:
+        return output_path(config.output_dir, "search", identity(model))
+
+    (model,) = [model] if config.overwrite else as_begun([model], path_of)
+    files, thresholds = [str(query.path.absolute()) for query in queries], [{label: 0.0}]
+    record, path = {"query": files, **models_record([model], thresholds)}, path_of(model)
+    folder = OutputFolder(path, identity(model), record, (*_TABLES, *STORE_FILES), config.overwrite)
     with folder.claimed(), open_store(path / STORE_FILE) as store:
-        scan = complete_scan(
-            recordings, channels, store, partial(similarity_scorer, model, queries)
-        )
-        if result := unchanged_result(folder, scan, _TABLES):
+        detector = Detector([label], store, partial(similarity_scorer, model, queries))
+        scans = complete_scans(recordings, channels, [detector])
+        if result := unchanged_result(folder, scans, _TABLES):
             return result
-        peaks = find_detections(scan, [label], threshold=0)
+        peaks = find_detections(scans, thresholds)
         hits = heapq.nlargest(config.top, peaks, key=lambda hit: hit.score)
-        rows = tables.effort_rows(scan)
+        rows = list(tables.effort_rows(scans))
         tables.write_effort(path / tables.EFFORT_FILE, rows)
         tables.write_detections(path / tables.DETECTIONS_FILE, hits)
         metrics = {
@@ -71,10 +77,10 @@ def search_recordings(config: SearchConfig) -> Result:
             "best_score": hits[0].score if hits else None,
             "last_score": hits[-1].score if hits else None,
             "queries": len(queries),
-            **scan_metrics(scan, rows, model, expects_times=False),
+            **scan_metrics(scans[0], rows, [model], expects_times=False),
         }
         if not hits:
             metrics["warnings"].append(
                 f"No audio could be searched; {tables.EFFORT_FILE} says why."
             )
-        return finish_scan(folder, scan, metrics)
+        return finish_scan(folder, scans, metrics)

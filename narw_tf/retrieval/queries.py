@@ -43,7 +43,7 @@ class _Peak(NamedTuple):
     centre: int
 
 
-def read_queries(paths: Sequence[str], rate_hz: int) -> list[Query]:
+def read_queries(paths: Sequence[str], model: ModelMetadata) -> list[Query]:
     """Read each file under the paths once."""
     roots = [Path(path).expanduser() for path in paths]
     files = {file.resolve(): file for root in roots for file in find_audio(root).values()}
@@ -52,7 +52,7 @@ def read_queries(paths: Sequence[str], rate_hz: int) -> list[Query]:
             f"--query has {len(files):,} files, and the limit is {MAX_QUERIES:,}; with so many "
             "examples, train a model with narw_tf.run"
         )
-    return [Query(file, _read(file, rate_hz)) for file in files.values()]
+    return [Query(file, _read(file, model)) for file in files.values()]
 
 
 def fingerprint(queries: Sequence[Query]) -> str:
@@ -115,14 +115,14 @@ def _best_peak(signals: Sequence[Floats], grid: Grid, score: Callable[[Floats], 
     return max(peaks, key=lambda peak: peak.score)
 
 
-def _read(path: Path, rate_hz: int) -> Floats:
+def _read(path: Path, model: ModelMetadata) -> Floats:
     duration_s = probe(path).duration_s
     if not MIN_QUERY_S <= duration_s <= MAX_QUERY_S:
         raise InputError(
             f"{path} lasts {duration_s:g} s, and a query must last {MIN_QUERY_S} to {MAX_QUERY_S} "
             "s; cut out one example, with a little of the background around it"
         )
-    samples, _ = read_audio(path, rate_hz)
+    samples, _ = read_audio(path, model.sample_rate_hz, min_rate_hz=2 * model.band_hz[1])
     if not np.ptp(samples, axis=0).any():
         raise InputError(f"{path} holds only digital silence; give an example of the sound")
     return samples

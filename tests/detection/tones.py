@@ -41,7 +41,7 @@ def tone_scorer(grid=None):
     return Scorer(grid, score)
 
 
-def write_facts(path, class_names=("noise", *TONES_HZ), threshold=0.5):
+def write_facts(path, class_names=("noise", *TONES_HZ), threshold=0.5, **more):
     """As much of a model file as is read without TensorFlow."""
     facts = {
         "class_names": class_names,
@@ -52,6 +52,7 @@ def write_facts(path, class_names=("noise", *TONES_HZ), threshold=0.5):
         "clip_samples": 2000,
         "threshold": 0.5,
         "format_version": 1,
+        **more,
     }
     layers = [{"name": n, "class_name": n, "config": {}, "inbound_nodes": []} for n in "ab"]
     config = {"facts": facts, "graph": {"layers": layers}}
