@@ -6,14 +6,25 @@ Each takes `(batch, samples)` and returns float32 `(batch, d)`, in a layer named
 from keras import KerasTensor, layers
 
 from narw_tf.layers import Spectrogram, Standardize
-from narw_tf.models.front_ends import FrameContrast, MedianContrast
+from narw_tf.models.front_ends import DualContrast, FrameContrast, MedianContrast
 from narw_tf.models.kernels import LayerKit
+from narw_tf.models.transform import UPCALL_TRANSFORM, Transform
 
 _TRANSFORM = (192, 48, 5, 80)  # Window and hop; then the bands from 26 to 438 Hz.
 _FLOOR_DB = 2
+_FEWEST_STRIDED_BANDS = 12
 
 # Filters, kernel and strides, the last two as (frames, bands).
-_CONVOLUTIONS = (
+_Convolution = tuple[int, tuple[int, int], tuple[int, int]]
+_FIELD_CONVOLUTIONS = (
+    (16, (4, 5), (2, 2)),
+    (32, (3, 3), (1, 2)),
+    (32, (3, 3), (1, 2)),
+    (48, (3, 3), (1, 1)),
+    (48, (2, 3), (1, 1)),
+    (96, (2, 4), (1, 1)),
+)
+_COMPACT_CONVOLUTIONS = (
     (16, (3, 5), (1, 2)),
     (32, (3, 3), (1, 2)),
     (32, (3, 3), (2, 1)),
@@ -23,27 +34,43 @@ _CONVOLUTIONS = (
 )
 
 
+def field(
+    waveforms: KerasTensor,
+    kit: LayerKit,
+    features_name: str,
+    transform: Transform = UPCALL_TRANSFORM,
+) -> KerasTensor:
+    """Like `compact` with a third of the arithmetic, on two kinds of contrast in any band."""
+    front_end = DualContrast(
+        **transform._asdict(), spread_bands=12, floor_db=_FLOOR_DB, name="contrast"
+    )
+    maps = _unpadded_maps(front_end(waveforms), kit, "field", _FIELD_CONVOLUTIONS)
+    return _strongest_over_time(maps, "over_time", features_name)
+
+
 def compact(waveforms: KerasTensor, kit: LayerKit, features_name: str) -> KerasTensor:
     """A small network without padding, so that one pass scores every window of a long signal."""
     front_end = FrameContrast(*_TRANSFORM, spread_bands=12, floor_db=_FLOOR_DB, name="contrast")
-    return _strongest_over_time(
-        _compact_maps(front_end(waveforms), kit, "compact"), "over_time", features_name
-    )
+    maps = _unpadded_maps(front_end(waveforms), kit, "compact", _COMPACT_CONVOLUTIONS)
+    return _strongest_over_time(maps, "over_time", features_name)
 
 
 def compact_median(waveforms: KerasTensor, kit: LayerKit, features_name: str) -> KerasTensor:
     """`compact` with the steady background removed: needs fewer calls, but scans more slowly."""
     front_end = MedianContrast(*_TRANSFORM, floor_db=_FLOOR_DB, name="contrast")
-    maps = _compact_maps(front_end(waveforms), kit, "compact_median")
+    maps = _unpadded_maps(front_end(waveforms), kit, "compact_median", _COMPACT_CONVOLUTIONS)
     return _strongest_over_time(maps, "over_window", features_name)
 
 
-def _compact_maps(maps: KerasTensor, kit: LayerKit, name: str) -> KerasTensor:
-    for index, (filters, (frames, bands), strides) in enumerate(_CONVOLUTIONS):
+def _unpadded_maps(
+    maps: KerasTensor, kit: LayerKit, name: str, convolutions: tuple[_Convolution, ...]
+) -> KerasTensor:
+    for index, (filters, (frames, bands), (frame_step, band_step)) in enumerate(convolutions):
         maps = layers.Conv2D(
             filters,
-            (min(frames, maps.shape[1]), bands),  # A short clip runs out of frames.
-            strides,
+            # A short clip runs out of frames, and a narrow band out of bands.
+            (min(frames, maps.shape[1]), min(bands, maps.shape[2])),
+            (frame_step, band_step if maps.shape[2] >= _FEWEST_STRIDED_BANDS else 1),
             use_bias=False,
             kernel_initializer="he_normal",
             dtype=kit.dtype,

@@ -42,10 +42,7 @@ class _Contrast(Float32Layer):
         self.first_band, self.bands, self.floor_db = first_band, bands, floor_db
 
     def call(self, waveforms: Tensor) -> Tensor:
-        bins = range(self.first_band, self.first_band + self.bands)
-        kernel = fourier_kernel(periodic_hann(self.window_samples), bins)
-        contrast = self._contrast(log_power(waveforms, kernel, self.hop_samples))
-        return ops.maximum(contrast, -self.floor_db / 10)[..., None]
+        return ops.maximum(self._contrast(self._levels(waveforms)), -self.floor_db / 10)[..., None]
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         batch, samples = input_shape
@@ -55,6 +52,11 @@ class _Contrast(Float32Layer):
     def get_config(self) -> dict[str, Any]:
         names = ("window_samples", "hop_samples", "first_band", "bands", "floor_db")
         return {**super().get_config(), **{name: getattr(self, name) for name in names}}
+
+    def _levels(self, waveforms: Tensor) -> Tensor:
+        bins = range(self.first_band, self.first_band + self.bands)
+        kernel = fourier_kernel(periodic_hann(self.window_samples), bins)
+        return log_power(waveforms, kernel, self.hop_samples)
 
     def _contrast(self, levels: Tensor) -> Tensor:
         raise NotImplementedError
@@ -78,10 +80,7 @@ class FrameContrast(_Contrast):
         return {**super().get_config(), "spread_bands": self.spread_bands}
 
     def _contrast(self, levels: Tensor) -> Tensor:
-        offsets = np.subtract.outer(np.arange(self.bands), np.arange(self.bands))
-        around = np.exp(-0.5 * (offsets / self.spread_bands) ** 2)
-        matrix = (np.eye(self.bands) - around / around.sum(axis=0)) * _UNITS_PER_LOG
-        return ops.matmul(levels, ops.convert_to_tensor(matrix, "float32"))
+        return _above_neighbours(levels, self.spread_bands)
 
 
 @keras.saving.register_keras_serializable("narw_tf")
@@ -89,8 +88,53 @@ class MedianContrast(_Contrast):
     """Each band's level above its median over the window, so that steady tones vanish."""
 
     def _contrast(self, levels: Tensor) -> Tensor:
-        frames = levels.shape[1]
-        # Unlike a sort, top_k exists in every runtime that models are exported to.
-        upper_half = ops.top_k(ops.swapaxes(levels, 1, 2), frames // 2 + 1)[0]
-        median = ops.mean(upper_half[..., (frames - 1) // 2 :], axis=2)
-        return ops.minimum((levels - median[:, None]) * _UNITS_PER_LOG, _HIGHEST_LEVEL)
+        return _above_median(levels, levels)
+
+
+@keras.saving.register_keras_serializable("narw_tf")
+class DualContrast(FrameContrast):
+    """Two channels: each band's level above the bands around it, and above its median over time.
+
+    The first ignores knocks and the second steady tones. The median is over every second frame of
+    the clip; a scan takes a running one instead. Returns `(batch, frames, bands, 2)`.
+
+    Args:
+        pooled_frames: How many consecutive frames have their power averaged into one. A wide band
+            has short frames, and a clip would otherwise hold thousands.
+    """
+
+    def __init__(self, *args: int, pooled_frames: int = 1, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.pooled_frames = pooled_frames
+
+    def call(self, waveforms: Tensor) -> Tensor:
+        levels = self._levels(waveforms)
+        if self.pooled_frames > 1:
+            power = ops.average_pool(
+                ops.exp(levels), self.pooled_frames, data_format="channels_last"
+            )
+            levels = ops.log(power)
+        channels = self._contrast(levels), _above_median(levels, levels[:, ::2])
+        return ops.maximum(ops.stack(channels, axis=-1), -self.floor_db / 10)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        batch, frames, bands, _ = super().compute_output_shape(input_shape)
+        return batch, frames and frames // self.pooled_frames, bands, 2
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "pooled_frames": self.pooled_frames}
+
+
+def _above_neighbours(levels: Tensor, spread_bands: float) -> Tensor:
+    bands = np.arange(levels.shape[2])
+    around = np.exp(-0.5 * (np.subtract.outer(bands, bands) / spread_bands) ** 2)
+    matrix = (np.eye(len(bands)) - around / around.sum(axis=0)) * _UNITS_PER_LOG
+    return ops.matmul(levels, ops.convert_to_tensor(matrix, "float32"))
+
+
+def _above_median(levels: Tensor, background: Tensor) -> Tensor:
+    frames = background.shape[1]
+    # Unlike a sort, top_k exists in every runtime that models are exported to.
+    upper_half = ops.top_k(ops.swapaxes(background, 1, 2), frames // 2 + 1)[0]
+    median = ops.mean(upper_half[..., (frames - 1) // 2 :], axis=2)
+    return ops.minimum((levels - median[:, None]) * _UNITS_PER_LOG, _HIGHEST_LEVEL)

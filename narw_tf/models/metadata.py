@@ -25,7 +25,7 @@ UPCALL_RATE_HZ = 1000  # The rate of a new model. A saved model states its own.
 STORED_FIELDS = (
     *("class_names", "sample_rate_hz", "clip_samples", "threshold", "detection_threshold"),
     *("detection_false_per_hour", "simulated", "format_version"),
-    *("gap_s", "multi_label", "class_thresholds", "species"),
+    *("gap_s", "multi_label", "class_thresholds", "species", "notch"),
 )
 
 LayerJson = dict[str, Any]  # One layer of a functional model, as Keras serialises it.
@@ -47,6 +47,7 @@ class Backbone(NamedTuple):
 
 # Each is built by the function of its name in `backbones.py`.
 BACKBONES = {
+    "field": Backbone("field0_conv", (26, 438), is_one_pass=True),
     "compact": Backbone("compact0_conv", (26, 438), is_one_pass=True),
     "compact_median": Backbone("compact_median0_conv", (26, 438), is_one_pass=False),
     "lenet": Backbone("lenet0_conv", (0, 500), is_one_pass=False),
@@ -73,6 +74,7 @@ class ModelMetadata:
         class_thresholds: The threshold for scanning of each class but the background. Empty where
             all have the `detection_threshold`.
         species: NOAA's codes of the classes that have any, each as label, species and call type.
+        notch: Whether a scan takes steady tones out of the audio first.
         band_hz: The lowest and highest frequency that the model hears.
         context_samples: How much audio on either side of a window a scan uses for the background.
             A whole number of steps, and of the periods at which the background is renewed.
@@ -95,6 +97,7 @@ class ModelMetadata:
     multi_label: bool = False
     class_thresholds: tuple[float, ...] = ()
     species: tuple[tuple[str, str, str], ...] = ()
+    notch: bool = False
     band_hz: tuple[float, float] = (0, math.inf)
     context_samples: int = 0
     backbone: str | None = None
@@ -294,7 +297,8 @@ def _shared_layers(layers: Sequence[LayerJson]) -> Sequence[LayerJson]:
 
 
 def _time_stride(config: dict[str, Any]) -> int:
-    return int(config.get("hop_samples") or config.get("strides", [1])[0])
+    hop_samples = config.get("hop_samples", 0) * config.get("pooled_frames", 1)
+    return int(hop_samples or config.get("strides", [1])[0])
 
 
 def _sources(layer: LayerJson) -> list[str]:

@@ -1,25 +1,34 @@
 """The trainable network: from waveforms to an embedding or to a softmax."""
 
+from functools import partial
+
 import keras
 from keras import layers
 
 from narw_tf.models import backbones
 from narw_tf.models.imagenet import LayerWeights
 from narw_tf.models.kernels import PLAIN_LAYERS, LayerKit
+from narw_tf.models.transform import Transform
 
 EMBEDDING_SIZE = 512
 
 
 def build_network(
-    backbone: str, clip_samples: int, softmax_classes: int | None, kit: LayerKit = PLAIN_LAYERS
+    backbone: str,
+    clip_samples: int,
+    softmax_classes: int | None,
+    kit: LayerKit = PLAIN_LAYERS,
+    transform: Transform | None = None,
 ) -> keras.Model:
     """Build a network that ends in a softmax or, without `softmax_classes`, a unit embedding.
 
     Only the backbone follows the precision of `kit`. Networks that differ in `kit` alone have
-    their weights in the same order.
+    their weights in the same order. Only `field` takes a `transform`; without one it hears upcalls.
     """
     waveforms = keras.Input((clip_samples,), dtype="float32", name="waveforms")
     to_features = getattr(backbones, backbone)
+    if transform:
+        to_features = partial(to_features, transform=transform)
     features = to_features(waveforms, kit, "embedding" if softmax_classes else "features")
     if softmax_classes:
         head = layers.Dense(softmax_classes, "softmax", dtype="float32", name="probabilities")
