@@ -80,9 +80,14 @@ def _contour(contrast: Floats, power: Floats, first_bin: int) -> list[tuple[int,
         at, last, faded = frame + step, peak, 0
         while 0 <= at < len(contrast) and faded <= _MAX_FADED_FRAMES:
             first = max(last - _CONTOUR_STEP_BINS - faded, 0)
-            best = first + int(np.argmax(contrast[at, first : last + _CONTOUR_STEP_BINS + faded + 1]))
+            best = first + int(
+                np.argmax(contrast[at, first : last + _CONTOUR_STEP_BINS + faded + 1])
+            )
             # After a fade it takes more, or the contour would wander off through the noise.
-            if contrast[at, best] > _AUDIBLE_OVER_NOISE * (1 + bool(faded)) and power[at, best] > faintest:
+            if (
+                contrast[at, best] > _AUDIBLE_OVER_NOISE * (1 + bool(faded))
+                and power[at, best] > faintest
+            ):
                 last, faded = best, 0
                 yield at, best
             else:

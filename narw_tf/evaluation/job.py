@@ -49,11 +49,12 @@ def evaluate_events(config: EvaluateEventsConfig) -> Result:
     )
     effort = measure_effort(data, config.timezone, config.time_pattern, warnings)
     placer = Placer(effort.paths, config.timezone, config.time_pattern, effort.infos, effort.copies)
+    renames = parse_label_map(config.label_map)
     read = partial(
         tables.read_events,
         placer=placer,
         effort=effort,
-        renames=parse_label_map(config.label_map),
+        renames=renames,
         positive_class=config.positive_class,
         notes=notes,
     )
@@ -66,10 +67,21 @@ def evaluate_events(config: EvaluateEventsConfig) -> Result:
     )
     tables.check_tables(annotated, detected, warnings)
 
-    labels = tables.labels_to_score(annotated.labels, detected.labels, config.positive_class, notes)
-    calls = tables.rows_to_score(annotated, labels[0], config.channel, "annotations", notes)
-    detections = tables.rows_to_score(detected, labels[1], config.channel, "detections", notes)
-    detections = tables.with_scores(detections, warnings)
+    cuts = tables.scan_thresholds(detection_paths, renames)
+    sought = sorted({*detected.labels, *cuts})  # A class may have no detection at all.
+    pairs = tables.labels_to_score(annotated.labels, sought, config.positive_class, notes)
+    tables.note_ignored(annotated, [pair[0] for pair in pairs], "annotations", notes)
+    tables.note_ignored(detected, [pair[1] for pair in pairs], "detections", notes)
+    by_class = {
+        call or found: (
+            tables.rows_to_score(annotated, call, config.channel),
+            tables.with_scores(tables.rows_to_score(detected, found, config.channel), warnings),
+        )
+        for call, found in pairs
+    }
+    calls, detections = map(pd.concat, zip(*by_class.values(), strict=True))
+    cut = max((cuts[found] for _, found in pairs if found in cuts), default=None)
+    tables.note_cut(detections["score"], cut, notes, warnings)
     files = with_scored_channels(effort.files, calls, detections, config.channel, warnings)
     warn_of_unscanned(detection_paths, effort, files, warnings)
     if calls.empty:
@@ -100,26 +112,35 @@ def evaluate_events(config: EvaluateEventsConfig) -> Result:
     with folder.claimed():
         from narw_tf.reports.event_report import write_report  # Plotting is slow to import.
 
-        matches = match(calls, detections, files, config.tolerance_s)
+        summaries, matches = {}, {}
+        for label, rows in by_class.items():
+            matches[label] = match(*rows, files, config.tolerance_s)
+            summaries[label] = summarise(
+                outcomes_of(*rows, files, matches[label]),
+                threshold=config.threshold,
+                false_per_hour=config.false_per_hour,
+                recall=config.recall,
+            )
+        label = next(iter(by_class))
         metrics = {
-            "label": labels[0] or labels[1],
+            "label": label,
             "recordings": len(files),
             "ignored_annotations": annotated.outside,
             "ignored_detections": detected.outside,
             "notes": notes,
-            "warnings": warnings,
-            **summarise(
-                outcomes_of(calls, detections, files, matches),
-                threshold=config.threshold,
-                false_per_hour=config.false_per_hour,
-                recall=config.recall,
-            ),
+            "warnings": list(dict.fromkeys(warnings)),
+            **summaries[label],
+            "per_class": {
+                name: {key: summary[key] for key in SUMMARY_KEYS}
+                for name, summary in summaries.items()
+                if name
+            },
         }
         write_report(
             path / _REPORT_FILE,
             metrics,
             settings={**record, **config.values(deciding=True)},
-            **list_mistakes(calls, detections, files, matches, config.threshold),
+            **list_mistakes(*by_class[label], files, matches[label], config.threshold),
         )
         return folder.finish(metrics)
 

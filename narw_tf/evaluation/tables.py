@@ -1,6 +1,7 @@
 """Calls and detections of one label, as moments in the recordings that were searched."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,14 +9,16 @@ import numpy as np
 import pandas as pd
 
 from narw_tf.annotations import reading
-from narw_tf.annotations.labels import DEFAULT_LABEL, ketos_labels
+from narw_tf.annotations.labels import DEFAULT_LABEL, final_labels, ketos_labels
 from narw_tf.annotations.parsing import Parsed
 from narw_tf.annotations.placing import Placer, is_inside
 from narw_tf.annotations.table import shown
 from narw_tf.data.classes import is_background_name, is_call_name, name_key
 from narw_tf.errors import InputError
 from narw_tf.evaluation.effort import Effort
+from narw_tf.outputs import CONFIG_FILE, read_json
 
+_LIKELY_CUT = 0.25
 _DTYPES = {"filename": str, "channel": "int64", "centre_s": float, "score": float, "label": str}
 
 
@@ -79,8 +82,19 @@ def check_tables(annotated: Events, detected: Events, warnings: list[str]) -> No
 
 def labels_to_score(
     annotated: Sequence[str], detected: Sequence[str], wanted: str | None, notes: list[str]
-) -> tuple[str | None, str | None]:
-    """The annotations' and the detections' words for the class of interest."""
+) -> list[tuple[str | None, str | None]]:
+    """Pair the annotations' and the detections' words for each class, that of interest first.
+
+    Unless one is `wanted`, every class that both tables name is scored.
+    """
+    by_key = {name_key(label): label for label in detected if label}
+    shared = [
+        (label, by_key[name_key(label)])
+        for label in annotated
+        if not wanted and name_key(label) in by_key and not is_background_name(label)
+    ]
+    if shared and not (any(map(is_call_name, annotated)) and any(map(is_call_name, detected))):
+        return list(shared)
     call = _label_to_score(annotated, wanted, "annotations")
     if wanted == "0" and not any(map(str.isdigit, detected)):  # Ketos's first kind of call.
         wanted = DEFAULT_LABEL
@@ -88,20 +102,53 @@ def labels_to_score(
     found = _label_to_score(detected, wanted or (call if len(detected) > 1 else None), "detections")
     if call is not None and found is not None and name_key(call) != name_key(found):
         notes.append(f"Detections of {shown(found)} are scored against {shown(call)}.")
-    return call, found
+    return [(call, found), *(pair for pair in shared if call != pair[0] and found != pair[1])]
 
 
-def rows_to_score(
-    events: Events, label: str | None, channel: int | None, flag: str, notes: list[str]
-) -> pd.DataFrame:
-    """The rows with this label, on this channel or on any. The others are counted in `notes`."""
-    rows = events.rows[events.rows["label"] == label]
+def note_ignored(events: Events, labels: Sequence[str | None], flag: str, notes: list[str]) -> None:
     if events.outside:
         notes.append(f"{events.outside:,} {flag} lie outside the recordings, and are ignored.")
-    if len(others := events.rows["label"].drop(rows.index)):
+    if len(others := events.rows["label"][~events.rows["label"].isin(labels)]):
         example = shown(others.mode().iloc[0])
         notes.append(f"{len(others):,} {flag} have other labels, such as {example}: ignored.")
+
+
+def rows_to_score(events: Events, label: str | None, channel: int | None) -> pd.DataFrame:
+    """Return the rows with this label, on this channel or on any."""
+    rows = events.rows[events.rows["label"] == label]
     return rows[rows["channel"] == channel] if channel else rows
+
+
+def scan_thresholds(paths: Sequence[Path], renames: Mapping[str, str]) -> dict[str, float]:
+    """Return the threshold of each class that `detect` looked for, if the tables are its own."""
+    thresholds = {}
+    for path in paths:
+        with suppress(InputError, LookupError, TypeError, ValueError):
+            config = read_json((path if path.is_dir() else path.parent) / CONFIG_FILE)
+            if config["command"] == "detect" and (
+                path.is_dir() or path.name.startswith("detections.")
+            ):
+                alike = [{**config, "label": label} for label in config["class_names"][1:]]
+                for each in config.get("classes", alike):
+                    thresholds[each["label"]] = float(each["threshold"])
+    labels = final_labels(pd.Series(list(thresholds), dtype=object), renames, [])
+    return dict(zip(labels, thresholds.values(), strict=True))
+
+
+def note_cut(
+    scores: pd.Series, threshold: float | None, notes: list[str], warnings: list[str]
+) -> None:
+    """Say if weak detections are missing, as calls below a cut count as never found."""
+    if threshold:
+        warnings.append(
+            f"The detections were cut at a threshold of {threshold:g}, which lowers average "
+            "precision and ends the curves early; run detect again with --threshold=0."
+        )
+    elif threshold is None and _LIKELY_CUT <= scores.min() < scores.max() <= 1:
+        notes.append(
+            f"No detection scores under {scores.min():g}. If they were cut at a threshold, that "
+            "lowers average precision."
+        )
 
 
 def with_scores(detections: pd.DataFrame, warnings: list[str]) -> pd.DataFrame:

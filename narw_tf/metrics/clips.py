@@ -11,6 +11,8 @@ from sklearn import metrics
 
 COLLAPSED_SPREAD = 0.05  # An embedding with less no longer tells its clips apart.
 
+_SHARES = np.linspace(0, 1, 10_001)
+
 
 @dataclass(frozen=True)
 class Predictions:
@@ -58,10 +60,34 @@ class Predictions:
         }
         return {
             **self.headline(),
+            "intervals": self.intervals(),
             "threshold": self.threshold,
             "class_names": list(self.class_names),
             "per_class": per_class,
             "confusion_matrix": self.confusion.tolist(),
+        }
+
+    def intervals(self) -> dict[str, list[float]]:
+        """95% score intervals of the headline, which stay wide when a few clips are all right.
+
+        They take the clips as independent, and do not cover other seeds or sites.
+        """
+        values, clips = self.headline(), self.confusion.sum(axis=1)
+        calls, hits, claimed = clips[1], self.confusion[1, 1], self.confusion[:, 1].sum()
+        others, either = clips.sum() - calls, calls + claimed - hits
+        recalls = [wilson(self.confusion[n, n] / c, c) for n, c in enumerate(clips) if c]
+        # Hanley and McNeil's variance, with both classes at their mean size as Newcombe has it.
+        spread = 1 + (clips.sum() / 2 - 1) * (
+            (1 - _SHARES) / (2 - _SHARES) + _SHARES / (1 + _SHARES)
+        )
+        return {
+            "accuracy": wilson(values["accuracy"], clips.sum()),
+            "balanced_accuracy": np.mean(recalls, axis=0).tolist(),
+            "precision": wilson(values["precision"], claimed),
+            "recall": wilson(values["recall"], calls),
+            "f1": [2 * share / (1 + share) for share in wilson(hits / either, either)],
+            "average_precision": wilson(values["average_precision"], calls),
+            "roc_auc": wilson(values["roc_auc"], calls * others / spread),
         }
 
     def balanced_brier(self) -> float:
@@ -96,6 +122,12 @@ class Predictions:
             "average_precision": float(metrics.average_precision_score(is_class, scores)),
             "roc_auc": float(metrics.roc_auc_score(is_class, scores)),
         }
+
+
+def wilson(share: float, trials: Any) -> list[float]:
+    """Return Wilson's 95% interval: the true shares from which this one is no surprise."""
+    fits = _SHARES[(share - _SHARES) ** 2 * trials <= 1.96**2 * _SHARES * (1 - _SHARES)]
+    return [float(fits.min(initial=share)), float(fits.max(initial=share))]
 
 
 def embedding_spread(embeddings: np.ndarray) -> float:

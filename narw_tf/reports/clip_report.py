@@ -14,7 +14,7 @@ from sklearn.metrics import precision_recall_curve
 
 from narw_tf.metrics.clips import Predictions
 from narw_tf.reports.figures import data_url, report_style, spectrogram_picture, write_page
-from narw_tf.reports.table import METRIC_TITLES
+from narw_tf.reports.table import METRIC_TITLES, cautions
 
 _MISTAKES_SHOWN = 12
 _CURVE_PANELS = (
@@ -54,6 +54,7 @@ def write_report(
             title=title,
             settings=settings,
             titles=METRIC_TITLES,
+            cautions=cautions(metrics),
             metrics=metrics,
             clip_count=len(scored.filenames),
             curves=_learning_curves(metrics["history"], best_step) if best_step else None,

@@ -17,7 +17,9 @@ SUMMARY_KEYS = (
 
 
 def event_table(metrics: Mapping[str, Any]) -> str:
-    """Format the content of a `metrics.json`."""
+    """Format the content of a `metrics.json`, class by class."""
+    if len(classes := metrics.get("per_class", {})) > 1:
+        return "\n\n".join(f"{label}: {event_table(own)}" for label, own in classes.items())
     rows = [
         f"  {title:<22} {figure(name, metrics[name]):>9}  "
         + interval_text(name, metrics["intervals"][name])

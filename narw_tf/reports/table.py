@@ -12,8 +12,24 @@ METRIC_TITLES = {
     "average_precision": "Average precision",
     "roc_auc": "ROC AUC",
 }
+_FEW_TEST_CLIPS = 30
 # What is printed from `metrics.json`, so a file that lacks one of them is damaged.
 TABLE_KEYS = (*METRIC_TITLES, "per_class", "class_names", "simulated", "warnings")
+
+
+def with_interval(metrics: Mapping[str, Any], name: str) -> str:
+    """Format a figure, with its 95% interval if the results have one."""
+    interval = metrics.get("intervals", {}).get(name)
+    return f"{metrics[name]:.3f}" + ("  ({:.3f} to {:.3f})".format(*interval) if interval else "")
+
+
+def cautions(metrics: Mapping[str, Any]) -> list[str]:
+    """Say so if a class has too few test clips for the figures to mean much."""
+    clips, name = min((row["clips"], name) for name, row in metrics["per_class"].items())
+    return [
+        f"Caution: with only {clips} test clip(s) of {name}, these figures say little; go by the "
+        "intervals, and test on more."
+    ] * (clips < _FEW_TEST_CLIPS)
 
 
 def result_table(metrics: Mapping[str, Any]) -> str:
@@ -21,9 +37,11 @@ def result_table(metrics: Mapping[str, Any]) -> str:
     per_class = metrics["per_class"]
     counts = ", ".join(f"{row['clips']:,} {name}" for name, row in per_class.items())
     audio = "simulated test clips" if metrics["simulated"] else "test clips"
-    rows = [(title, metrics[name]) for name, title in METRIC_TITLES.items()]
+    rows = [(title, with_interval(metrics, name)) for name, title in METRIC_TITLES.items()]
     if len(metrics["class_names"]) > 2:
-        rows += [(f"F1 of {name}", row["f1"]) for name, row in per_class.items()]
+        rows += [(f"F1 of {name}", f"{row['f1']:.3f}") for name, row in per_class.items()]
     width = max(len(title) for title, _ in rows)
     heading = f"Results for {metrics['class_names'][1]} on the {audio} ({counts})"
-    return "\n".join([heading, *(f"  {title:<{width}}  {value:.3f}" for title, value in rows)])
+    heading += ", with 95% intervals" * ("intervals" in metrics)
+    lines = [f"  {title:<{width}}  {value}" for title, value in rows]
+    return "\n".join([heading, *lines, *cautions(metrics)])

@@ -39,3 +39,22 @@ def test_brier_score_weighs_the_rare_class_as_much_as_the_common_one():
 def test_worst_mistakes_take_the_classes_in_turn():
     predictions = binary([0, 0, 0, 1, 1], [0.9, 0.99, 0.1, 0.4, 0.8])
     assert predictions.worst_mistakes(5) == [1, 3, 0]
+
+
+def test_six_right_clips_prove_little():
+    labels = np.repeat([0, 1], 3)
+    intervals = Predictions(labels, np.eye(2)[labels], ["noise", "upcall"]).intervals()
+    assert intervals["recall"] == pytest.approx([3 / (3 + 1.96**2), 1], abs=1e-3)
+    assert all(low < 0.65 and high == 1 for low, high in intervals.values())
+
+
+def test_intervals_hold_the_true_figures_as_often_as_they_say():
+    rng, labels = np.random.default_rng(0), np.repeat([0, 1], 30)
+    truth = {"roc_auc": 0.9214, "f1": 0.8413, "precision": 0.8413, "accuracy": 0.8413}
+    covered = []
+    for _ in range(100):
+        scores = 1 / (1 + np.exp(-rng.normal(2 * labels - 1)))
+        found = Predictions(labels, np.c_[1 - scores, scores], "ab").intervals()
+        covered.append([found[name][0] < value < found[name][1] for name, value in truth.items()])
+        assert found["accuracy"][1] - found["accuracy"][0] < 0.25
+    assert np.mean(covered, axis=0).min() >= 0.9
