@@ -64,6 +64,14 @@ class DetectConfig(ScanConfig):
         "stored peak, and a new one never scans again. Default: each model's own.",
         dict,
     )
+    sensitivity_db: float | None = setting(
+        None,
+        "The recorder's sensitivity, such as -170 where full scale is 170 dB re 1 µPa. "
+        "conditions.csv then has levels re 1 µPa. Default: re full scale.",
+        float,
+        minimum=-300,
+        maximum=300,
+    )
     scheduler: str | None = setting(
         None, "The address of a Dask scheduler whose workers do the scan, such as tcp://host:8786."
     )

@@ -15,6 +15,7 @@ import numpy as np
 from narw_tf import __version__
 from narw_tf.detection import scorer, tables
 from narw_tf.detection.cluster import dask_scan
+from narw_tf.detection.conditions import CONDITIONS_FILE, write_conditions
 from narw_tf.detection.config import DetectConfig
 from narw_tf.detection.detections import find_detections
 from narw_tf.detection.scanning import Detector, Scan, complete_scans, counted, require_channels
@@ -40,7 +41,7 @@ log = logging.getLogger(__name__)
 _REPORT_FILE = "report.html"
 _OUTPUTS = (
     *(tables.DETECTIONS_FILE, tables.EFFORT_FILE, tables.RAVEN_FILE, tables.AUDACITY_FOLDER),
-    _REPORT_FILE,
+    *(CONDITIONS_FILE, _REPORT_FILE),
 )
 
 
@@ -80,6 +81,7 @@ def scan_recordings(config: DetectConfig) -> Result:
         **models_record(models, thresholds),
         "timezone": config.timezone,
         "time_pattern": config.time_pattern,
+        "sensitivity_db": config.sensitivity_db,
     }
     path, products = path_of(models[0]), (*_OUTPUTS, *STORE_FILES)
     folder = OutputFolder(path, identity(models[0]), record, products, config.overwrite)
@@ -207,12 +209,15 @@ def _write_outputs(
     detections = tables.writing_audacity(folder / tables.AUDACITY_FOLDER, scan, detections)
     tables.write_detections(folder / tables.DETECTIONS_FILE, detections)
     tables.write_effort(folder / tables.EFFORT_FILE, rows)
+    own_bands_hz, sensitivity_db = [model.band_hz for model in models], settings["sensitivity_db"]
+    states = write_conditions(folder / CONDITIONS_FILE, scans, own_bands_hz, sensitivity_db)
     expects_times = bool(settings["timezone"] or settings["time_pattern"])
     metrics = {
         "threshold": settings["threshold"],
         "thresholds": {each["label"]: each["threshold"] for each in settings["classes"]},
         "detections": overview.counts.total(),
         "detections_by_label": dict(overview.counts),
+        "hours_by_state": states,
         **scan_metrics(scan, rows, models, expects_times=expects_times),
     }
     overview.write_report(folder / _REPORT_FILE, models, metrics, settings)

@@ -1,6 +1,6 @@
 """What a scan knows of one file: its windows' scores, and how much of it was heard."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -24,6 +24,7 @@ class Grid:
         context_windows: How many steps of audio on either side a window's score may depend on.
         gap_s: The least time between two detections.
         min_rate_hz: The lowest rate of a file that covers the model's band.
+        band_hz: The model's band, in which the noise is measured.
     """
 
     window_samples: int
@@ -32,12 +33,13 @@ class Grid:
     context_windows: int = 0
     gap_s: float = 2.0
     min_rate_hz: float = field(default=0, compare=False)
+    band_hz: Sequence[float] = field(default=(), compare=False)
 
     @classmethod
     def of(cls, model: ModelMetadata) -> "Grid":
         context = model.context_samples // model.step_samples
         sizes = (model.clip_samples, model.step_samples, model.sample_rate_hz, context)
-        return cls(*sizes, model.gap_s, 2 * model.band_hz[1])
+        return cls(*sizes, model.gap_s, 2 * model.band_hz[1], model.band_hz)
 
     @property
     def window_s(self) -> float:
@@ -106,11 +108,13 @@ class ScannedFile:
         scores: `(channels, windows, labels)`.
         edges: The first and the last window with their context, `(2, samples, channels)`, from
             which a join with a neighbour can be scored without reading the file again.
+        noise: `(channels, minutes)` of `noise.MINUTE`.
     """
 
     coverage: Coverage
     scores: Scores = field(default_factory=lambda: np.empty((0, 0, 0), np.float32))
     edges: Floats = field(default_factory=lambda: np.empty((2, 0, 0), np.float32))
+    noise: NDArray[np.void] | None = None
 
     @classmethod
     def unreadable(cls, grid: Grid, error: str) -> "ScannedFile":

@@ -9,15 +9,17 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from narw_tf.audio.decoder import AudioInfo
 from narw_tf.detection.scores import Coverage, Floats, Grid, ScannedFile, Scores
 from narw_tf.errors import InputError
 from narw_tf.recordings.recording import Recording
 
-FORMAT_VERSION = 2  # Version 1 lacks some keys of `effort`, and is read as it is.
+FORMAT_VERSION = 2  # Version 1 lacks `noise` and some keys of `effort`, and is read as it is.
 STORE_FILE = "scores.sqlite"
 STORE_FILES = (STORE_FILE, f"{STORE_FILE}-wal", "more_scores")
 
@@ -34,6 +36,8 @@ CREATE INDEX joins_by_later ON joins (later);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+# Made by the first save, so that reading a store of version 1 changes nothing.
+_NOISE_TABLE = "CREATE TABLE IF NOT EXISTS noise (path BLOB PRIMARY KEY, minutes BLOB)"
 
 
 class Store:
@@ -71,6 +75,14 @@ class Store:
         query = "SELECT edges FROM files WHERE path = ?"
         return _unpacked(self._database.execute(query, (_key(recording),)).fetchone())
 
+    def noise(self, recording: Recording) -> NDArray[np.void] | None:
+        """Return None for a file that was scanned into version 1, which did not measure it."""
+        if not self._database.execute("PRAGMA table_info(noise)").fetchall():
+            return None
+        query = "SELECT minutes FROM noise WHERE path = ? AND minutes IS NOT NULL"
+        row = self._database.execute(query, (_key(recording),)).fetchone()
+        return None if row is None else _unpacked(row)
+
     def save(self, recording: Recording, version: str, scanned: ScannedFile) -> None:
         key, stored = _key(recording), asdict(scanned.coverage)
         stored["silence_s"] = stored.pop("gaps_s")
@@ -82,9 +94,12 @@ class Store:
             _packed(scanned.edges, 0),
             _packed_scores(scanned.scores),
         )
+        noise = None if scanned.noise is None else _packed(scanned.noise, 0)
         with self._database:
             self._database.execute("DELETE FROM joins WHERE earlier = ? OR later = ?", (key, key))
             self._database.execute("REPLACE INTO files VALUES (?, ?, ?, ?, ?)", row)
+            self._database.execute(_NOISE_TABLE)
+            self._database.execute("REPLACE INTO noise VALUES (?, ?)", (key, noise))
             self._database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def join_scores(self, earlier: Recording, later: Recording) -> Scores | None:
@@ -145,12 +160,12 @@ def _unpacked_scores(row: tuple[bytes]) -> Scores:
     return 1 - _unpacked(row).astype(np.float64)
 
 
-def _packed(values: Floats, level: int) -> bytes:
+def _packed(values: NDArray[Any], level: int) -> bytes:
     buffer = io.BytesIO()
     np.save(buffer, values, allow_pickle=False)
     return zlib.compress(buffer.getbuffer(), level)
 
 
-def _unpacked(row: tuple[bytes]) -> Floats:
+def _unpacked(row: tuple[bytes]) -> NDArray[Any]:
     with _decoding():
         return np.asarray(np.load(io.BytesIO(zlib.decompress(row[0])), allow_pickle=False))

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from narw_tf.audio.decoder import Decoder
+from narw_tf.audio.decoder import AudioInfo, Decoder
 from narw_tf.audio.resampling import at_rates
+from narw_tf.detection.noise import NoiseMeter
 from narw_tf.detection.scores import Coverage, Floats, ScannedFile, Scorer, Scores
 from narw_tf.errors import InputError
 from narw_tf.recordings.effort import GapFinder
@@ -75,7 +76,7 @@ def _scan_file(
 ) -> list[ScannedFile]:
     info, present = decoder.info, range(1, decoder.info.channels + 1)
     finders = {n: GapFinder(info.rate_hz) for n in channels or present if n in present}
-    cutters = [_Blocks(scorer, len(finders), pool) for scorer in scorers]
+    cutters = [_Blocks(scorer, info, len(finders), pool) for scorer in scorers]
     listening = [each for each in cutters if info.rate_hz >= each.grid.min_rate_hz]
 
     def chosen() -> Iterator[Floats]:
@@ -89,6 +90,7 @@ def _scan_file(
     if finders and listening:
         for pieces in at_rates(chosen(), info, {each.grid.rate_hz for each in listening}):
             for each in listening:
+                each.meter.add(pieces[info.rate_hz], pieces[each.grid.rate_hz])
                 each.add(pieces[each.grid.rate_hz])
     invalid = {n: {s for column, s in decoder.invalid if column == n - 1} for n in finders}
     gaps_s = {n: finder.spans_s(invalid[n]) for n, finder in finders.items()}
@@ -99,8 +101,9 @@ def _scan_file(
 class _Blocks:
     """Cuts one file's audio into blocks of windows, with context on both sides, and scores them."""
 
-    def __init__(self, scorer: Scorer, channels: int, pool: Executor) -> None:
+    def __init__(self, scorer: Scorer, info: AudioInfo, channels: int, pool: Executor) -> None:
         self.grid, self._scorer, self._pool = scorer.grid, scorer, pool
+        self.meter = NoiseMeter(self.grid, info)
         context = self.grid.context_windows
         windows = BLOCK_WINDOWS * (_BLOCK_CONTEXTS * context // 1024 + 1) * 8 // max(channels, 8)
         # A whole number of contexts, so that every block begins in step with the scorer's medians.
@@ -134,7 +137,9 @@ class _Blocks:
             self._start(rest, windows)
         scores = np.concatenate([*self._scores, *(each.result() for each in self._running)], axis=1)
         tail = np.concatenate([self._tail, rest])
-        return ScannedFile(coverage, scores, np.stack([self._head, tail[-len(self._head) :]]))
+        edges = np.stack([self._head, tail[-len(self._head) :]])
+        noise = self.meter.finish(list(coverage.gaps_s.values()))
+        return ScannedFile(coverage, scores, edges, noise)
 
     def _start(self, block: Floats, windows: int) -> None:
         if not len(self._head):
