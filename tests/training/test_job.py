@@ -39,7 +39,7 @@ def test_a_folder_belongs_to_one_run(tmp_path):
     assert train(data, folder, steps=1) == first
     with pytest.raises(InputError, match=r"seed=42, not 1.*--overwrite"):
         train(data, folder, steps=1, seed=1)
-    with pytest.raises(InputError, match="holds a run"):
+    with pytest.raises(InputError, match="another command, run"):
         narw_tf.evaluate_clips(narw_tf.EvaluateConfig(model=folder, data=data, output_dir=folder))
     soundfile.write(data / "noise/00.wav", np.zeros(500), 1000)
     with pytest.raises(InputError, match="fingerprint"):
