@@ -9,17 +9,21 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=5)
 hypothesis.settings.load_profile("seeded")
 
-# Most tests in these folders train or convert a network, or start other programs.
-SLOW_FOLDERS = {"commands", "experiments", "exports", "training"}
+# Most tests here train, convert or compile a network, or start other programs.
+SLOW_PATHS = (
+    *("commands/*", "experiments/*", "exports/*", "training/*"),
+    *("data/test_batches.py", "detection/test_real_models.py", "layers/test_spectrogram.py"),
+    "models/test_sliding.py",
+)
 SLOW_FIXTURES = {"shared_data", "tiny_backbone"}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A test is `quick` unless its mark, its folder or a fixture says that it is slow."""
+    """A test is `quick` unless its mark, its path or a fixture says that it is slow."""
     for item in items:
         is_marked = any(item.get_closest_marker(name) for name in ("slow", "torch"))
-        is_slow = item.path.parent.name in SLOW_FOLDERS or SLOW_FIXTURES & set(item.fixturenames)
+        is_slow = any(map(item.path.match, SLOW_PATHS)) or SLOW_FIXTURES & set(item.fixturenames)
         if not (is_marked or is_slow):
             item.add_marker("quick")
 
