@@ -22,6 +22,7 @@ BUNDLED = "bundled"
 BUNDLED_1 = "bundled-1"  # The model that `bundled` stood for in format 1.
 FORMAT_VERSION = 2  # Version 1 lacks the fields after `format_version`, and gets their defaults.
 UPCALL_RATE_HZ = 1000  # The rate of a new model. A saved model states its own.
+CONTEXT_FRAMES = 96  # As far as the notch and then the running median reach, together.
 STORED_FIELDS = (
     *("class_names", "sample_rate_hz", "clip_samples", "threshold", "detection_threshold"),
     *("detection_false_per_hour", "simulated", "format_version"),
@@ -74,12 +75,13 @@ class ModelMetadata:
         class_thresholds: The threshold for scanning of each class but the background. Empty where
             all have the `detection_threshold`.
         species: NOAA's codes of the classes that have any, each as label, species and call type.
-        notch: Whether a scan takes steady tones out of the audio first.
+        notch: Whether a scan in one pass takes steady tones out of the audio first.
         band_hz: The lowest and highest frequency that the model hears.
         context_samples: How much audio on either side of a window a scan uses for the background.
             A whole number of steps, and of the periods at which the background is renewed.
         backbone: A name in `BACKBONES`, or None for a network of the user's own.
         step_samples: The step between the windows of a scan.
+        frame_samples: The step between the frames of the spectrogram, if a scan shares it.
         shared_layers: How many layers after the input a scan runs once for all windows.
         source: An absolute path, or `bundled`, which each installation finds for itself.
         sha256: Of the whole file.
@@ -102,6 +104,7 @@ class ModelMetadata:
     context_samples: int = 0
     backbone: str | None = None
     step_samples: int = 0
+    frame_samples: int = 0
     shared_layers: int = 0
     source: str = ""
     sha256: str = ""
@@ -130,7 +133,7 @@ class ModelMetadata:
 
     @property
     def is_one_pass(self) -> bool:
-        """Whether one pass over a long signal gives each window the score that it has alone."""
+        """Whether one pass over a long signal scores all of its windows."""
         return self.shared_layers > 0
 
     def stored(self) -> dict[str, Any]:
@@ -153,12 +156,17 @@ class ModelMetadata:
         # With a longer step, a call could lie across the ends of two windows and in neither.
         if not (shared and is_allowed and step <= self.clip_samples // 2):
             shared, step = [], min(self.sample_rate_hz, self.clip_samples) // 2
-        return replace(
-            self, band_hz=band_hz, backbone=backbone, step_samples=step, shared_layers=len(shared)
-        )
+        frame, context = _time_stride(front_end) if shared else 0, 0
+        if shared and (self.notch or shared[0]["class_name"] == "DualContrast"):
+            least = math.lcm(CONTEXT_FRAMES * frame, step)
+            context = least * math.ceil(2 * self.clip_samples / least)
+        sizes = {"step_samples": step, "frame_samples": frame, "context_samples": context}
+        return replace(self, band_hz=band_hz, backbone=backbone, shared_layers=len(shared), **sizes)
 
 
 class SavedLayer(NamedTuple):
+    name: str
+    sources: list[str]  # The names of the layers whose outputs it takes.
     kind: str
     config: dict[str, Any]
     weights: list[Any]  # Arrays of float32.
@@ -206,11 +214,7 @@ def read_metadata(path: str | os.PathLike[str]) -> ModelMetadata:
 
 
 def read_layers(path: str | os.PathLike[str]) -> list[SavedLayer]:
-    """Read a model's layers and weights without Keras, from the input to the output.
-
-    Returns:
-        No layers if the model branches.
-    """
+    """Read a model's layers and weights without Keras, from the input to the output."""
     import h5py  # Here, as `--help` imports this module and must not wait for it.
 
     file = model_file(path)
@@ -225,12 +229,13 @@ def read_layers(path: str | os.PathLike[str]) -> list[SavedLayer]:
 
     with refusing_damage(file), zipfile.ZipFile(file) as archive:
         layers = _read_config(file)["graph"]["layers"]
-        if any(_sources(layer) != [earlier["name"]] for earlier, layer in pairwise(layers)):
-            return []
         content = archive.read("model.weights.h5")
         with h5py.File(io.BytesIO(content)) as stored:
             stored.visititems(take)
-        return [SavedLayer(e["class_name"], e["config"], weights[e["name"]]) for e in layers]
+        return [
+            SavedLayer(e["name"], _sources(e), e["class_name"], e["config"], weights[e["name"]])
+            for e in layers
+        ]
 
 
 @contextmanager
@@ -272,7 +277,8 @@ _LOCAL_IN_TIME: dict[str, dict[str, Any]] = {
     **dict.fromkeys(["Conv2D", "DepthwiseConv2D", "SeparableConv2D"], _UNPADDED),
     **dict.fromkeys(["MaxPooling2D", "AveragePooling2D"], _UNPADDED),
     "BatchNormalization": {"axis": -1},
-    **{kind: {} for kind in ["FrameContrast", "ReLU", "Activation", "Dropout", "Identity"]},
+    **{kind: {} for kind in ["FrameContrast", "DualContrast"]},  # With a running median.
+    **{kind: {} for kind in ["ReLU", "Activation", "Dropout", "Identity"]},
 }
 
 
@@ -293,7 +299,8 @@ def _shared_layers(layers: Sequence[LayerJson]) -> Sequence[LayerJson]:
         for tensor in _tensors(layer["inbound_nodes"])
         if tensor["keras_history"][0] in inside
     }
-    return layers[1 : count + 1] if taken == {(layers[count]["name"], 4, 1)} else []
+    is_reduced = taken == {(layers[count]["name"], 4, 1)}
+    return layers[1 : count + 1] if is_reduced and "first_band" in layers[1]["config"] else []
 
 
 def _time_stride(config: dict[str, Any]) -> int:

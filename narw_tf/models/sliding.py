@@ -1,113 +1,147 @@
-"""Scoring every window of a long signal."""
+"""A saved model's outputs for every window of a long signal, as a scan computes them.
 
-from collections.abc import Callable
+The layers that the windows share run once for all, in NumPy. TensorFlow is started only for the
+layers that `dense` does not know.
+"""
 
-import keras
+from collections.abc import Sequence
+from functools import cached_property, reduce
+from typing import Any
+
 import numpy as np
-import tensorflow as tf
 from numpy.typing import NDArray
 
-from narw_tf.models.classifier import ClipClassifier
+from narw_tf.audio.notch import without_tones
+from narw_tf.models import dense
+from narw_tf.models.convolution import Floats, Step, runs
+from narw_tf.models.metadata import CONTEXT_FRAMES, ModelMetadata, SavedLayer, read_layers
+from narw_tf.runtime import start_tensorflow
 
-Floats = NDArray[np.float32]
-
-_WINDOWS_PER_BATCH = 8
-_DENSE_WINDOWS_PER_PASS = 4096
+_WINDOWS_PER_PASS = 512  # With more, the maps fall out of the processor's cache.
+_WINDOWS_PER_BATCH = 8  # Of a network whose windows share nothing.
+_NOTCH_HOP_FRAMES = CONTEXT_FRAMES // 12  # The context is then three of the notch's periods.
+_HIGHEST_FLOOR = 0.01
+_LARGE_BLOCK_BYTES = 30 * 2**20
+_OF_MAPS = ("Conv2D", "MaxPooling2D")  # In a head, these would mix the windows.
 
 
 class SlidingModel:
-    """A model's outputs for the windows `signal[i * step_samples :][:window_samples]`.
+    """A model's outputs for the windows `signal[i * step_samples :][:clip_samples]`.
 
-    Attributes:
-        is_dense: Whether the windows share one pass, as those of `compact` can.
+    They are the model's own outputs for each window, unless it has `context_samples`. Then steady
+    tones are taken out if it has a `notch`, and the background is that around the window.
     """
 
-    def __init__(self, model: ClipClassifier) -> None:
-        self.window_samples: int = model.clip_samples
+    def __init__(self, model: ModelMetadata) -> None:
         self._model = model
-        metadata = model.facts
-        self.step_samples, self.is_dense = metadata.step_samples, metadata.is_one_pass
-        self._shared = model.layers[1 : metadata.shared_layers + 1]
-        self._to_probabilities = self._up_to(model.output)
-        self._to_embeddings = self._up_to(model.get_layer("embedding").output)
+        self._layers = read_layers(model.source) if model.is_one_pass else []
+        # Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise it
+        # hands every map back to the system, and the page faults take as long as the arithmetic.
+        np.empty(_LARGE_BLOCK_BYTES, np.uint8)
 
-    def probabilities(self, signal: Floats) -> Floats:
-        """From mono samples to `(windows, classes)`."""
-        return self._to_probabilities(signal)
+    @cached_property
+    def probabilities(self) -> Step:
+        """The function from mono samples to `(windows, classes)`."""
+        return self._or_none(self._up_to((self._layers or self._keras.layers)[-1].name))
 
-    def embeddings(self, signal: Floats) -> Floats:
-        """From mono samples to `(windows, d)`."""
-        return self._to_embeddings(signal)
+    @cached_property
+    def embeddings(self) -> Step:
+        """The function from mono samples to `(windows, d)`."""
+        return self._or_none(self._up_to("embedding"))
 
-    def _up_to(self, output: keras.KerasTensor) -> Callable[[Floats], Floats]:
-        at_once = _DENSE_WINDOWS_PER_PASS if self.is_dense else _WINDOWS_PER_BATCH
-        shared = _folded(self._shared)
-        per_window = keras.Model(self._shared[-1].output if shared else self._model.input, output)
+    def heard(self, signal: Floats) -> Floats:
+        """Return a mono signal as the network gets it."""
+        if not (self._model.notch and self._model.is_one_pass):
+            return signal
+        return without_tones(signal, _NOTCH_HOP_FRAMES * self._model.frame_samples)
 
-        @tf.function(input_signature=[tf.TensorSpec([None], tf.float32)], autograph=False)
-        def outputs(signal: tf.Tensor) -> tf.Tensor:
-            if self.is_dense:
-                values = signal[None]
-                for step in shared:
-                    values = step(values)
-                values = values[0][:, None]  # Each position in time is one window.
-            else:
-                values = tf.signal.frame(signal, self.window_samples, self.step_samples)
-            return per_window(values, training=False)
+    def _or_none(self, outputs: Step) -> Step:
+        """A signal shorter than a window gets no rows, of the usual width."""
+        silence = np.zeros(self._model.clip_samples, np.float32)
+        return lambda signal: (
+            outputs(silence)[:0] if len(signal) < len(silence) else outputs(signal)
+        )
+
+    def _up_to(self, name: str) -> Step:
+        model = self._model
+        if not model.is_one_pass:
+            per_window = self._in_keras(self._keras.input, name, _WINDOWS_PER_BATCH)
+            return lambda signal: per_window(runs(signal, model.clip_samples, model.step_samples))
+        first, *shared = self._layers[1 : model.shared_layers + 1]
+        front_end, steps = dense.front_end(first, model.context_samples), self._shared_steps(shared)
+        steps.append(self._head(name))
+        frames_per_step = model.step_samples // model.frame_samples
 
         def apply(signal: Floats) -> Floats:
-            windows = (len(signal) - self.window_samples) // self.step_samples + 1
-            parts = [np.empty((0, output.shape[-1]), np.float32)]
-            for first in range(0, windows, at_once):
-                count = min(at_once, windows - first)
-                samples = (_usual_count(count) - 1) * self.step_samples + self.window_samples
-                part = signal[first * self.step_samples :][:samples]
-                parts.append(outputs(np.pad(part, (0, samples - len(part)))).numpy()[:count])
+            maps, parts = front_end(self.heard(signal)), []
+            windows = (len(signal) - model.clip_samples) // model.step_samples + 1
+            overlap = len(maps) - windows * frames_per_step
+            for start in range(0, windows, _WINDOWS_PER_PASS):
+                count = min(_WINDOWS_PER_PASS, windows - start)
+                values = maps[start * frames_per_step :][: count * frames_per_step + overlap]
+                values.flags.writeable = False  # The next pass needs the overlap.
+                parts.append(reduce(lambda values, step: step(values), steps, values)[:count])
             return np.concatenate(parts)
 
         return apply
 
+    def _shared_steps(self, layers: Sequence[SavedLayer]) -> list[Step]:
+        def in_keras(name: str) -> Step:
+            layer = self._keras.get_layer(name)
+            return lambda maps: np.array(layer(maps[None]))[0]
 
-def _usual_count(windows: int) -> int:
-    """Round up to one of few counts: oneDNN keeps memory for every shape that it has seen."""
-    unit = 1 << max(windows.bit_length() - 2, 3)
-    return -(-windows // unit) * unit
+        if all(map(dense.is_known, layers)):
+            return [dense.step_of(layer) for layer in dense.folded(layers)]
+        return [in_keras(layer.name) for layer in layers]
+
+    def _head(self, name: str) -> Step:
+        """From the last shared maps, in which each frame is one window, to a layer's output."""
+        names = [layer.name for layer in self._layers]
+        last_shared, *layers = self._layers[self._model.shared_layers : names.index(name) + 1]
+        if not all(dense.is_known(layer) and layer.kind not in _OF_MAPS for layer in layers):
+            inputs = self._keras.get_layer(last_shared.name).output
+            per_window = self._in_keras(inputs, name, _WINDOWS_PER_PASS // 8)
+            return lambda maps: per_window(maps[:, None])
+        steps = [(layer, dense.step_of(layer)) for layer in layers]
+
+        def apply(maps: Floats) -> Floats:
+            outputs = {last_shared.name: maps}
+            for layer, step in steps:
+                outputs[layer.name] = step(*(outputs[source] for source in layer.sources))
+            return outputs[name]
+
+        return apply
+
+    @cached_property
+    def _keras(self) -> Any:
+        start_tensorflow()
+        from narw_tf.models.classifier import load_model
+
+        return load_model(self._model.source)
+
+    def _in_keras(self, inputs: Any, name: str, batch_size: int) -> Step:
+        import keras
+        import tensorflow as tf
+
+        part = keras.Model(inputs, self._keras.get_layer(name).output)
+        # One shape for all batches: oneDNN keeps memory for every shape that it has seen.
+        signature = [tf.TensorSpec([batch_size, *inputs.shape[1:]], tf.float32)]
+        outputs = tf.function(lambda x: part(x, training=False), signature, autograph=False)
+
+        def apply(rows: Floats) -> Floats:
+            batches = np.arange(-(-len(rows) // batch_size) * batch_size).reshape(-1, batch_size)
+            results = [outputs(rows[batch % len(rows)]).numpy() for batch in batches]
+            return np.concatenate(results)[: len(rows)]
+
+        return apply
 
 
-def _folded(chain: list[keras.Layer]) -> list[Callable[[tf.Tensor], tf.Tensor]]:
-    """Fold each normalisation into the convolution before it, which then runs as one kernel."""
-    steps: list[Callable[[tf.Tensor], tf.Tensor]] = []
-    for earlier, layer in zip([None, *chain], chain, strict=False):
-        if _can_fold(earlier, layer):
-            steps[-1] = _normalised_convolution(earlier, layer)
-        elif isinstance(layer, keras.layers.ReLU) and _is_plain(layer):
-            steps.append(tf.nn.relu)
-        else:
-            steps.append(layer)
-    return steps
-
-
-def _can_fold(convolution: keras.Layer | None, norm: keras.Layer) -> bool:
-    return (
-        isinstance(convolution, keras.layers.Conv2D)
-        and convolution.activation is keras.activations.linear
-        and (convolution.dilation_rate, convolution.groups) == ((1, 1), 1)
-        and isinstance(norm, keras.layers.BatchNormalization)
-        and norm.center
-        and norm.scale
-    )
-
-
-def _is_plain(relu: keras.layers.ReLU) -> bool:
-    return relu.max_value is None and not (relu.negative_slope or relu.threshold)
-
-
-def _normalised_convolution(
-    convolution: keras.layers.Conv2D, norm: keras.layers.BatchNormalization
-) -> Callable[[tf.Tensor], tf.Tensor]:
-    gamma, beta, mean, variance = norm.get_weights()
-    scale, (kernel, *bias) = gamma / np.sqrt(variance + norm.epsilon), convolution.get_weights()
-    kernel, shift = kernel * scale, beta + (sum(bias) - mean) * scale
-    return lambda maps: tf.nn.bias_add(
-        tf.nn.conv2d(maps, kernel, convolution.strides, "VALID"), shift
+def call_scores(model: ModelMetadata, probabilities: Step, signal: Floats) -> NDArray[np.float64]:
+    """Return the probabilities of the calls. Those under a floor are 0, which compresses well."""
+    # In float32 a confident score is 1, but the other classes' keep their digits. Dividing by
+    # the sum in float64 brings those back.
+    shares = probabilities(signal).astype(np.float64)
+    calls = shares[:, 1:] / (1 if model.multi_label else shares.sum(axis=1, keepdims=True))
+    return np.where(
+        calls >= min(_HIGHEST_FLOOR, min(model.detection_thresholds.values()) / 10), calls, 0
     )

@@ -5,20 +5,19 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from narw_tf.detection.peaks import pick_peaks
-from narw_tf.detection.scorer import load_sliding
+from narw_tf.detection.scorer import load_sliding, scorer_of
 from narw_tf.detection.scores import Floats, Grid, Scorer
 from narw_tf.errors import InputError
+from narw_tf.models.dense import unit_length
 from narw_tf.models.metadata import ModelMetadata
+from narw_tf.models.sliding import SlidingModel
 from narw_tf.recordings.reading import probe, read_audio
 from narw_tf.recordings.storage import find_audio
-
-if TYPE_CHECKING:
-    from narw_tf.models.sliding import SlidingModel
 
 log = logging.getLogger(__name__)
 
@@ -68,24 +67,21 @@ def similarity_scorer(model: ModelMetadata, queries: Sequence[Query]) -> Scorer:
     the background than like a loud call.
     """
     sliding = load_sliding(model)
-    noise = np.random.default_rng(0).normal(0, 0.1, _NOISE_WINDOWS * sliding.window_samples)
+    noise = np.random.default_rng(0).normal(0, 0.1, _NOISE_WINDOWS * model.clip_samples)
     origin = sliding.embeddings(noise.astype(np.float32)).mean(axis=0)
+    # A tone is known by its length, so it is taken out before the window is cut.
+    queries = [Query(q.path, np.apply_along_axis(sliding.heard, 0, q.samples)) for q in queries]
     windows = [query_window(query, sliding, Grid.of(model), origin) for query in queries]
-    examples = _unit(np.concatenate([sliding.embeddings(each) for each in windows]) - origin)
+    examples = unit_length(np.concatenate([sliding.embeddings(each) for each in windows]) - origin)
 
     def score(signal: Floats) -> Floats:
-        cosines = _unit(sliding.embeddings(signal) - origin) @ examples.T
+        cosines = unit_length(sliding.embeddings(signal) - origin) @ examples.T
         return np.asarray(np.minimum((1 + cosines.max(axis=1, keepdims=True)) / 2, 1))
 
-    return Scorer(Grid.of(model), score)
+    return scorer_of(model, score)
 
 
-def _unit(embeddings: Floats) -> Floats:
-    lengths = np.linalg.norm(embeddings, axis=1, keepdims=True)
-    return np.asarray(embeddings / np.maximum(lengths, 1e-12))
-
-
-def query_window(query: Query, model: "SlidingModel", grid: Grid, origin: Floats) -> Floats:
+def query_window(query: Query, model: SlidingModel, grid: Grid, origin: Floats) -> Floats:
     """The window around the model's likeliest call, or else the one farthest from `origin`."""
     signals = [_filled(signal, grid.window_samples) for signal in query.samples.T]
     length = len(signals[0])

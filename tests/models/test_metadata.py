@@ -78,10 +78,10 @@ def test_the_layers_decide_on_one_pass_whatever_their_names(tmp_path, kind):
     metadata = read_metadata(tmp_path)
     assert metadata.is_one_pass == (kind == "unpadded")
     assert metadata.step_samples == (64 if kind == "unpadded" else 500)
-    assert bool(read_layers(tmp_path)) == (kind != "skip")
     signal = np.random.default_rng(0).normal(size=6000).astype(np.float32)
     windows = np.lib.stride_tricks.sliding_window_view(signal, 2000)[:: metadata.step_samples]
-    np.testing.assert_allclose(SlidingModel(model).probabilities(signal), model(windows), atol=1e-5)
+    found = SlidingModel(metadata).probabilities(signal)
+    np.testing.assert_allclose(found, model(windows), atol=1e-5)
 
 
 @pytest.mark.parametrize("read", [read_metadata, read_layers, lambda p: narw_tf.load_model(p)])

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import narw_tf
-from narw_tf.detection.convolution import MAX_KERNEL_FRAMES, convolution
-from narw_tf.detection.dense import dense_network
 from narw_tf.detection.scorer import make_scorer
+from narw_tf.models.convolution import MAX_KERNEL_FRAMES, convolution
 from narw_tf.models.metadata import ModelMetadata, read_metadata
+from narw_tf.models.sliding import SlidingModel
 from tests.detection.tones import audio
 from tests.support import untrained_model
 
@@ -18,20 +18,21 @@ pytestmark = pytest.mark.slow
 
 
 def largest_difference(path, signal):
-    model, dense = narw_tf.load_model(path), dense_network(read_metadata(path))
+    model, dense = narw_tf.load_model(path), SlidingModel(read_metadata(path))
     windows = np.lib.stride_tricks.sliding_window_view(signal, model.clip_samples)
     expected, found = (
-        model(windows[:: dense.grid.step_samples]).numpy(),
+        model(windows[:: model.facts.step_samples]).numpy(),
         dense.probabilities(signal),
     )
     assert found.shape == expected.shape and np.ptp(expected[:, 1]) > 0.01
     np.testing.assert_allclose(dense.probabilities(windows[0]), expected[:1], atol=1e-4)
+    assert "_keras" not in vars(dense)
     return np.abs(found - expected).max()
 
 
 @pytest.fixture
 def signal(monkeypatch):
-    monkeypatch.setattr("narw_tf.detection.dense._WINDOWS_PER_PASS", 37)
+    monkeypatch.setattr("narw_tf.models.sliding._WINDOWS_PER_PASS", 37)
     samples = audio(20, [3, 14], [6], rate_hz=1000).astype(np.float32)
     samples[8000:11_000] = 0
     return samples
@@ -62,7 +63,7 @@ def save_chain(path, layers):
 
 @pytest.mark.parametrize("frames", range(1, MAX_KERNEL_FRAMES + 1))
 @pytest.mark.parametrize("strides", [(1, 1), (2, 3), (3, 2)])
-@pytest.mark.parametrize("channels", [1, 4])
+@pytest.mark.parametrize("channels", [1, 2, 4])
 def test_a_convolution_equals_its_sums(frames, strides, channels):
     rng = np.random.default_rng(0)
     kernel = rng.normal(size=(frames, 3, channels, 5)).astype(np.float32)
@@ -81,16 +82,14 @@ def test_a_compact_model_needs_no_keras(tmp_path, signal, clip_samples):
     assert largest_difference(path, signal) < 1e-4
 
 
-def test_the_bundled_model_needs_no_keras(shared_data):
+def test_the_first_bundled_model_needs_no_keras(shared_data):
     path = sorted((shared_data / "recordings/stellwagen").glob("*.wav"))[0]
     signal = next(narw_tf.stream_audio(path, block_s=300))[200_000:, 0]  # Holds a call.
-    assert largest_difference("bundled", signal) < 1e-4
+    assert largest_difference("bundled-1", signal) < 1e-4
 
 
-def test_other_chains_of_the_same_layers_are_dense_with_and_without_keras(tmp_path, signal):
+def test_other_chains_of_the_same_layers_need_no_keras(tmp_path, signal):
     from keras import layers
-
-    from narw_tf.models.sliding import SlidingModel
 
     chain = [layers.BatchNormalization(), layers.Conv2D(4, 5), layers.BatchNormalization()]
     chain += [layers.ReLU(), layers.MaxPooling2D((3, 2), 2), layers.ReLU()]
@@ -98,9 +97,6 @@ def test_other_chains_of_the_same_layers_are_dense_with_and_without_keras(tmp_pa
     chain += [layers.BatchNormalization(), layers.ReLU(), layers.Conv2D(3, 1)]
     path = save_chain(tmp_path / "m.keras", chain)
     assert largest_difference(path, signal) < 1e-4
-    with_keras = SlidingModel(narw_tf.load_model(path)).probabilities(signal)
-    without = dense_network(read_metadata(path)).probabilities(signal)
-    np.testing.assert_allclose(with_keras, without, atol=1e-4)
 
 
 def test_a_padded_network_is_scored_window_by_window_whatever_its_names(tmp_path, signal):
@@ -117,7 +113,6 @@ def test_other_options_are_left_to_keras(tmp_path, signal):
 
     chain = [layers.Conv2D(4, 3, activation="tanh"), layers.BatchNormalization(), layers.ReLU(0.5)]
     path = save_chain(tmp_path / "m.keras", chain)
-    assert dense_network(read_metadata(path)) is None
     windows = np.lib.stride_tricks.sliding_window_view(signal, 2000)[::32]
     expected = narw_tf.load_model(path)(windows).numpy()[:, 1:]
     np.testing.assert_allclose(make_scorer(read_metadata(path)).score(signal), expected, atol=1e-4)

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from narw_tf.detection.scores import Floats
-
+Floats = NDArray[np.float32]
 Step = Callable[[Floats], Floats]
 
 MAX_KERNEL_FRAMES = 5  # Rounding errors grow quickly with the kernel, and with the tile.
@@ -21,8 +20,8 @@ _TILE_OUTPUTS = 4
 
 def convolution(kernel: Floats, bias: Floats, strides: Sequence[int]) -> Step:
     """The kernel is `(frames, bands, channels, filters)`, and the strides `(frames, bands)`."""
-    has_one_channel = kernel.shape[2] == 1  # Too few for the transforms to pay.
-    return (_direct if has_one_channel else _tiled)(kernel, bias, *strides)
+    has_few_channels = kernel.shape[2] <= 2  # Too few for the transforms to pay.
+    return (_direct if has_few_channels else _tiled)(kernel, bias, *strides)
 
 
 def runs(values: Floats, size: int, stride: int, axis: int = 0) -> Floats:
@@ -33,13 +32,14 @@ def runs(values: Floats, size: int, stride: int, axis: int = 0) -> Floats:
 
 
 def _direct(kernel: Floats, bias: Floats, frame_step: int, band_step: int) -> Step:
-    frames, bands, _, filters = kernel.shape
-    matrix = np.vstack([kernel.swapaxes(0, 1).reshape(-1, filters), bias])
+    frames, bands, channels, filters = kernel.shape
+    matrix = np.vstack([kernel.transpose(2, 1, 0, 3).reshape(-1, filters), bias])
 
     def apply(maps: Floats) -> Floats:
-        patches = runs(runs(maps[..., 0], bands, band_step, axis=1), frames, frame_step)
-        rows = np.ones((patches.shape[1], len(matrix), len(patches)), np.float32)
-        rows[:, :-1].reshape(-1, bands, frames, len(patches))[:] = np.moveaxis(patches, 0, -1)
+        patches = runs(runs(maps, bands, band_step, axis=1), frames, frame_step)
+        rows = np.empty((patches.shape[1], len(matrix), len(patches)), np.float32)
+        taps = rows[:, :-1].reshape(-1, channels, bands, frames, len(patches))
+        taps[:], rows[:, -1] = np.moveaxis(patches, 0, -1), 1
         outputs = np.empty((*patches.shape[:2], filters), np.float32)
         np.matmul(rows.swapaxes(1, 2), matrix, out=outputs.swapaxes(0, 1))
         return outputs
