@@ -39,12 +39,14 @@ class AudioInfo:
     Attributes:
         status: `ok`; `truncated` if the file ends before it should; `header_repaired` if it holds
             more audio than its header says, or the header gives no length.
+        bit_depth: None for a lossy format, which has none.
     """
 
     rate_hz: int
     channels: int
     frames: int
     status: str
+    bit_depth: int | None = field(default=None, compare=False)
 
     @property
     def duration_s(self) -> float:
@@ -199,7 +201,9 @@ def _open(file: BinaryIO, name: str, stack: ExitStack, check_end: bool) -> Decod
         frames, status, sound = _count_frames(reopen(head=head)), HEADER_REPAIRED, reopen(head=head)
     elif check_end and frames and not _has_frame(reopen(), frames - 1):
         frames, status = _count_frames(reopen()), TRUNCATED
-    return Decoder(name, AudioInfo(sound.samplerate, sound.channels, frames, status), sound)
+    bit_depth = 8 * _SAMPLE_BYTES.get(sound.subtype, 0) or None
+    info = AudioInfo(sound.samplerate, sound.channels, frames, status, bit_depth)
+    return Decoder(name, info, sound)
 
 
 def _check_limits(name: str, sound: _Sound) -> None:

@@ -17,10 +17,10 @@ from narw_tf.detection.noise import (
     FRAME_STEP_S,
     FRAMES_PER_MINUTE,
     MINUTE,
-    seconds_within,
 )
 from narw_tf.detection.scanning import Scan
 from narw_tf.outputs import write_csv
+from narw_tf.recordings.effort import seconds_within
 from narw_tf.recordings.recording import Recording, steady
 
 CONDITIONS_FILE = "conditions.csv"
@@ -114,7 +114,7 @@ def _hours(scan: Scan) -> Iterator[tuple[int, _Hour]]:
                         earlier[name] if name in earlier else scan.store.noise(piece.recording)
                     )
                 for row, (channel, gaps_s) in enumerate(scan.coverage[name].gaps_s.items()):
-                    lost_s = seconds_within(gaps_s, *np.array([[piece.start_s], [piece.end_s]]))[0]
+                    lost_s = float(seconds_within(gaps_s, piece.start_s, piece.end_s))
                     minutes = None if (all_ := noise[name]) is None else all_[row]
                     parts[channel].append((piece, piece.end_s - piece.start_s - lost_s, minutes))
             for channel, of_channel in parts.items():

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from narw_tf.audio.decoder import AudioInfo, Samples
 from narw_tf.detection.scores import Grid
-from narw_tf.recordings.effort import Span
+from narw_tf.recordings.effort import Span, seconds_within
 
 FRAMES_PER_MINUTE = 32  # Out of step with faults and pings that repeat every second or two.
 FRAME_STEP_S = 60 / FRAMES_PER_MINUTE
@@ -122,17 +122,6 @@ class NoiseMeter:
         sums_db = np.add.reduceat(bins_db[..., : edges[-1]], edges[:-1], axis=-1)
         columns = [level_db, sums_db.sum(axis=-1) / np.ptp(edges), sums_db / np.diff(edges)]
         self._measured.append(np.dstack(columns).astype(np.float32))
-
-
-def seconds_within(
-    spans: Sequence[Span], starts_s: NDArray[np.float64], ends_s: NDArray[np.float64]
-) -> NDArray[np.float64]:
-    """Return how much of each interval lies in the spans, which are in order and apart."""
-    if not len(spans):
-        return np.zeros(len(starts_s))
-    edges_s = np.ravel(spans)
-    totals_s = np.repeat(np.cumsum([0, *(edges_s[1::2] - edges_s[::2])]), 2)[1:-1]
-    return np.interp(ends_s, edges_s, totals_s) - np.interp(starts_s, edges_s, totals_s)
 
 
 def _by_minute(values: NDArray[np.float32], minutes: int, per_minute: int) -> NDArray[np.float32]:

@@ -14,6 +14,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+from narw_tf.audio.decoder import AudioInfo
 from narw_tf.audio.headers import HEADER_REPAIRED, OK, TRUNCATED
 from narw_tf.detection.detections import Detection
 from narw_tf.detection.scanning import Scan, counted
@@ -32,7 +33,7 @@ FAULTS = (UNREADABLE, TRUNCATED, HEADER_REPAIRED, INVALID, RATE_TOO_LOW)
 _DETECTION_COLUMNS = "filename channel start end label score start_time end_time"
 _EFFORT_COLUMNS = (
     "filename channel seconds_scanned status duration_s start_time silent_spans_s path message "
-    "recorder restarts unscanned_labels"
+    "recorder restarts unscanned_labels sample_rate_hz channels bit_depth"
 )
 _RAVEN_COLUMNS = (
     *("Selection", "View", "Channel", "Begin Time (s)", "End Time (s)"),
@@ -54,6 +55,7 @@ class EffortRow(NamedTuple):
     gaps_s: Sequence[Span]
     message: str
     unscanned_labels: Sequence[str] = ()  # Of the models that could not scan what others did.
+    info: AudioInfo | None = None
 
 
 def effort_rows(scans: Sequence[Scan]) -> Iterator[EffortRow]:
@@ -75,7 +77,7 @@ def effort_rows(scans: Sequence[Scan]) -> Iterator[EffortRow]:
                     message="; ".join(filter(None, [best.message, lacking[0].message])),
                     unscanned_labels=labels,
                 )
-            yield best
+            yield best._replace(info=scans[0].coverage[recording.name].info)
 
 
 def write_effort(path: Path, rows: Iterable[EffortRow]) -> None:
@@ -87,6 +89,7 @@ def write_effort(path: Path, rows: Iterable[EffortRow]) -> None:
             *(str(row.recording.path), row.message),
             *(row.recording.recorder, row.recording.restarts_text()),
             json.dumps(row.unscanned_labels, ensure_ascii=False) if row.unscanned_labels else "",
+            *((row.info.rate_hz, row.info.channels, row.info.bit_depth) if row.info else [""] * 3),
         )
         for row in rows
     )

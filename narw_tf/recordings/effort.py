@@ -1,13 +1,27 @@
 """What of a recording counts as effort: the time in which the recorder was listening."""
 
+from collections.abc import Sequence
+
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Span = tuple[float, float]  # Start and end in seconds.
 
 # The sea never holds one value for this long, even in a quiet 16-bit file.
 _MIN_DROPOUT_S, _MIN_DROPOUT_SAMPLES = 0.02, 32
 _SHORTEST_USEFUL_S = 1.0  # About one call.
+
+
+def seconds_within(
+    spans: Sequence[Span] | NDArray[np.float64], starts_s: ArrayLike, ends_s: ArrayLike
+) -> NDArray[np.float64]:
+    """Return how much of each interval lies in the spans, which are in order and apart."""
+    if not len(spans):
+        return np.zeros(np.shape(starts_s))
+    edges_s = np.ravel(spans)
+    totals_s = np.repeat(np.cumsum(np.append(0, edges_s[1::2] - edges_s[::2])), 2)[1:-1]
+    before_s, after_s = (np.interp(np.asarray(s), edges_s, totals_s) for s in (starts_s, ends_s))
+    return np.asarray(after_s - before_s)
 
 
 class GapFinder:
