@@ -15,7 +15,8 @@ from narw_tf.presence.daily import DailyPresence
 from narw_tf.presence.days import NO_DAY, Day
 from narw_tf.reviewing import media
 from narw_tf.reviewing.paging import SORTS, Query
-from narw_tf.reviewing.review import Change, LiveReview, Review
+from narw_tf.reviewing.review import Change, Review
+from narw_tf.reviewing.session import LiveReview
 from narw_tf.reviewing.store import STATES
 from narw_tf.settings import usable_path
 
@@ -70,7 +71,7 @@ def make_app(live: LiveReview) -> Flask:
     @app.post("/api/verdicts")
     def verdicts() -> Json:
         changes = [_change(each) for each in _field(request.json, "changes", list)]
-        replaced = live.judge(changes)
+        replaced = [each and each.verdict for each in live.judge(changes)]
         return {"replaced": replaced, **_status_json(live, [change.id for change in changes])}
 
     @app.post("/api/recordings")

@@ -17,7 +17,7 @@ from narw_tf.outputs import Result
 from narw_tf.presence.daily import RESULTS
 from narw_tf.reviewing.app import MAX_REQUEST_BYTES, make_app
 from narw_tf.reviewing.config import DEFAULT_PORT, ReviewConfig
-from narw_tf.reviewing.review import LiveReview
+from narw_tf.reviewing.session import LiveReview
 from narw_tf.reviewing.store import Store
 
 _HOST = "127.0.0.1"

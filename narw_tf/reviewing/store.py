@@ -1,46 +1,101 @@
 """review.sqlite: the one record of the verdicts, from which the tables are written."""
 
 import json
+import shutil
 import sqlite3
+import tempfile
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
+from typing import Any, NamedTuple
 
 from narw_tf.annotations.formats.reviewed import VERDICTS
 from narw_tf.detection.results import KEY
 from narw_tf.errors import InputError
 
 STORE_FILE = "review.sqlite"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 UNREVIEWED = "unreviewed"
 STATES = (UNREVIEWED, *VERDICTS)
-COLUMNS = [*KEY, "verdict", "score", "path"]
+
+Key = tuple[str, int, int, int, str]  # The `KEY` of a detection, or of a stretch that was audited.
+
+
+class Verdict(NamedTuple):
+    """What one reviewer says of one call. A verdict that was withdrawn stays, as `unreviewed`.
+
+    Attributes:
+        path: Where the recording was when it was scanned.
+        other_label: What a rejected detection is instead.
+        is_added: Whether a reviewer drew it, from `low_hz` to `high_hz`, and no model found it.
+        stamp_us: When it was given, in microseconds since 1970. The later one stands.
+    """
+
+    filename: str
+    channel: int
+    start_ms: int
+    end_ms: int
+    label: str
+    verdict: str = UNREVIEWED
+    score: float | None = None
+    path: str | None = None
+    reviewer: str = ""
+    other_label: str = ""
+    note: str = ""
+    is_added: bool = False
+    low_hz: float | None = None
+    high_hz: float | None = None
+    stamp_us: int = 0
+
+    @property
+    def key(self) -> Key:
+        return self[:5]
+
 
 _APPLICATION_ID = int.from_bytes(b"NARW")
-_FIELDS = """
+_COLUMNS, _KEY = ", ".join(Verdict._fields), ", ".join(KEY)
+_PLACE = """
     filename TEXT NOT NULL, channel INTEGER NOT NULL, start_ms INTEGER NOT NULL,
-    end_ms INTEGER NOT NULL, label TEXT NOT NULL, verdict TEXT NOT NULL, score REAL, path TEXT,
-    judged_at TEXT NOT NULL
+    end_ms INTEGER NOT NULL, label TEXT NOT NULL
 """
-_SCHEMA = f"""
-    BEGIN;
-    CREATE TABLE verdicts ({_FIELDS}, PRIMARY KEY ({", ".join(KEY)})) WITHOUT ROWID;
+_FIELDS = f"""
+    {_PLACE}, verdict TEXT NOT NULL, score REAL, path TEXT, judged_at TEXT NOT NULL,
+    reviewer TEXT NOT NULL, other_label TEXT NOT NULL, note TEXT NOT NULL,
+    is_added INTEGER NOT NULL, low_hz REAL, high_hz REAL, stamp_us INTEGER NOT NULL
+"""
+_TABLES = f"""
+    CREATE TABLE verdicts ({_FIELDS}, PRIMARY KEY ({_KEY}, reviewer)) WITHOUT ROWID;
     CREATE TABLE history ({_FIELDS});
+    CREATE TABLE audits ({_PLACE}, reviewer TEXT NOT NULL, PRIMARY KEY ({_KEY})) WITHOUT ROWID;
+    PRAGMA user_version = {FORMAT_VERSION};
+"""
+_NEW_STORE = f"""
+    {_TABLES}
     CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
     PRAGMA application_id = {_APPLICATION_ID};
-    PRAGMA user_version = {FORMAT_VERSION};
-    COMMIT;
 """
-_IS_KEY = " AND ".join(f"{name} = ?" for name in KEY)
-_IS_SOUND_ROW = f"""
-    typeof(filename) = 'text' AND typeof(label) = 'text' AND verdict IN {VERDICTS}
+_AS_VERSION_2 = "*, '', '', '', 0, NULL, NULL, strftime('%s', judged_at) * 1000000"
+_FROM_VERSION_1 = f"""
+    ALTER TABLE verdicts RENAME TO verdicts_1;
+    ALTER TABLE history RENAME TO history_1;
+    {_TABLES}
+    INSERT INTO verdicts SELECT {_AS_VERSION_2} FROM verdicts_1;
+    INSERT INTO history SELECT {_AS_VERSION_2} FROM history_1 ORDER BY rowid;
+    DROP TABLE verdicts_1;
+    DROP TABLE history_1;
+"""
+_IS_SOUND_PLACE = """
+    typeof(filename) = 'text' AND typeof(label) = 'text' AND typeof(reviewer) = 'text'
     AND typeof(channel) = 'integer' AND typeof(start_ms) = 'integer' AND typeof(end_ms) = 'integer'
     AND channel >= 1 AND abs(start_ms) < 1e12 AND abs(end_ms) < 1e12
+"""
+_IS_SOUND_VERDICT = f"""
+    {_IS_SOUND_PLACE} AND verdict IN {STATES} AND is_added IN (0, 1)
     AND typeof(score) IN ('real', 'null') AND typeof(path) IN ('text', 'null')
+    AND typeof(low_hz) IN ('real', 'null') AND typeof(high_hz) IN ('real', 'null')
+    AND typeof(other_label) = 'text' AND typeof(note) = 'text' AND stamp_us BETWEEN 0 AND 9e15
 """
 _SETTING_TYPES = {"min_calls": int, "moved_recordings": dict}  # The others are text.
 # The faults that lie in the file. The others lie in the disk, the access or another program.
@@ -48,56 +103,86 @@ _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR", "SQLITE_CONSTRAINT
 
 
 class Store:
-    """The verdicts and settings of a folder. A change is on the disk when its call returns."""
+    """The verdicts and settings of a folder. A change is on the disk when its call returns.
 
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / STORE_FILE
+    Args:
+        as_copy: Whether to work on a scratch copy, so that nothing in the folder changes.
+    """
+
+    def __init__(self, folder: Path, *, as_copy: bool = False) -> None:
+        self._path = self._file = folder / STORE_FILE
+        if as_copy:
+            scratch = Path(tempfile.mkdtemp())
+            weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
+            if self._path.exists():
+                # Unlike copying the file, this waits for an open page to finish a verdict.
+                with self._transaction() as database:
+                    database.execute("VACUUM INTO ?", (str(scratch / STORE_FILE),))
+            self._file = scratch / STORE_FILE
         with self._transaction() as database:
             if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
-                database.executescript(_SCHEMA)
+                database.executescript(f"BEGIN; {_NEW_STORE} COMMIT;")
             if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
                 raise InputError(f"{self._path} is not from narw_tf; move it away")
-            if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT_VERSION:
                 raise InputError(f"{self._path} was written by a newer narw_tf; upgrade")
-            database.execute(f"SELECT {', '.join(COLUMNS)}, judged_at FROM history LIMIT 1")
             # Checked first, as reviewed.csv is the way back and is about to be written anew.
             if database.execute("PRAGMA integrity_check(1)").fetchone()[0] != "ok":
                 raise self._damaged("it fails SQLite's check")
-            query = f"SELECT 1 FROM verdicts WHERE ({_IS_SOUND_ROW}) IS NOT 1"
-            if database.execute(query).fetchone():
-                raise self._damaged("a row holds no verdict")
+            if version == 1:  # Committed only after the checks below.
+                database.executescript(f"BEGIN; {_FROM_VERSION_1}")
+            database.execute(f"SELECT {_COLUMNS}, judged_at FROM history LIMIT 1")
+            for table, is_sound in (("verdicts", _IS_SOUND_VERDICT), ("audits", _IS_SOUND_PLACE)):
+                query = f"SELECT 1 FROM {table} WHERE ({is_sound}) IS NOT 1"
+                if database.execute(query).fetchone():
+                    raise self._damaged(f"a row of its {table} makes no sense")
 
-    def verdicts(self) -> pd.DataFrame:
-        """The `COLUMNS`, in the order of the `KEY`."""
-        query = f"SELECT {', '.join(COLUMNS)} FROM verdicts ORDER BY {', '.join(KEY)}"
-        with self._transaction() as database:
-            rows = pd.DataFrame(database.execute(query).fetchall(), columns=COLUMNS, dtype=object)
-        return rows.astype(dict.fromkeys(KEY[1:4], "int64") | {"score": float})
+    def verdicts(self) -> list[Verdict]:
+        """Each reviewer's last word on each call."""
+        return self._read(f"verdicts ORDER BY {_KEY}, reviewer")
 
-    def record(self, changes: Iterable[tuple[Any, ...]]) -> None:
-        """Store rows of the `COLUMNS`. The verdict `unreviewed` withdraws one."""
-        now = datetime.now(UTC).isoformat(timespec="seconds")
-        values = f"VALUES ({'?, ' * len(COLUMNS)}?)"
-        with self._transaction() as database:
-            for change in changes:
-                database.execute(f"INSERT INTO history {values}", (*change, now))
-                if change[len(KEY)] == UNREVIEWED:
-                    database.execute(f"DELETE FROM verdicts WHERE {_IS_KEY}", change[: len(KEY)])
-                else:
-                    database.execute(f"REPLACE INTO verdicts {values}", (*change, now))
+    def history(self, of: Verdict | None = None) -> list[Verdict]:
+        """Every change in its order, or those by one reviewer on one call."""
+        if of is None:
+            return self._read("history ORDER BY rowid")
+        where = f"({_KEY}, reviewer) = (?, ?, ?, ?, ?, ?)"
+        return self._read(f"history WHERE {where} ORDER BY rowid", *of.key, of.reviewer)
 
-    def follow_names(self, filenames: Mapping[str, str]) -> None:
-        """Give verdicts the names that their recordings, known by path, now go by."""
+    def record(self, verdicts: Iterable[Verdict]) -> None:
+        """Store all of the verdicts, or none."""
+        rows = [
+            (*each, datetime.fromtimestamp(each.stamp_us // 10**6, UTC).isoformat())
+            for each in verdicts
+        ]
+        values = f"({_COLUMNS}, judged_at) VALUES ({'?, ' * len(Verdict._fields)}?)"
         with self._transaction() as database:
-            for old, path in database.execute(
-                "SELECT DISTINCT filename, path FROM verdicts"
-            ).fetchall():
-                if filenames.get(path, old) != old:
-                    database.execute(
-                        "UPDATE OR IGNORE verdicts SET filename = ? "
-                        "WHERE filename = ? AND path = ?",
-                        (filenames[path], old, path),
-                    )
+            database.executemany(f"INSERT INTO history {values}", rows)
+            database.executemany(f"REPLACE INTO verdicts {values}", rows)
+
+    def audits(self) -> dict[Key, str]:
+        """The stretches in which every call of a label has been marked, and by whom."""
+        with self._transaction() as database:
+            rows = database.execute(f"SELECT {_KEY}, reviewer FROM audits").fetchall()
+        return {row[:-1]: row[-1] for row in rows}
+
+    def record_audits(self, audits: Mapping[Key, str]) -> None:
+        rows = [(*key, reviewer) for key, reviewer in audits.items()]
+        with self._transaction() as database:
+            database.executemany("INSERT OR IGNORE INTO audits VALUES (?, ?, ?, ?, ?, ?)", rows)
+
+    def rename(self, old: str, old_path: str | None, new: str, new_path: str | None) -> None:
+        """Give the verdicts on a recording the name and the path that it now has."""
+        with self._transaction() as database:
+            for table in ("verdicts", "history"):
+                database.execute(
+                    f"UPDATE OR IGNORE {table} SET filename = ?, path = ? "
+                    "WHERE filename = ? AND path IS ?",
+                    (new, new_path, old, old_path),
+                )
+            database.execute(
+                "UPDATE OR IGNORE audits SET filename = ? WHERE filename = ?", (new, old)
+            )
 
     def setting(self, name: str, default: Any = None) -> Any:
         with self._transaction() as database:
@@ -112,6 +197,11 @@ class Store:
             with self._transaction() as database:
                 database.execute("REPLACE INTO settings VALUES (?, ?)", (name, json.dumps(value)))
 
+    def _read(self, source: str, *values: object) -> list[Verdict]:
+        with self._transaction() as database:
+            rows = database.execute(f"SELECT {_COLUMNS} FROM {source}", values).fetchall()
+        return list(map(Verdict._make, rows))
+
     def _damaged(self, cause: str) -> InputError:
         return InputError(
             f"{self._path} is damaged ({cause}); move it away, and the verdicts are restored from "
@@ -124,7 +214,7 @@ class Store:
         # network drives, and without which a copy of the one file holds every verdict.
         database = None
         try:
-            database = sqlite3.connect(self._path)
+            database = sqlite3.connect(self._file)
             with database:
                 yield database
         except InputError:

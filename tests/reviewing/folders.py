@@ -11,7 +11,7 @@ from narw_tf import ReviewConfig, serve_review
 from narw_tf.outputs import write_csv
 from narw_tf.recordings.clock import start_time
 from narw_tf.reviewing.app import make_app
-from narw_tf.reviewing.review import LiveReview
+from narw_tf.reviewing.session import LiveReview
 from narw_tf.reviewing.store import Store
 from tests.support import ROOT
 

@@ -39,10 +39,11 @@ def shown(folder):
 
 def test_the_table_holds_the_judged_rows_at_once(folder):
     assert (folder / "reviewed.csv").read_text().splitlines() == [
-        "filename,channel,start,end,label,verdict",
-        f"{FIRST},1,1.0,3.0,upcall,confirmed",
-        f"{FIRST},1,11.0,13.0,upcall,rejected",
-        f"{FIRST},1,21.0,23.0,upcall,unsure",
+        "filename,channel,start,end,label,verdict,other_label,added,low_hz,high_hz,reviewer,note,"
+        "by_reviewer",
+        f"{FIRST},1,1.0,3.0,upcall,confirmed,,0,,,,,",
+        f"{FIRST},1,11.0,13.0,upcall,rejected,,0,,,,,",
+        f"{FIRST},1,21.0,23.0,upcall,unsure,,0,,,,,",
     ]
 
 
@@ -181,8 +182,8 @@ def test_a_verdict_that_cannot_be_stored_is_not_shown_as_given(folder, monkeypat
 
 def test_a_newer_store_is_refused_untouched(folder):
     with closing(sqlite3.connect(folder / "review.sqlite")) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (1,)
-        database.execute("PRAGMA user_version = 2")
+        assert database.execute("PRAGMA user_version").fetchone() == (2,)
+        database.execute("PRAGMA user_version = 3")
     before = (folder / "review.sqlite").read_bytes()
     with pytest.raises(InputError, match="newer narw_tf"):
         update(folder)
