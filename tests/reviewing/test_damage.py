@@ -105,6 +105,7 @@ def test_a_full_disk_refuses_the_verdict_and_keeps_the_earlier_ones(folder):
     with full_disk():
         answer = tab.judge("unsure")
     assert "check the disk" in answer["error"]
+    (folder / "presence.csv").unlink()
     with pytest.raises(InputError, match="check the disk"), full_disk():
         update(folder)
     assert verdicts_in(folder) == JUDGED
