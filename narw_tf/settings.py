@@ -54,7 +54,7 @@ class Setting:
         return self._number(name, value)
 
     def _number(self, name: str, value: Any) -> Any:
-        is_number = isinstance(value, Real) and abs(value) < math.inf
+        is_number = isinstance(value, Real) and math.isfinite(value)
         is_in_range = is_number and self.minimum <= value <= self.maximum
         if is_in_range and (self.kind is float or value % 1 == 0):
             return self.kind(value)

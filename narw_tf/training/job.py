@@ -190,7 +190,7 @@ def _train_and_score(
             model.save(scratch)
         scored = score(model, plan.clips.test)
         board.add_test(scored, trainer.step)
-    training = {"notes": notes, **machine}
+    training: dict[str, Any] = {"notes": notes, **machine}
     training |= {"best_step": trainer.best_epoch["step"], "history": trainer.history}
     return write_results(folder, scored, title, settings | machine, training)
 
