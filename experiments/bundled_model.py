@@ -2,10 +2,10 @@
 
   python -m experiments.bundled_model ../shared/data
 
-It learns from clips/train, recordings/background and the humpback recordings of 2009-01-11. The
-last fifth of each recording is held out, to check the detection threshold. A first, short model
-finds the sounds in the rest that are most like upcalls, also when played slower and faster, and the
-final one sees those more often.
+It learns from clips/train and the `CALL_FREE` recordings, of which a part is held out. A first,
+short model finds the sounds in the rest that are most like upcalls, also when played slower and
+faster. The final one goes on from it, and sees those more often. Its threshold comes from held-out
+calls, laid into held-out background. Finished steps in the work folder are not repeated.
 """
 
 import argparse
@@ -15,18 +15,30 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import soundfile
+from scipy import ndimage, signal
 
 import narw_tf
 
 BUNDLED_FILE = Path(narw_tf.__file__).parent / "models" / "bundled.keras"
 RATE_HZ, CLIP_SAMPLES = 1000, 2000
-HOP_SAMPLES = {"humpback/*_20090111_*": 700, "background/*": 2000}
-HELD_OUT_SHARE, MISSED_CALL_SHARE = 0.2, 0.1
-FIRST_STEPS, FINAL_STEPS = 800, 8000
+# With the step between their clips. None is from the Watkins database, whose terms forbid this use.
+# minke/Minke_whale.flac is left out, as its origin is unknown.
+CALL_FREE = {
+    "recordings/humpback/*_20090111_*": 800,
+    "recordings/background/*": 2000,
+    "other_sounds/minke/[0-9]*": 3000,
+    "other_sounds/north_sea/*": 3000,
+    "other_sounds/sanctsound/*": 1000,
+    "other_sounds/ships/*": 1500,
+}
+HELD_OUT_SHARE, SHORTEST_SPLIT_SAMPLES, HELD_OUT_CLIPS = 0.2, 60 * RATE_HZ, 250
+FIRST_STEPS, FINAL_STEPS, LEARNING_RATE = 1500, 16_000, 5e-3
 HARD_SOUNDS, HARD_OFFSETS_SAMPLES = 300, (-250, 0, 250)
 PLAYBACK_RATES_HZ = (800, 1000, 1250)  # Song changes from year to year, and we have one day's.
 # All real calls come from one kind of buoy, so its sound must not be a cue.
-AUGMENT = "shift,speed,mix,mask,echo,colour"
+AUGMENT = "shift,speed,mix,mask,echo,colour,ocean"
+LAID_EVERY_SAMPLES, FADE_SAMPLES = 8000, 150
+FOUND_SHARE = 0.9  # Of the held-out calls, at the default threshold.
 
 
 def read_audio(path: Path) -> np.ndarray:
@@ -38,22 +50,56 @@ def write_audio(path: Path, samples: np.ndarray, rate_hz: int = RATE_HZ) -> None
     soundfile.write(path, samples, rate_hz, "FLOAT")
 
 
-def write_clips(folder: Path, name: str, signal: np.ndarray, starts: Iterable[int]) -> None:
+def write_clips(folder: Path, name: str, audio: np.ndarray, starts: Iterable[int]) -> None:
     for start in starts:
-        if 0 <= start <= len(signal) - CLIP_SAMPLES:
-            write_audio(folder / "noise" / f"{name}_{start}.wav", signal[start:][:CLIP_SAMPLES])
+        if 0 <= start <= len(audio) - CLIP_SAMPLES:
+            write_audio(folder / "noise" / f"{name}_{start}.wav", audio[start:][:CLIP_SAMPLES])
 
 
-def split_recordings(recordings: Path, work_dir: Path) -> None:
-    """Write both parts of each recording, and clips of the first."""
-    for pattern, hop in HOP_SAMPLES.items():
-        for path in sorted(recordings.glob(pattern)):
-            signal = read_audio(path)
-            seen, held_out = np.split(signal, [round(len(signal) * (1 - HELD_OUT_SHARE))])
-            for rate_hz in PLAYBACK_RATES_HZ:
-                write_audio(work_dir / "seen" / f"at_{rate_hz}_hz_{path.name}", seen, rate_hz)
-            write_audio(work_dir / "held_out" / path.name, held_out)
+def split_clips(clips: Path, work_dir: Path) -> None:
+    for label in ("noise", "upcall"):
+        paths = sorted((clips / label).iterdir())
+        for rank, index in enumerate(np.random.default_rng(0).permutation(len(paths))):
+            audio, name = read_audio(paths[index]), paths[index].stem
+            part = "held_out_clips" if rank < HELD_OUT_CLIPS else "clips"
+            write_audio(work_dir / part / label / f"{name}.wav", audio)
+            # A run keeps a fifth of its files for validation; of two, one is nearly always learnt.
+            if (part, label) == ("clips", "upcall"):
+                write_audio(work_dir / part / label / f"{name}_inverted.wav", -audio)
+
+
+def split_recordings(data: Path, work_dir: Path) -> None:
+    """Hold out the end of each long recording, and write the rest, whole and as clips."""
+    for pattern, hop in CALL_FREE.items():
+        for path in sorted(data.glob(pattern)):
+            seen, name = read_audio(path), f"{path.stem}.wav"
+            if len(seen) >= SHORTEST_SPLIT_SAMPLES:
+                seen, held_out = np.split(seen, [round(len(seen) * (1 - HELD_OUT_SHARE))])
+                write_audio(work_dir / "held_out" / name, held_out)
+            for rate_hz in PLAYBACK_RATES_HZ if "humpback" in pattern else [RATE_HZ]:
+                write_audio(work_dir / "seen" / f"at_{rate_hz}_hz_{name}", seen, rate_hz)
             write_clips(work_dir / "clips", path.stem, seen, range(0, len(seen), hop))
+
+
+def lay_held_out_calls(work_dir: Path) -> None:
+    """Write a recording of held-out background, in which a held-out call stands every 8 s."""
+    calls = [read_audio(path) for path in sorted((work_dir / "held_out_clips/upcall").iterdir())]
+    sea = np.concatenate([read_audio(path) for path in sorted(work_dir.glob("held_out/GSC*"))])
+    stretches = np.resize(sea, (len(calls), LAID_EVERY_SAMPLES))
+    fade = np.sqrt(signal.windows.tukey(CLIP_SAMPLES, 2 * FADE_SAMPLES / CLIP_SAMPLES))
+    start = (LAID_EVERY_SAMPLES - CLIP_SAMPLES) // 2
+    for stretch, call in zip(stretches, calls, strict=True):
+        # The clip takes the place of the background, and its spectrum: the call is no fainter.
+        gains = background_spectrum(stretch) / background_spectrum(call)
+        place = stretch[start : start + CLIP_SAMPLES]
+        place[:] = place * np.sqrt(1 - fade**2) + fade * np.fft.irfft(np.fft.rfft(call) * gains)
+    write_audio(work_dir / "laid" / "calls.wav", stretches.ravel())
+
+
+def background_spectrum(audio: np.ndarray) -> np.ndarray:
+    hz, power = signal.welch(audio, RATE_HZ, nperseg=128, average="median")
+    smooth = ndimage.gaussian_filter1d(ndimage.median_filter(np.log(power), 5, mode="nearest"), 1)
+    return np.exp(np.interp(np.fft.rfftfreq(CLIP_SAMPLES, 1 / RATE_HZ), hz, smooth) / 2)
 
 
 def write_hard_clips(hardest: pd.DataFrame, work_dir: Path) -> None:
@@ -64,46 +110,71 @@ def write_hard_clips(hardest: pd.DataFrame, work_dir: Path) -> None:
         write_clips(work_dir / "hard", path.stem, read_audio(path), shifted)
 
 
-def peaks(run: narw_tf.Result, recordings: Path) -> tuple[pd.DataFrame, float]:
+def peaks(model: Path, recordings: Path) -> tuple[pd.DataFrame, float]:
     """Every peak, best first, and the hours scanned."""
-    folder = run.output_dir.with_name(f"{run.output_dir.name}_{recordings.name}")
-    scan = narw_tf.scan_recordings(
-        narw_tf.DetectConfig(paths=recordings, model=run.output_dir, threshold=0, output_dir=folder)
+    folder = recordings.with_name(f"{model.stem}_{recordings.name}")
+    config = narw_tf.DetectConfig(
+        paths=recordings, model=model, threshold=0, output_dir=folder, overwrite=True
     )
-    detections = pd.read_csv(folder / "detections.csv").sort_values("score", ascending=False)
-    return detections, scan.metrics["hours_scanned"]
+    hours = narw_tf.scan_recordings(config).metrics["hours_scanned"]
+    return pd.read_csv(folder / "detections.csv").sort_values("score", ascending=False), hours
+
+
+def laid_call_scores(model: Path, work_dir: Path) -> np.ndarray:
+    """The best score within 1.5 s of each laid call."""
+    found, _ = peaks(model, work_dir / "laid")
+    every_s = LAID_EVERY_SAMPLES / RATE_HZ
+    call, offset_s = np.divmod((found["start"] + found["end"]) / 2, every_s)
+    best = found["score"][abs(offset_s - every_s / 2) <= 1.5].groupby(call).max()
+    return best.reindex(range(HELD_OUT_CLIPS), fill_value=0).to_numpy()
+
+
+def train(work_dir: Path, name: str, folders: list[str], **settings: object) -> Path:
+    config = narw_tf.RunConfig(
+        data=[work_dir / folder for folder in folders],
+        test_data=work_dir / "held_out_clips",
+        backbone="field",
+        augment=AUGMENT,
+        output_dir=work_dir / name,
+        **settings,
+    )
+    result = narw_tf.train(config)
+    print(f"The {name} model has an AUC of {result.metrics['roc_auc']:.4f} on the held-out clips.")
+    return result.output_dir
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds clips/ and recordings/")
     parser.add_argument("--work_dir", type=Path, default=Path("runs/bundled"))
+    parser.add_argument("--steps", type=int, default=FINAL_STEPS, help="0 stops before the final")
     arguments = parser.parse_args()
-    work_dir, clips = arguments.work_dir, arguments.data / "clips"
+    work_dir = arguments.work_dir
 
-    def train(name: str, extra_clips: list[str], steps: int) -> narw_tf.Result:
-        data = [clips, *(work_dir / each for each in extra_clips)]
-        return narw_tf.train(
-            narw_tf.RunConfig(data=data, augment=AUGMENT, steps=steps, output_dir=work_dir / name)
-        )
+    if not (work_dir / "laid").exists():
+        split_clips(arguments.data / "clips" / "train", work_dir)
+        split_recordings(arguments.data, work_dir)
+        lay_held_out_calls(work_dir)
+    first = work_dir / "first"
+    if not (work_dir / "hard").exists():
+        train(work_dir, first.name, ["clips"], steps=FIRST_STEPS, seed=1)
+        write_hard_clips(peaks(first, work_dir / "seen")[0][:HARD_SOUNDS], work_dir)
+    if not arguments.steps:
+        return
+    settings = {"init": first, "steps": arguments.steps, "learning_rate": LEARNING_RATE, "seed": 2}
+    model = narw_tf.load_model(train(work_dir, "final", ["clips", "hard"], **settings))
+    model.notch = True
+    model.save(candidate := work_dir / "candidate.keras")
 
-    split_recordings(arguments.data / "recordings", work_dir)
-    hardest, _ = peaks(train("first", ["clips"], FIRST_STEPS), work_dir / "seen")
-    write_hard_clips(hardest[:HARD_SOUNDS], work_dir)
-    final = train("final", ["clips", "hard"], FINAL_STEPS)
-
-    false_alarms, hours = peaks(final, work_dir / "held_out")
-    model = narw_tf.load_model(final.output_dir)
-    calls = np.array([read_audio(path) for path in sorted((clips / "train" / "upcall").iterdir())])
-    # So little audio lacks the rarer look-alikes, so go as high as most calls allow. The run's own
-    # threshold is of no use: it is set by the calls that are labelled as background.
-    most_calls_pass = np.quantile(model.predict(calls, 256, verbose=0)[:, 1], MISSED_CALL_SHARE)
-    just_above = false_alarms["score"].max() + 0.01
-    model.detection_threshold = round(float(max(just_above, most_calls_pass)), 2)
+    threshold = np.quantile(laid_call_scores(candidate, work_dir), 1 - FOUND_SHARE)
+    model.detection_threshold = round(float(threshold), 2)
+    others, hours = peaks(candidate, work_dir / "held_out")
+    false_alarms = (others["score"] >= model.detection_threshold).sum()
     # No false alarm in it cannot vouch for a rate below one in it.
-    model.detection_false_per_hour = round(1 / hours, 1)
+    model.detection_false_per_hour = round(max(false_alarms, 1) / hours, 1)
     model.save(BUNDLED_FILE)
     print(f"Wrote {BUNDLED_FILE}, with a detection threshold of {model.detection_threshold}.")
+    print(f"{false_alarms} false alarms in {hours:.2f} h of held-out recordings.")
 
 
 if __name__ == "__main__":

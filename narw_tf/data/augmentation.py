@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,7 +32,7 @@ _MACHINERY_CHANCE, _MACHINERY_SNR_DB = 0.15, (-8, 14)
 # but none so loud as to bury them.
 _LOOK_ALIKE_CHANCES, _LOOK_ALIKE_SNR_DB = (0.4, 0.2), ((-2, 26), (-2, 12))
 _BANK_SAMPLES = 2**24  # For each of the two kinds.
-_MOST_BANKED_SOUNDS = 8192
+_MOST_MACHINES, _MOST_LOOK_ALIKES = 1024, 8192
 _SWEEP_SNR_DB = (1, 14)
 _SWEEP_JITTER_SAMPLES = 150
 _CALL_BAND_SHARE = 0.38  # Of white noise's power, from 60 to 250 Hz.
@@ -61,13 +61,17 @@ class Augmenter:
     band_hz: tuple[float, float] = _UPCALL_BAND_HZ
     upcalls: bool = True
     _bank: dict[tuple[bool, int], Waveform] = field(default_factory=dict, init=False, repr=False)
+    _colours: dict[int, Waveform | None] = field(default_factory=dict, init=False, repr=False)
 
     def batch(self, step: int, waveforms: Waveform, labels: NDArray[np.integer]) -> Waveform:
         """Augment one batch. The result depends only on the arguments and the seed."""
         rng = np.random.default_rng([self.seed, step])
         background = np.flatnonzero(self.clips.labels == 0)
         partners = self.clips.waveforms[rng.choice(background, len(labels))]
-        examples = zip(waveforms, labels, partners, strict=True)
+        pairs = np.stack([waveforms, partners], axis=1)
+        # Colour, echo and speed all work on the spectrum, so one transform of the batch serves.
+        spectra = fft.rfft(pairs - pairs.mean(axis=2, keepdims=True))
+        examples = zip(pairs, spectra, labels.tolist(), strict=True)
         return np.array([self._example(rng, *example) for example in examples], np.float32)
 
     def overlap(
@@ -88,26 +92,29 @@ class Augmenter:
         return waveforms + is_mixed * waveforms[partners], np.where(is_mixed, union, targets)
 
     def _example(
-        self, rng: np.random.Generator, waveform: Waveform, label: int, partner: Waveform
+        self, rng: np.random.Generator, pair: Waveform, spectra: channel.Spectrum, label: int
     ) -> Waveform:
+        """From a clip and its partner of the background, and the spectra of both."""
         if label == 0 and rng.random() < _SILENCE_CHANCE:
-            return np.zeros_like(waveform)  # Recorders drop out, and that is no call.
-        originals, partner = (waveform, partner), self._warped(rng, partner)
+            return np.zeros_like(pair[0])  # Recorders drop out, and that is no call.
+        samples, spectrum = pair.shape[1], spectra[0]
+        partner = partial(self._warped, spectra[1], *self._warp(rng))  # Often it is not needed.
         example: Waveform
         if kind := self._sweep_kind(rng, label):
-            example = partner + _centred_sweep(rng, kind, len(partner))
+            example = partner() + _centred_sweep(rng, kind, samples)
         else:
-            is_coloured = self._happens(rng, "colour", _COLOUR_CHANCE)
-            if is_coloured and all(map(channel.has_background, originals)):
-                waveform = channel.coloured_like(waveform - waveform.mean(), partner)
+            if self._happens(rng, "colour", _COLOUR_CHANCE):
+                colour, wanted = map(self._colour, pair)
+                if colour is not None and wanted is not None:
+                    spectrum = spectrum * channel.colour_gains(colour, wanted, len(spectrum))
             if self._happens(rng, "echo", _ECHO_CHANCE):
-                waveform = channel.echoed(rng, waveform, self.clips.rate_hz)
-            example = self._warped(rng, waveform)
+                spectrum = spectrum * channel.echo_gains(rng, samples, self.clips.rate_hz)
+            example = self._warped(spectrum, *self._warp(rng))
             if "level" in self.augmentations and not self.upcalls:
                 gain = 10 ** (-rng.random() * self._headroom_db(example) / 20)
-                example = gain * example + math.sqrt(1 - gain**2) * partner
+                example = gain * example + math.sqrt(1 - gain**2) * partner()
             if self._happens(rng, "mix", _MIX_CHANCE * self.strength):
-                example = example + rng.uniform(0, _MOST_MIXED_GAIN) * partner
+                example = example + rng.uniform(0, _MOST_MIXED_GAIN) * partner()
         if self._happens(rng, "ocean", _MACHINERY_CHANCE):
             example = example + self._interference(rng, _MACHINERY_SNR_DB, is_look_alike=False)
         is_call = int(label > 0)
@@ -120,12 +127,12 @@ class Augmenter:
             example = self._masked(rng, example)
         return example
 
-    @property
+    @cached_property
     def _hears_upcalls(self) -> bool:
         is_usual_band = math.dist(self.band_hz, _UPCALL_BAND_HZ) < 1
         return is_usual_band and self.clips.rate_hz == simulation.RATE_HZ
 
-    @property
+    @cached_property
     def _width_hz(self) -> float:
         return self.band_hz[1] - self.band_hz[0]
 
@@ -134,7 +141,8 @@ class Augmenter:
     ) -> Waveform:
         """A sound from the bank. Each is made when it is first drawn, from a seed of its own."""
         samples, rate_hz = self.clips.clip_samples, self.clips.rate_hz
-        index = int(rng.integers(min(_BANK_SAMPLES // samples, _MOST_BANKED_SOUNDS)))
+        sounds = _MOST_LOOK_ALIKES if is_look_alike else _MOST_MACHINES
+        index = int(rng.integers(min(_BANK_SAMPLES // samples, sounds)))
         if (key := (is_look_alike, index)) not in self._bank:
             own = np.random.default_rng([self.seed, index, 2 + is_look_alike])
             self._bank[key] = np.float32(
@@ -151,7 +159,7 @@ class Augmenter:
         """How much fainter a clip's loudest passing sound could be, and still stand out."""
         rate_hz = self.clips.rate_hz
         window = max(round(min(len(waveform) / 8, 80 * rate_hz / self._width_hz)), 8)
-        power = power_spectrogram(waveform, _hann(window), window // 2)
+        power = power_spectrogram(waveform, np.hanning(window), window // 2)
         low, high = (round(hz * window / rate_hz) for hz in self.band_hz)
         power = power[:, low : high + 1] + POWER_FLOOR
         # Nothing is louder than 60 dB over the sea, unless the clip was padded with silence.
@@ -170,20 +178,30 @@ class Augmenter:
             return simulation.CONFUSERS[rng.integers(len(simulation.CONFUSERS))]
         return None
 
-    def _warped(self, rng: np.random.Generator, waveform: Waveform) -> Waveform:
-        """Sped up or slowed and shifted, with its background at the level of unit white noise."""
-        samples = stretched = len(waveform)
-        if "speed" in self.augmentations:
-            slowing = np.exp(rng.uniform(-1, 1) * self._log_speed * self.strength)
-            stretched = fft.next_fast_len(round(samples * slowing))
-        waveform = waveform - waveform.mean()
-        scale = float(np.sqrt(stretched / samples) / self._background_level(waveform))
-        resampled = fft.irfft(fft.rfft(waveform), stretched) * scale
-        reach = round(_SHIFT_SHARE * samples) if "shift" in self.augmentations else 0
-        start = samples + (stretched - samples) // 2 + rng.integers(-reach, reach + 1)
-        return np.pad(resampled, samples, "reflect")[start : start + samples]
+    def _colour(self, waveform: Waveform) -> Waveform | None:
+        if (key := hash(waveform.tobytes())) not in self._colours:
+            self._colours[key] = channel.background_colour(waveform)
+        return self._colours[key]
 
-    @property
+    def _warp(self, rng: np.random.Generator) -> tuple[int, int]:
+        """A clip's length once it is sped up or slowed, and its shift, in samples."""
+        samples = stretched = self.clips.clip_samples
+        if "speed" in self.augmentations:
+            slowing = math.exp(rng.uniform(-1, 1) * self._log_speed * self.strength)
+            stretched = fft.next_fast_len(round(samples * slowing))
+        reach = round(_SHIFT_SHARE * samples) if "shift" in self.augmentations else 0
+        return stretched, int(rng.integers(-reach, reach + 1))
+
+    def _warped(self, spectrum: channel.Spectrum, stretched: int, shift: int) -> Waveform:
+        """The clip of a spectrum, with its background at the level of unit white noise."""
+        samples = self.clips.clip_samples
+        resampled = np.fft.irfft(spectrum, stretched)
+        mirrored = np.concatenate([resampled[:0:-1], resampled, resampled[-2::-1]])
+        start = stretched - 1 + (stretched - samples) // 2 + shift
+        scale = math.sqrt(stretched / samples) / self._background_level(spectrum)
+        return mirrored[start : start + samples] * scale
+
+    @cached_property
     def _log_speed(self) -> float:
         """Less in a band of few octaves, which a call would otherwise leave."""
         if self._hears_upcalls:
@@ -191,14 +209,15 @@ class Augmenter:
         low_hz, high_hz = self.band_hz
         return min(_LOG_SPEED, math.log(high_hz / max(low_hz, 1)) / 10)
 
-    def _background_level(self, waveform: Waveform) -> float:
+    def _background_level(self, spectrum: channel.Spectrum) -> float:
         """The RMS of white noise at the level of the calls' band. Peaks in it count little."""
-        window = _hann(len(waveform))
+        samples = self.clips.clip_samples
         band_hz = _LEVEL_BAND_HZ if self._hears_upcalls and self.upcalls else self.band_hz
-        low, high = (int(hz * len(waveform) // self.clips.rate_hz) for hz in band_hz)
-        spectrum = fft.rfft(waveform * window)[low : max(high, low + 1)]
-        power = np.abs(spectrum) ** 2 / np.sum(window**2)
-        return float(np.exp((np.log(power + POWER_FLOOR).mean() + np.euler_gamma) / 2))
+        low, high = (int(hz * samples // self.clips.rate_hz) for hz in band_hz)
+        bins = spectrum[max(low - 1, 0) : max(high + 1, low + 3)]
+        tapered = 2 * bins[1:-1] - bins[:-2] - bins[2:]  # As under a Hann window, times 4.
+        log_power = np.log(np.abs(tapered).astype(float) ** 2 / (6 * samples) + POWER_FLOOR)
+        return math.exp((log_power.sum() / len(log_power) + np.euler_gamma) / 2)
 
     def _masked(self, rng: np.random.Generator, waveform: Waveform) -> Waveform:
         """One band is replaced by noise as loud as the band's surroundings."""
@@ -215,9 +234,6 @@ class Augmenter:
         level = np.median(np.abs(spectrum[first - width : first + 2 * width]))
         spectrum[first : first + width] = level * np.exp(2j * np.pi * rng.random(width))
         return np.asarray(fft.irfft(spectrum, len(waveform)))
-
-
-_hann = lru_cache(8)(np.hanning)
 
 
 def _centred_sweep(rng: np.random.Generator, kind: simulation.SweepKind, samples: int) -> Waveform:

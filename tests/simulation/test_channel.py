@@ -1,13 +1,18 @@
 import numpy as np
 from scipy import signal
 
-from narw_tf.simulation.channel import coloured_like
+from narw_tf.simulation.channel import background_colour, colour_gains
 
 TIME_S = np.arange(2000) / 1000
 
 
 def noise(seed):
     return np.random.default_rng(seed).standard_normal(2000)
+
+
+def coloured_like(waveform, other):
+    gains = colour_gains(background_colour(waveform), background_colour(other), 1001)
+    return np.fft.irfft(np.fft.rfft(waveform) * gains)
 
 
 def high_passed(waveform):
