@@ -2,17 +2,25 @@
 
 import heapq
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import groupby, islice
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from narw_tf.detection.measurement import CallBox, measure_call
 from narw_tf.detection.peaks import Indices, context_windows, pick_peaks
 from narw_tf.detection.scanning import Scan
 from narw_tf.detection.scores import MIN_DECIMALS, Scores, rounded_scores
+from narw_tf.errors import InputError
+from narw_tf.recordings.reading import read_spans
 from narw_tf.recordings.recording import Recording
+
+_SAMPLES_AT_ONCE = 2**24  # Of the audio around detections, times channels.
 
 
 class Detection(NamedTuple):
@@ -24,6 +32,7 @@ class Detection(NamedTuple):
     end_s: float
     label: str
     score: float
+    box: CallBox | None = None  # The call itself, once it has been measured.
 
     @property
     def score_text(self) -> str:
@@ -49,6 +58,70 @@ def find_detections(
         *map(_detections, scans, thresholds),
         key=lambda each: (each.recording.name, each.channel, each.start_s + each.end_s),
     )
+
+
+def with_boxes(
+    detections: Iterable[Detection], scans: Sequence[Scan], bands_hz: Sequence[Sequence[float]]
+) -> Iterator[Detection]:
+    """Measure each detection in the band of its scan. Only new ones need their audio read again."""
+    for recording, group in groupby(detections, lambda each: each.recording):
+        own = list(group)
+        for scan, band_hz in zip(scans, bands_hz, strict=True):
+            if recording.name in scan.infos:
+                places = [
+                    n for n, each in enumerate(own) if each.label in scan.labels and not each.box
+                ]
+                for n, box in zip(
+                    places, _boxes(scan, [own[n] for n in places], band_hz), strict=True
+                ):
+                    own[n] = own[n]._replace(box=box)
+        yield from own
+
+
+def neighbours_in(scan: Scan, recording: Recording) -> Callable[[Path, int], Path | None]:
+    """Return what `read_spans` needs to read from a recording into the files joined to it."""
+    known = {recording.path: recording}
+
+    def neighbour(path: Path, step: int) -> Path | None:
+        other = (scan.previous if step < 0 else scan.following).get(known[path].name)
+        return other and known.setdefault(other.path, other).path
+
+    return neighbour
+
+
+def _boxes(scan: Scan, own: Sequence[Detection], band_hz: Sequence[float]) -> list[CallBox | None]:
+    """Return the boxes of one file's detections, from the store or else from the audio."""
+    if not own:
+        return []
+    recording = own[0].recording
+    coverage, info = scan.coverage[recording.name], scan.infos[recording.name]
+    rate_hz, samples = coverage.grid.rate_hz, 3 * coverage.grid.window_samples
+    starts = [round((each.start_s + each.end_s) / 2 * rate_hz) - samples // 2 for each in own]
+    earlier, later = (
+        scan.versions[other.name] if (other := others.get(recording.name)) else ""
+        for others in (scan.previous, scan.following)
+    )
+    # Near a file's end, a box also depends on the file that is joined there.
+    keys = [
+        f"{each.channel} {at} {earlier * (at < 0)} {later * (at + samples > coverage.samples)}"
+        for each, at in zip(own, starts, strict=True)
+    ]
+    stored = scan.store.boxes(recording, version := scan.versions[recording.name])
+    new = sorted(
+        (at, e.channel, k) for e, at, k in zip(own, starts, keys, strict=True) if k not in stored
+    )
+    waiting, neighbour = iter(new), neighbours_in(scan, recording)
+    with suppress(InputError):  # The file has gone or changed since its scan.
+        while batch := list(islice(waiting, _SAMPLES_AT_ONCE // (samples * info.channels) + 1)):
+            spans = read_spans(
+                recording.path, [at for at, _, _ in batch], samples, rate_hz, neighbour
+            )
+            for (at, channel, key), span in zip(batch, spans, strict=True):
+                box = measure_call(span[:, channel - 1], rate_hz, band_hz)
+                stored[key] = box and [*(np.add(box[:2], at / rate_hz).tolist()), *box[2:]]
+            scan.store.save_boxes(recording, version, stored)
+    boxes = [CallBox(*values) if (values := stored.get(key)) else None for key in keys]
+    return [box and box.within(0, info.duration_s) for box in boxes]
 
 
 def _detections(scan: Scan, thresholds: Mapping[str, float]) -> Iterator[Detection]:

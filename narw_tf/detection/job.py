@@ -17,11 +17,11 @@ from narw_tf.detection import scorer, tables
 from narw_tf.detection.cluster import dask_scan
 from narw_tf.detection.conditions import CONDITIONS_FILE, write_conditions
 from narw_tf.detection.config import DetectConfig
-from narw_tf.detection.detections import find_detections
+from narw_tf.detection.detections import find_detections, with_boxes
 from narw_tf.detection.scanning import Detector, Scan, complete_scans, counted, require_channels
 from narw_tf.detection.scores import rounded_scores
 from narw_tf.detection.store import STORE_FILES, Store, open_store, store_path
-from narw_tf.detection.summary import Overview, scan_metrics
+from narw_tf.detection.summary import Overview, conditions_warnings, scan_metrics
 from narw_tf.errors import InputError
 from narw_tf.models.metadata import BUNDLED, BUNDLED_1, ModelMetadata, read_metadata
 from narw_tf.outputs import (
@@ -202,15 +202,18 @@ def _write_outputs(
 ) -> dict[str, Any]:
     """Write all outputs in one pass that keeps no detections in memory, and return the metrics."""
     scan, rows = max(scans, key=lambda each: len(each.infos)), list(tables.effort_rows(scans))
-    bands_hz = {each["label"]: (0, each["sample_rate_hz"] / 2) for each in settings["classes"]}
+    bands_hz = {each["label"]: each["band_hz"] for each in settings["classes"]}
     overview = Overview(scan, rows, list(bands_hz))
-    detections = overview.watching(find_detections(scans, thresholds))
+    own_bands_hz = [model.band_hz for model in models]
+    detections = with_boxes(find_detections(scans, thresholds), scans, own_bands_hz)
+    detections = overview.watching(detections)
     detections = tables.writing_raven(folder / tables.RAVEN_FILE, scan, bands_hz, detections)
     detections = tables.writing_audacity(folder / tables.AUDACITY_FOLDER, scan, detections)
     tables.write_detections(folder / tables.DETECTIONS_FILE, detections)
     tables.write_effort(folder / tables.EFFORT_FILE, rows)
-    own_bands_hz, sensitivity_db = [model.band_hz for model in models], settings["sensitivity_db"]
-    states = write_conditions(folder / CONDITIONS_FILE, scans, own_bands_hz, sensitivity_db)
+    states = write_conditions(
+        folder / CONDITIONS_FILE, scans, own_bands_hz, settings["sensitivity_db"]
+    )
     expects_times = bool(settings["timezone"] or settings["time_pattern"])
     metrics = {
         "threshold": settings["threshold"],
@@ -220,6 +223,7 @@ def _write_outputs(
         "hours_by_state": states,
         **scan_metrics(scan, rows, models, expects_times=expects_times),
     }
+    metrics["warnings"] += conditions_warnings(states)
     overview.write_report(folder / _REPORT_FILE, models, metrics, settings)
     return metrics
 

@@ -24,6 +24,11 @@ class CallBox(NamedTuple):
     peak_hz: float
     snr_db: float
 
+    def within(self, first_s: float, last_s: float) -> "CallBox | None":
+        """Cut the box to a span, such as its file. Return None if nothing is left."""
+        cut = self._replace(start_s=max(self.start_s, first_s), end_s=min(self.end_s, last_s))
+        return cut if cut.end_s - cut.start_s > 0.001 else None
+
 
 def measure_call(signal: Floats, rate_hz: int, band_hz: Sequence[float]) -> CallBox | None:
     """Follow the contour of the sound that stands out most in the middle third of a signal.
@@ -40,8 +45,9 @@ def measure_call(signal: Floats, rate_hz: int, band_hz: Sequence[float]) -> Call
     window = periodic_hann(frame).astype(np.float32)
     power = power_spectrogram(signal, window, hop, fft_samples=frame * _BINS_PER_RESOLUTION)
     power = power[:, first_bin : round(band_hz[1] / bin_hz) + 1]
-    heard = power[:: _HOPS_PER_FRAME // 2]
-    if not (heard := heard[heard.any(axis=1)]).size:  # Beyond a file's ends the signal is 0.
+    heard = np.delete(power, np.s_[len(power) // 3 : -len(power) // 3], 0)[:: _HOPS_PER_FRAME // 2]
+    heard = heard[heard.any(axis=1)]  # Beyond a file's ends the signal is 0.
+    if len(heard) < _FRAMES_PER_WINDOW and not (heard := power[power.any(axis=1)]).size:
         return None
     noise = np.sort(heard, axis=0)[len(heard) // 2] / np.log(2) + POWER_FLOOR
     contrast = power / noise
@@ -49,7 +55,10 @@ def measure_call(signal: Floats, rate_hz: int, band_hz: Sequence[float]) -> Call
         return None
     frames, bins = np.transpose(sorted(cells))
     edges = [_band_around(contrast[at], peak) for at, peak in zip(frames, bins, strict=True)]
-    low, high = min(edge[0] for edge in edges), max(edge[1] for edge in edges)
+    # An abrupt start or end spreads over many bins, so there only the contour counts.
+    inner = edges[_HOPS_PER_FRAME // 2 : -_HOPS_PER_FRAME // 2] or edges
+    low = max(min(bins.min() - 1, *(edge[0] for edge in inner)), 0)
+    high = max(bins.max() + 1, *(edge[1] for edge in inner))
     box = power[frames[0] : frames[-1] + 1, low : high + 1]
     peak = low + int(np.argmax(np.sum(box - noise[low : high + 1], axis=0)))
     excess = box.mean() / noise[low : high + 1].mean() - 1

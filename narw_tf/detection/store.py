@@ -5,7 +5,7 @@ import json
 import os
 import sqlite3
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -19,7 +19,7 @@ from narw_tf.detection.scores import Coverage, Floats, Grid, ScannedFile, Scores
 from narw_tf.errors import InputError
 from narw_tf.recordings.recording import Recording
 
-FORMAT_VERSION = 2  # Version 1 lacks `noise` and some keys of `effort`, and is read as it is.
+FORMAT_VERSION = 2  # Version 1 lacks `noise`, `boxes` and some keys of `effort`. It is read as is.
 STORE_FILE = "scores.sqlite"
 STORE_FILES = (STORE_FILE, f"{STORE_FILE}-wal", "more_scores")
 
@@ -38,6 +38,7 @@ COMMIT;
 """
 # Made by the first save, so that reading a store of version 1 changes nothing.
 _NOISE_TABLE = "CREATE TABLE IF NOT EXISTS noise (path BLOB PRIMARY KEY, minutes BLOB)"
+_BOXES_TABLE = "CREATE TABLE IF NOT EXISTS boxes (path BLOB PRIMARY KEY, version TEXT, boxes TEXT)"
 
 
 class Store:
@@ -101,6 +102,21 @@ class Store:
             self._database.execute(_NOISE_TABLE)
             self._database.execute("REPLACE INTO noise VALUES (?, ?)", (key, noise))
             self._database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+    def boxes(self, recording: Recording, version: str) -> dict[str, list[float] | None]:
+        """Return the measurements of calls that were saved for this version of the file."""
+        if not self._database.execute("PRAGMA table_info(boxes)").fetchall():
+            return {}
+        query = "SELECT boxes FROM boxes WHERE path = ? AND version = ?"
+        row = self._database.execute(query, (_key(recording), version)).fetchone()
+        with _decoding():
+            return dict(json.loads(row[0])) if row else {}
+
+    def save_boxes(self, recording: Recording, version: str, boxes: Mapping[str, Any]) -> None:
+        with self._database:
+            self._database.execute(_BOXES_TABLE)
+            row = (_key(recording), version, json.dumps(boxes))
+            self._database.execute("REPLACE INTO boxes VALUES (?, ?, ?)", row)
 
     def join_scores(self, earlier: Recording, later: Recording) -> Scores | None:
         query = "SELECT doubts FROM joins WHERE earlier = ? AND later = ?"

@@ -4,11 +4,12 @@ import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
 from narw_tf.audio.headers import OK
-from narw_tf.detection.detections import Detection
+from narw_tf.detection.detections import Detection, neighbours_in
 from narw_tf.detection.scanning import Scan, counted
 from narw_tf.detection.tables import EFFORT_FILE, FAULTS, EffortRow
 from narw_tf.models.metadata import ModelMetadata
@@ -33,6 +34,16 @@ def scan_metrics(
         "faulty_files": len({row.recording.name for row in rows if row.status in FAULTS}),
         "warnings": list(_warnings(scan, rows, models, expects_times)),
     }
+
+
+def conditions_warnings(hours_by_state: Mapping[str, float]) -> list[str]:
+    """Warn of the hours in which a lack of detections says little."""
+    return [
+        f"{counted(round(hours), 'hour')} with the state {state}, in which calls may have been "
+        "missed; see conditions.csv."
+        for state in ("dead", "masked", "clipped")
+        if (hours := hours_by_state.get(state))
+    ]
 
 
 def _warnings(
@@ -104,12 +115,6 @@ class Overview:
         settings: Mapping[str, Any],
     ) -> None:
         scan, total = self._scan, self.counts.total()
-        neighbours = {
-            (each.path, step): other.path
-            for each in scan.recordings
-            for step, others in ((-1, scan.previous), (1, scan.following))
-            if (other := others.get(each.name))
-        }
         # With few detections, the better half are the best and the rest are doubtful.
         galleries = {
             "The best": heapq.nlargest((total + 1) // 2, self._best),
@@ -119,7 +124,7 @@ class Overview:
             path,
             {title: [each for _, _, each in ranked] for title, ranked in galleries.items()},
             {label: model.sample_rate_hz for model in models for label in model.class_names},
-            lambda file, step: neighbours.get((file, step)),
+            partial(neighbours_in, scan),
             metrics=metrics,
             timeline=self._timeline,
             problems=[row for row in self._rows if row.status != OK],

@@ -30,7 +30,10 @@ UNREADABLE, INVALID, RATE_TOO_LOW = "unreadable", "invalid_samples", "rate_too_l
 # These make the exit status 3.
 FAULTS = (UNREADABLE, TRUNCATED, HEADER_REPAIRED, INVALID, RATE_TOO_LOW)
 
-_DETECTION_COLUMNS = "filename channel start end label score start_time end_time"
+_DETECTION_COLUMNS = (
+    "filename channel start end label score start_time end_time "
+    "call_start call_end low_hz high_hz peak_hz snr_db"
+)
 _EFFORT_COLUMNS = (
     "filename channel seconds_scanned status duration_s start_time silent_spans_s path message "
     "recorder restarts unscanned_labels sample_rate_hz channels bit_depth"
@@ -43,6 +46,7 @@ _MESSAGES = {
     TRUNCATED: "the file ends early; the audio that it holds was read",
     HEADER_REPAIRED: "the file states a wrong length or none; all of its audio was read",
 }
+_BOX_DECIMALS = (3, 3, 1, 1, 1, 1)
 _MAX_NAME_BYTES = 255
 
 
@@ -102,6 +106,7 @@ def write_detections(path: Path, detections: Iterable[Detection]) -> None:
             *(each.recording.name, each.channel, f"{each.start_s:.3f}", f"{each.end_s:.3f}"),
             *(each.label, each.score_text, each.recording.clock_time(each.start_s)),
             each.recording.clock_time(each.end_s, is_end=True),
+            *(map(round, each.box, _BOX_DECIMALS) if each.box else [""] * len(_BOX_DECIMALS)),
         )
         for each in detections
     )
@@ -111,7 +116,10 @@ def write_detections(path: Path, detections: Iterable[Detection]) -> None:
 def writing_raven(
     path: Path, scan: Scan, bands_hz: Mapping[str, Sequence[float]], detections: Iterable[Detection]
 ) -> Iterator[Detection]:
-    """Write one table for all files. Its times run on from file to file, as in a file sequence."""
+    """Write one table for all files. Its times run on from file to file, as in a file sequence.
+
+    A call that could not be measured is drawn as its window, over the band of its label.
+    """
     offsets_s = scan.running_starts_s()
     with (
         replaced_atomically(path) as scratch,
@@ -119,9 +127,10 @@ def writing_raven(
     ):
         print(*_RAVEN_COLUMNS, sep="\t", file=file)
         for number, detection in enumerate(detections, 1):
-            recording, channel, start_s, end_s, label, _ = detection
+            recording, channel, start_s, end_s, label, _, box = detection
             offset_s = offsets_s[recording.name]
-            low_hz, high_hz = bands_hz[label]
+            start_s, end_s, low_hz, high_hz = box[:4] if box else (start_s, end_s, *bands_hz[label])
+            start_s, end_s = round(start_s, 3), round(end_s, 3)
             file.write(
                 f"{number}\tSpectrogram 1\t{channel}\t{offset_s + start_s:.6f}\t"
                 f"{offset_s + end_s:.6f}\t{low_hz:.1f}\t{high_hz:.1f}\t"

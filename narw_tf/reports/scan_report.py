@@ -6,7 +6,7 @@ that a day's scan does, and most of the time of a new threshold.
 
 import base64
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Protocol
@@ -46,7 +46,7 @@ def write_scan_report(
     path: Path,
     galleries: Mapping[str, Sequence[Example]],
     rates_hz: Mapping[str, int],
-    neighbour: Neighbour,
+    neighbours: Callable[[Recording], Neighbour],
     **content: Any,
 ) -> None:
     """Write the page. `content` has the other names that `scan_report.html` uses."""
@@ -58,20 +58,23 @@ def write_scan_report(
     )
     page = environment.get_template("scan_report.html").render(
         galleries=galleries,
-        pictures=_pictures(examples, rates_hz, neighbour),
+        pictures=_pictures(examples, rates_hz, neighbours),
         **content,
     )
     write_text(path, page)
 
 
 def _pictures(
-    examples: Sequence[Example], rates_hz: Mapping[str, int], neighbour: Neighbour
+    examples: Sequence[Example],
+    rates_hz: Mapping[str, int],
+    neighbours: Callable[[Recording], Neighbour],
 ) -> dict[Example, dict[str, Any]]:
     """Draw the spectrograms file by file, as a lossy one has to be decoded from its start."""
     pictures = {}
     ordered = sorted(examples, key=lambda each: (each.recording.path, each.label, each.start_s))
     for (path, label), group in groupby(ordered, lambda each: (each.recording.path, each.label)):
         own, rate_hz = list(group), rates_hz[label]
+        neighbour = neighbours(own[0].recording)
         longest_s = max(each.end_s - each.start_s for each in own)
         samples = round(longest_s * (1 + 2 * _MARGIN_SHARE) * rate_hz)
         wanted = [round((each.start_s - longest_s * _MARGIN_SHARE) * rate_hz) for each in own]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from narw_tf.detection import tables
-from narw_tf.detection.detections import find_detections
+from narw_tf.detection.detections import find_detections, with_boxes
 from narw_tf.detection.job import as_begun, finish_scan, models_record, unchanged_result
 from narw_tf.detection.scanning import Detector, complete_scans, require_channels
 from narw_tf.detection.store import STORE_FILE, STORE_FILES, open_store
@@ -71,7 +71,9 @@ def search_recordings(config: SearchConfig) -> Result:
         hits = heapq.nlargest(config.top, peaks, key=lambda hit: hit.score)
         rows = list(tables.effort_rows(scans))
         tables.write_effort(path / tables.EFFORT_FILE, rows)
-        tables.write_detections(path / tables.DETECTIONS_FILE, hits)
+        tables.write_detections(
+            path / tables.DETECTIONS_FILE, with_boxes(hits, scans, [model.band_hz])
+        )
         metrics = {
             "detections": len(hits),
             "best_score": hits[0].score if hits else None,

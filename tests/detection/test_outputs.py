@@ -33,15 +33,34 @@ def test_the_raven_table_runs_on_over_files_and_reads_back(detect, data):
     assert [row["Selection"] + row["Channel"] for row in selections] == ["12", "21"]
     for selection, row, offset_s in zip(selections, found, [10.0005, 30.0005], strict=True):
         assert selection["Begin Path"] == str(data / row["filename"])
-        assert selection["File Offset (s)"] == row["start"]
+        assert selection["File Offset (s)"] == f"{float(row['call_start']):.3f}"
         times_s = [float(selection[f"{edge} Time (s)"]) - offset_s for edge in ("Begin", "End")]
-        assert times_s == pytest.approx([float(row["start"]), float(row["end"])], abs=1e-6)
+        assert times_s == pytest.approx(
+            [float(row["call_start"]), float(row["call_end"])], abs=1e-6
+        )
     labels = ["c.wav.channel2.labels.txt", "d/e.wav.labels.txt"]
-    for tables in [table], [folder / "audacity" / name for name in labels]:
+    for tables, of in ([table], "call_"), ([folder / "audacity" / name for name in labels], ""):
         read = [each for path in tables for each in narw_tf.read_annotations(path).itertuples()]
         assert [(each.start, each.end, each.label) for each in read] == [
-            (float(row["start"]), float(row["end"]), "upcall") for row in found
+            (float(row[f"{of}start"]), float(row[f"{of}end"]), "upcall") for row in found
         ]
+
+
+def test_a_call_is_measured_once_and_raven_draws_its_box(detect, data, monkeypatch):
+    for name, half in zip(("00", "20"), np.split(audio(40, [5, 20.2], [12]), 2), strict=True):
+        write(data / f"20240501_0000{name}.wav", half)
+    found = rows(detect() / "detections.csv")
+    names = ["call_start", "call_end", "low_hz", "high_hz", "peak_hz"]
+    measured = np.array([[float(row[name]) for name in names] for row in found])
+    np.testing.assert_allclose(measured[:, :2], [[4.5, 5.5], [11.5, 12.5], [0, 0.7]], atol=0.06)
+    np.testing.assert_allclose(measured[:, 2:], np.repeat([[150], [300], [150]], 3, 1), atol=12)
+    selections = rows(detect() / "detections.selections.txt", "\t")
+    assert [row["High Freq (Hz)"] for row in selections] == [row["high_hz"] for row in found]
+    assert narw_tf.read_annotations(detect() / "detections.csv")["start"][0] == float(
+        found[0]["start"]
+    )
+    monkeypatch.setattr("narw_tf.detection.detections.read_spans", None)
+    assert rows(detect(threshold=0.9) / "detections.csv") == found
 
 
 def test_scores_that_are_1_in_float32_still_rank(detect, data, monkeypatch):
