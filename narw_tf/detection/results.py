@@ -4,6 +4,7 @@ It needs neither the audio nor TensorFlow.
 """
 
 import csv
+import json
 import math
 import re
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,9 @@ from narw_tf.annotations.columns import header_key
 from narw_tf.annotations.labels import DEFAULT_LABEL, without_formula_guard
 from narw_tf.annotations.layout import NotATableError, read_table
 from narw_tf.annotations.table import Table
+from narw_tf.detection.conditions import CONDITIONS_FILE, STATES
 from narw_tf.errors import InputError
+from narw_tf.models.metadata import is_upcall
 from narw_tf.outputs import CONFIG_FILE, FORMAT_VERSION, METRICS_FILE, read_json
 from narw_tf.recordings.clock import parse_zone, start_time
 from narw_tf.recordings.effort import Span
@@ -31,7 +34,7 @@ DETECTIONS_FILE, EFFORT_FILE = "detections.csv", "effort.csv"
 KEY = ["filename", "channel", "start_ms", "end_ms", "label"]  # What identifies a detection.
 
 _REMEDY = "correct it, or run detect again with --overwrite, which keeps the verdicts"
-_UNSTATED_RATE_HZ = 1000
+_UNSTATED_RATE_HZ, _UNSTATED_GAP_S = 1000, 2.0
 _MAX_NUMBER = 1e9
 _SPAN = re.compile(r"(\d+(?:\.\d*)?)-(\d+(?:\.\d*)?)")
 # What each entry of config.json that is read must be, unless it is absent or null.
@@ -41,7 +44,30 @@ _IS_VALID = {
     "time_pattern": lambda text: isinstance(text, str) and not start_time("", text),
     "sample_rate_hz": lambda rate: type(rate) is int and 10 <= rate <= 1_000_000,
     "band_hz": lambda band: _is_list_of(band, int, float) and len(band) == 2,
+    "classes": lambda classes: _is_list_of(classes, dict) and all(map(_is_class, classes)),
 }
+_CONDITION_NUMBERS = ("seconds", "level_p50_db", "noise_rise_db", "low_hz", "high_hz", "offset_s")
+_FORMAT_COLUMNS = ("sample_rate_hz", "channels", "bit_depth")
+
+
+class SoundClass(NamedTuple):
+    """One class of a scan's models. What the folder does not state is empty.
+
+    Attributes:
+        species: NOAA's code, as the model states it; `call_type` likewise.
+        bands_hz: The band of each model that has the class.
+        gap_s: The least time between two detections.
+    """
+
+    label: str
+    species: str
+    call_type: str
+    bands_hz: tuple[tuple[float, float], ...]
+    gap_s: float
+    threshold: float | None
+    model: str
+    model_sha256: str
+    sample_rate_hz: int
 
 
 @dataclass(frozen=True)
@@ -57,6 +83,11 @@ class ScanResults:
         copies: The recordings that were not scanned, as another holds the same audio.
         detections: The columns of `KEY`, and `score`.
         warnings: Reasons to distrust a day without detections.
+        statuses: Of the recordings with a channel that is not `ok`.
+        unscanned_labels: The classes that a recording was not scanned for, though for others.
+        formats: Each recording's rate, channels and bit depth, with 0 for what is not stated.
+        conditions: The rows of `conditions.csv`: `recorder`, `start` as a `datetime` or None,
+            `state`, `level_re`, `filename` and `_CONDITION_NUMBERS`. Earlier releases wrote none.
     """
 
     config: dict[str, Any]
@@ -66,6 +97,44 @@ class ScanResults:
     copies: set[str]
     detections: pd.DataFrame
     warnings: list[str]
+    statuses: dict[str, str]
+    unscanned_labels: dict[str, set[str]]
+    formats: dict[str, tuple[int, ...]]
+    conditions: pd.DataFrame
+
+    @property
+    def has_conditions(self) -> bool:
+        return _measures_conditions(self.config) or not self.conditions.empty
+
+    @property
+    def has_presence(self) -> bool:
+        """True also for another tool's detections, whose days can show calls but no absence."""
+        return self.config.get("command") in ("detect", "review")
+
+    @property
+    def classes(self) -> list[SoundClass]:
+        """The class of each of the `labels`. Nothing is a right whale unless its model says so."""
+        classes = []
+        for label in self.labels:
+            own = [each for each in self.config.get("classes") or [] if each["label"] == label]
+            codes = {"species": "RIWH", "call_type": "RW_UPCALL"} if is_upcall(label) else {}
+            own = own or [self.config | codes]  # A folder with no `classes` has one model.
+            bands_hz = tuple(tuple(each["band_hz"]) for each in own if each.get("band_hz"))
+            texts = {
+                name: str(own[0].get(name) or "")
+                for name in ("species", "call_type", "model", "model_sha256")
+            }
+            threshold = own[0].get("threshold")
+            sound = SoundClass(
+                label=label,
+                bands_hz=bands_hz,
+                gap_s=own[0].get("gap_s") or _UNSTATED_GAP_S,
+                threshold=threshold if isinstance(threshold, int | float) else None,
+                sample_rate_hz=own[0].get("sample_rate_hz") or self.sample_rate_hz,
+                **texts,
+            )
+            classes.append(sound)
+        return classes
 
     @property
     def shows_absence(self) -> bool:
@@ -95,7 +164,7 @@ def require_results(folder: Path) -> None:
 
 
 def read_results(folder: Path, time_pattern: str | None = None) -> ScanResults:
-    """Read `config.json`, `effort.csv` and `detections.csv`.
+    """Read `config.json`, `effort.csv`, `conditions.csv` and `detections.csv`.
 
     Args:
         folder: The `--output_dir` of `detect` or `search`.
@@ -109,11 +178,15 @@ def read_results(folder: Path, time_pattern: str | None = None) -> ScanResults:
     is_detect = config.get("command") == "detect"
     time_pattern = time_pattern or config.get("time_pattern")
     recordings, durations_s, effort_s, copies, warnings = {}, {}, {}, set(), []
+    statuses, unscanned, formats = {}, {}, {}
     if is_detect or (folder / EFFORT_FILE).exists():
         effort = _read_table(folder / EFFORT_FILE, "start_time")
         recordings = _recordings(effort, time_pattern)
         durations_s, effort_s = _effort(effort)
-        copies = set(_column(effort, "filename")[_optional(effort, "status") == "duplicate"])
+        pairs = zip(_column(effort, "filename"), _optional(effort, "status"), strict=True)
+        statuses = {name: status for name, status in pairs if status != "ok"}
+        copies = {name for name, status in statuses.items() if status == "duplicate"}
+        unscanned, formats = _unscanned_labels(effort), _formats(effort)
         harps = [name for name in recordings if name.lower().endswith((".x.wav", ".x.flac"))]
         if harps and not effort.has(("restarts",)):
             warnings.append(
@@ -134,7 +207,14 @@ def read_results(folder: Path, time_pattern: str | None = None) -> ScanResults:
         warnings += _removed_rows(folder / METRICS_FILE, len(detections))
     if not config:
         warnings.append(f"{folder} has no {CONFIG_FILE}, so it gives no presence table.")
-    return ScanResults(config, recordings, durations_s, effort_s, copies, detections, warnings)
+    # Without its table, the hours of a dead hydrophone would count as effort.
+    is_measured = _measures_conditions(config) or (folder / CONDITIONS_FILE).exists()
+    path = folder / CONDITIONS_FILE
+    conditions = _conditions(_read_table(path, "start_time") if is_detect and is_measured else None)
+    return ScanResults(
+        *(config, recordings, durations_s, effort_s, copies, detections, warnings),
+        *(statuses, unscanned, formats, conditions),
+    )
 
 
 def milliseconds(seconds: pd.Series) -> pd.Series:
@@ -160,6 +240,57 @@ def _read_config(path: Path) -> dict[str, Any]:
 
 def _is_list_of(value: object, *types: type) -> bool:
     return isinstance(value, list) and all(type(each) in types for each in value)
+
+
+def _is_class(entry: dict[str, Any]) -> bool:
+    return (
+        isinstance(entry.get("label"), str)
+        and type(entry.get("gap_s") or 0) in (int, float)
+        and all(
+            entry.get(name) is None or _IS_VALID[name](entry[name])
+            for name in ("band_hz", "sample_rate_hz")
+        )
+    )
+
+
+def _measures_conditions(config: dict[str, Any]) -> bool:
+    return config.get("command") == "detect" and "sensitivity_db" in config
+
+
+def _conditions(table: Table | None) -> pd.DataFrame:
+    texts = ("recorder", "state", "level_re", "filename")
+    if table is None:
+        empty = pd.DataFrame(columns=_CONDITION_NUMBERS, dtype=float)
+        return empty.assign(**dict.fromkeys((*texts, "start"), ""))
+    columns = {name: _column(table, name) for name in (*texts, *_CONDITION_NUMBERS, "start_time")}
+    states, starts = columns["state"], columns.pop("start_time")
+    table.refuse(states, ~states.isin(STATES), f"which is none of {', '.join(STATES)}; {_REMEDY}")
+    for name in _CONDITION_NUMBERS:
+        cells = columns[name]
+        columns[name] = _numbers(table, cells if name == "seconds" else cells[cells != ""])
+    times = [
+        _clock_time(table, starts, row, text) if text else None for row, text in starts.items()
+    ]
+    return pd.DataFrame(columns | {"start": pd.Series(times, starts.index, object)})
+
+
+def _unscanned_labels(table: Table) -> dict[str, set[str]]:
+    names, cells = _column(table, "filename"), _optional(table, "unscanned_labels")
+    unscanned: dict[str, set[str]] = {}
+    for row, text in cells[cells != ""].items():
+        labels = None
+        with suppress(ValueError):
+            labels = json.loads(text)
+        if not _is_list_of(labels, str):
+            raise table.bad_cell(cells, row, f'and not like ["upcall"]; {_REMEDY}')
+        unscanned.setdefault(names[row], set()).update(labels or ())
+    return unscanned
+
+
+def _formats(table: Table) -> dict[str, tuple[int, ...]]:
+    columns = (_numbers(table, _optional(table, name).replace("", "0")) for name in _FORMAT_COLUMNS)
+    formats = zip(*(column.astype(int).tolist() for column in columns), strict=True)
+    return dict(zip(_column(table, "filename"), formats, strict=True))
 
 
 def _removed_rows(metrics_path: Path, rows: int) -> Iterator[str]:
@@ -202,18 +333,25 @@ def _recordings(table: Table, time_pattern: str | None) -> dict[str, Recording]:
     """The recordings as the scan described them. What it left out comes from their paths."""
     names = _column(table, "filename").drop_duplicates()
     paths, starts, recorders, restarts = (
-        _optional(table, header) for header in ("path", "start_time", "recorder", "restarts")
+        _optional(table, header)[names.index]
+        for header in ("path", "start_time", "recorder", "restarts")
     )
-    recordings = _described({n: Path(paths[row] or n) for row, n in names.items()}, time_pattern)
-    for row, name in names.items():
-        if starts[row]:
-            recordings[name] = replace(
-                recordings[name],
-                start=_clock_time(table, starts, row),
-                recorder=recorders[row] or recordings[name].recorder,
-                restarts=_restarts(table, restarts, row),
+    files = {name: Path(path or name) for name, path in zip(names, paths, strict=True)}
+    if (starts != "").all() and (recorders != "").all():  # Reading names is slow, and not needed.
+        recordings = {name: Recording(name, path) for name, path in files.items()}
+    else:
+        recordings = _described(files, time_pattern)
+    rows = zip(names.index, names, starts, recorders, restarts, strict=True)
+    for row, name, start, recorder, has_restarts in rows:
+        if start:
+            recordings[name] = Recording(
+                name,
+                files[name],
+                _clock_time(table, starts, row, start),
+                recorder or recordings[name].recorder,
+                _restarts(table, restarts, row) if has_restarts else (),
             )
-        elif recorders[row] and not time_pattern:  # The scan found the name's time untrue.
+        elif recorder and not time_pattern:  # The scan found the name's time untrue.
             recordings[name] = replace(recordings[name], start=None)
     return recordings
 
@@ -228,8 +366,9 @@ def _effort(table: Table) -> tuple[dict[str, float], dict[str, list[Span]]]:
     silences = _optional(table, "silent_spans_s")
     durations_s: dict[str, float] = {}
     effort_s: dict[str, list[Span]] = {}
-    for row, name, scanned_s, duration_s in zip(
+    for row, has_silences, name, scanned_s, duration_s in zip(
         table.cells.index,
+        silences,
         _column(table, "filename"),
         _numbers(table, _column(table, "seconds_scanned")),
         _numbers(table, _optional(table, "duration_s").replace("", "0")),
@@ -238,7 +377,8 @@ def _effort(table: Table) -> tuple[dict[str, float], dict[str, list[Span]]]:
         if duration_s:
             durations_s.setdefault(name, duration_s)
         # Past the file's end, the rounding of many spans would give the next day some effort.
-        unheard = [*sorted(_spans(table, silences, row)), (duration_s or math.inf, math.inf)]
+        unheard = sorted(_spans(table, silences, row)) if has_silences else []
+        unheard.append((duration_s or math.inf, math.inf))
         effort_s.setdefault(name, []).extend(_scanned(scanned_s, unheard))
     return durations_s, effort_s
 
@@ -271,11 +411,11 @@ def _restarts(table: Table, column: pd.Series, row: int) -> tuple[Restart, ...]:
     raise table.bad_cell(column, row, f"and not like 75=2017-07-16T23:50:00; {_REMEDY}")
 
 
-def _clock_time(table: Table, column: pd.Series, row: int) -> datetime:
+def _clock_time(table: Table, column: pd.Series, row: int, text: str) -> datetime:
     # A date alone would pass for its midnight.
-    if re.match(r"[12]\d{3}-\d\d-\d\d[T ]\d\d:\d\d:\d\d", column[row]):
+    if re.match(r"[12]\d{3}-\d\d-\d\d[T ]\d\d:\d\d:\d\d", text):
         with suppress(ValueError):
-            return datetime.fromisoformat(column[row])
+            return datetime.fromisoformat(text)
     raise table.bad_cell(column, row, f"and not like 2009-03-28T00:03:08-05:00; {_REMEDY}")
 
 

@@ -19,6 +19,8 @@ from narw_tf.recordings.recording import Recording
 NO_DAY = -1
 UNKNOWN_ZONE = "unknown"
 
+_ZONE_STEP_S = 60  # No zone's midnight lies within a minute.
+
 
 @dataclass(frozen=True)
 class Day:
@@ -28,6 +30,8 @@ class Day:
     date: date
     zone_name: str
     effort_s: float
+    start_s: float  # Its midnights, in seconds since 1970.
+    end_s: float
 
 
 class Calendar:
@@ -50,7 +54,6 @@ class Calendar:
         timezone: str | None,
     ) -> None:
         zone = parse_zone(timezone) if timezone else None
-        self._effort_s = effort_s
         self.warnings = list(_clock_warnings(recordings, zone))
         by_recorder = defaultdict(list)
         for each in recordings:
@@ -62,6 +65,46 @@ class Calendar:
             for name in sorted(by_recorder)
         }
         self._recorder_of = {each.name: each.recorder for each in recordings if each.start}
+        self._files = {each.name: each for files in self._recorders.values() for each in files}
+        self._spans = {
+            name: list(_spans_on_clock(each, effort_s.get(name, ())))
+            for name, each in self._files.items()
+        }
+
+    def zone(self, recorder: str) -> tzinfo | None:
+        """The zone of a recorder's days. If it is unknown, moments are as if it were UTC."""
+        return self._zones[recorder]
+
+    def effort_spans(self, recorder: str, without: Collection[str] = ()) -> NDArray[np.float64]:
+        """When a recorder listened, as rows of seconds since 1970 that are in order and apart."""
+        names = (each.name for each in self._recorders[recorder] if each.name not in without)
+        spans = np.array(sorted(span for name in names for span in self._spans[name]))
+        if not len(spans):
+            return np.empty((0, 2))
+        reached_s = np.maximum.accumulate(spans[:, 1])
+        is_apart = spans[1:, 0] > reached_s[:-1]
+        firsts, lasts = np.append(True, is_apart), np.append(is_apart, True)
+        return np.column_stack([spans[firsts, 0], reached_s[lasts]])
+
+    def recordings(self, recorder: str) -> list[Recording]:
+        """A recorder's files. Their times have a zone, which is UTC if the true one is unknown."""
+        return self._recorders[recorder]
+
+    def place_hours(self, hours: pd.DataFrame) -> pd.DataFrame:
+        """Return the rows of `ScanResults.conditions` that lie in a day, with their `moment_s`."""
+        recorders, moments_s = [], []
+        columns = (hours[name].tolist() for name in ("recorder", "start", "filename", "offset_s"))
+        for recorder, start, filename, offset_s in zip(*columns, strict=True):
+            moment_s = np.nan
+            if start and recorder in self._zones:
+                zone = self._zones[recorder]
+                moment_s = start.replace(tzinfo=(start.tzinfo or zone) if zone else UTC).timestamp()
+            elif file := self._files.get(filename):  # It got its time after the scan.
+                recorder, moment_s = file.recorder, float(_moments_s(file, offset_s))
+            recorders.append(recorder)
+            moments_s.append(moment_s)
+        placed = hours.assign(recorder=recorders, moment_s=np.array(moments_s, float))
+        return placed[placed["moment_s"].notna()]
 
     def place(self, calls: pd.DataFrame) -> tuple[list[Day], pd.DataFrame]:
         """Put calls, by their `filename` and `start_ms`, in their days.
@@ -77,22 +120,22 @@ class Calendar:
         for recorder, files in self._recorders.items():
             zone = self._zones[recorder] or UTC
             rows: list[int] = []
-            spans: list[Span] = []
             for each in files:
                 if (own := rows_of.get(each.name)) is not None:
                     moments_s[own] = _moments_s(each, offsets_s[own])
                     rows.extend(own)
-                spans += _spans_on_clock(each, self._effort_s.get(each.name, ()))
-            effort_s = _seconds_by_date(spans, zone)
+            effort_s = _seconds_by_date(self.effort_spans(recorder).tolist(), zone)
             known_s = [
                 *(cast(datetime, each.start).timestamp() for each in files),
-                *moments_s[rows],
+                *np.unique(moments_s[rows] // _ZONE_STEP_S * _ZONE_STEP_S),
             ]
             listed = _with_gaps_filled({*effort_s, *(_date_at(s, zone) for s in known_s)})
             midnights_s = [_midnight_s(day, zone) for day in listed]
             numbers[rows] = len(days) + np.searchsorted(midnights_s, moments_s[rows], "right") - 1
             zone_name = str(self._zones[recorder] or UNKNOWN_ZONE)
-            days += [Day(recorder, day, zone_name, effort_s.get(day, 0)) for day in listed]
+            for day, start_s in zip(listed, midnights_s, strict=True):
+                end_s = _midnight_s(day + timedelta(1), zone)
+                days.append(Day(recorder, day, zone_name, effort_s.get(day, 0), start_s, end_s))
         return days, calls.assign(day=numbers, moment_s=moments_s)
 
     def clock_time(self, filename: str, moment_s: float) -> str | None:
@@ -142,11 +185,9 @@ def _spans_on_clock(recording: Recording, spans: Iterable[Span]) -> Iterator[Spa
 
 
 def _seconds_by_date(spans: Iterable[Span], zone: tzinfo) -> dict[date, float]:
-    """How long the spans last on each date. Where they overlap, the time counts once."""
+    """How long the spans last on each date."""
     seconds: dict[date, float] = defaultdict(float)
-    reached_s = -np.inf
-    for start_s, end_s in sorted(spans):
-        reached_s = max(reached_s, start_s)
+    for reached_s, end_s in spans:
         day = _date_at(reached_s, zone)
         while reached_s < end_s:
             until_s = min(end_s, _midnight_s(day + timedelta(1), zone))
