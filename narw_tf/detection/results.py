@@ -56,6 +56,7 @@ class SoundClass(NamedTuple):
     Attributes:
         species: NOAA's code, as the model states it; `call_type` likewise.
         bands_hz: The band of each model that has the class.
+        clip_s: The length of the model's window.
         gap_s: The least time between two detections.
     """
 
@@ -63,6 +64,7 @@ class SoundClass(NamedTuple):
     species: str
     call_type: str
     bands_hz: tuple[tuple[float, float], ...]
+    clip_s: float
     gap_s: float
     threshold: float | None
     model: str
@@ -128,6 +130,7 @@ class ScanResults:
             sound = SoundClass(
                 label=label,
                 bands_hz=bands_hz,
+                clip_s=own[0].get("clip_s") or _UNSTATED_GAP_S,
                 gap_s=own[0].get("gap_s") or _UNSTATED_GAP_S,
                 threshold=threshold if isinstance(threshold, int | float) else None,
                 sample_rate_hz=own[0].get("sample_rate_hz") or self.sample_rate_hz,
@@ -245,12 +248,16 @@ def _is_list_of(value: object, *types: type) -> bool:
 def _is_class(entry: dict[str, Any]) -> bool:
     return (
         isinstance(entry.get("label"), str)
-        and type(entry.get("gap_s") or 0) in (int, float)
+        and all(_is_seconds(entry.get(name) or 0) for name in ("gap_s", "clip_s"))
         and all(
             entry.get(name) is None or _IS_VALID[name](entry[name])
             for name in ("band_hz", "sample_rate_hz")
         )
     )
+
+
+def _is_seconds(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value < _MAX_NUMBER
 
 
 def _measures_conditions(config: dict[str, Any]) -> bool:

@@ -80,6 +80,8 @@ def daily_listening(
     scan: ScanResults, calendar: Calendar, days: Sequence[Day], sound: SoundClass, rule: Rule
 ) -> list[Listening]:
     """Return the listening of each of the days, which are as `Calendar.place` returns them."""
+    if not scan.shows_absence:  # Another tool's detections do not say what was listened to.
+        return [Listening(0, 0, 0, None, False, ("effort unknown",))] * len(days)
     hours = best_hours(scan, calendar, sound)
     unscanned = {name for name, labels in scan.unscanned_labels.items() if sound.label in labels}
     faults = {

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from narw_tf.errors import InputError
+from narw_tf.presence.rule import MIN_USABLE_S, Rule
 from narw_tf.recordings.clock import parse_zone, start_time
 from narw_tf.settings import Config, PathLike, setting
 
-DEFAULT_MIN_CALLS = 3
 DEFAULT_PORT = 8765
 
 
@@ -14,8 +14,8 @@ DEFAULT_PORT = 8765
 class ReviewConfig(Config):
     """The settings of `serve_review`, named as the flags of `python -m narw_tf.review`.
 
-    The folder remembers `timezone`, `time_pattern`, `min_calls` and `recordings`, so that opening
-    it again without them does not change its presence table.
+    The folder remembers `timezone`, `time_pattern`, `recordings` and the rule for presence, so that
+    opening it again without them does not change its presence table.
     """
 
     directory: PathLike | None = setting(None, "The output of detect or search.", is_path=True)
@@ -41,13 +41,37 @@ class ReviewConfig(Config):
     min_calls: int | None = setting(
         None,
         "The confirmed calls that make a day DETECTED. Default: as last time, or else "
-        f"{DEFAULT_MIN_CALLS}.",
+        f"{Rule.min_calls}.",
         int,
         minimum=1,
         maximum=1_000_000,
     )
     recordings: PathLike | None = setting(
         None, "The folder that now holds the recordings, if they have moved.", is_path=True
+    )
+    min_effort_hours: float | None = setting(
+        None,
+        "The usable hours that a day needs to be NOT_DETECTED. Default: as last time, or else half "
+        f"of what the recorder usually records a day, and at least {MIN_USABLE_S // 60} minutes.",
+        float,
+        minimum=0,
+        maximum=24,
+    )
+    max_delay_s: float | None = setting(
+        None,
+        "How far apart one call may reach the channels of an array: its width over 1,500 m/s. "
+        "Default: as last time, or else 0, at which only windows that overlap are one call.",
+        float,
+        minimum=0,
+        maximum=600,
+    )
+    spreading: float | None = setting(
+        None,
+        "N in a call's loss of N × log10(range) dB, for listening_area: 10 is cylindrical and 20 "
+        f"spherical. Default: as last time, or else {Rule.spreading:g}.",
+        float,
+        minimum=5,
+        maximum=40,
     )
 
     def __post_init__(self) -> None:

@@ -6,6 +6,7 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import fields
 from pathlib import Path
 
 import filelock
@@ -15,6 +16,7 @@ from narw_tf.detection.results import require_results
 from narw_tf.errors import InputError
 from narw_tf.outputs import Result
 from narw_tf.presence.daily import RESULTS
+from narw_tf.presence.rule import Rule
 from narw_tf.reviewing.app import MAX_REQUEST_BYTES, make_app
 from narw_tf.reviewing.config import DEFAULT_PORT, ReviewConfig
 from narw_tf.reviewing.session import LiveReview
@@ -49,7 +51,7 @@ def serve_review(config: ReviewConfig) -> Result:
     require_results(folder)
     with _claimed(folder):
         store = Store(folder)
-        for name in ("timezone", "time_pattern", "min_calls"):
+        for name in ("timezone", "time_pattern", *(field.name for field in fields(Rule))):
             if (value := getattr(config, name)) is not None:
                 store.remember(name, value)
         live = LiveReview(folder, store)
@@ -61,8 +63,8 @@ def serve_review(config: ReviewConfig) -> Result:
         if config.serve:
             _serve(live, config.port)
     review = live.review
-    results = [day.result for day in review.presence]
-    days = {name: results.count(name) for name in RESULTS} if review.scan.shows_absence else None
+    results = [day.result for days in review.presence_by_label.values() for day in days]
+    days = {name: results.count(name) for name in RESULTS} if review.has_days else None
     metrics = {"verdicts": review.verdict_counts(), "days": days}
     return Result(folder, metrics | {"min_calls": review.min_calls, "warnings": _warnings(live)})
 

@@ -3,7 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,8 +15,8 @@ from narw_tf.annotations.formats.reviewed import CONFIRMED, REJECTED
 from narw_tf.detection.results import KEY, ScanResults, read_results
 from narw_tf.presence import daily
 from narw_tf.presence.days import Calendar
+from narw_tf.presence.rule import Rule
 from narw_tf.reviewing import tables, verdicts
-from narw_tf.reviewing.config import DEFAULT_MIN_CALLS
 from narw_tf.reviewing.locations import Locations, noted_path, refuse_namesakes
 from narw_tf.reviewing.paging import Pager
 from narw_tf.reviewing.store import STATES, Key, Store, Verdict
@@ -57,10 +57,11 @@ class Review:
 
     Attributes:
         rows: The calls, with the columns of `match_verdicts` and `Calendar.place`, and whether
-            each `is_of_interest`, and so counts towards presence.
+            each `is_of_interest`, and so counts towards the first class's presence.
         states: What all reviewers' verdicts on them come to, as positions in `STATES`.
         verdicts: By the id of the call, and then by reviewer.
-        presence: The result of each of the `days`.
+        presence_by_label: Each class's result on each of the `days`, under the folder's `rule`.
+        presence: Those of the first class.
         is_outdated: Whether a change has added or removed a row, so that a new `Review` is needed.
     """
 
@@ -84,12 +85,14 @@ class Review:
         timezone = store.setting("timezone", scan.config.get("timezone"))
         self.calendar = Calendar(counted, scan.effort_s, timezone)
         self.days, rows = self.calendar.place(rows)
+        self.rule = Rule(**{f.name: store.setting(f.name, f.default) for f in fields(Rule)})
+        self.counter = daily.Presence(scan, self.calendar, self.days, self.rule)
         self.labels: list[str] = sorted(rows["label"].unique())
         self.rows = rows.assign(is_of_interest=self._is_of_interest(rows["label"]))
         self.row_numbers = {key: number for number, key in enumerate(rows["id"].tolist())}
         self.pager = Pager(self.rows)
         self.locations = Locations(folder, scan, shown, store)
-        self.min_calls: int = store.setting("min_calls", DEFAULT_MIN_CALLS)
+        self.min_calls: int = self.rule.min_calls
         self.warnings = [*(self.calendar.warnings if self.has_days else []), *scan.warnings]
         if others := [each.filename for each in judged if each.filename not in scan.recordings]:
             self.warnings.append(
@@ -108,7 +111,7 @@ class Review:
     @property
     def has_days(self) -> bool:
         """False for a search, whose best matches give no table of presence."""
-        return self.scan.config.get("command") in ("detect", "review")
+        return self.scan.has_presence
 
     def setting(self, name: str, default: Any = None) -> Any:
         """A flag that the folder remembers."""
@@ -202,7 +205,7 @@ class Review:
         tables.replace_table(self.folder / tables.REVIEWED_FILE, self.store, "".join(lines))
         path = self.folder / daily.PRESENCE_FILE
         if self.has_days:
-            rows = daily.presence_rows(self.presence, self.scan.labels[0])
+            rows = daily.presence_rows(self.presence_by_label)
             tables.replace_table(path, self.store, tables.csv_text([daily.HEADER, *rows]))
         else:  # The table of an earlier `detect` in this folder would pass for a current one.
             tables.remove_table(path, self.store)
@@ -253,14 +256,11 @@ class Review:
         self._count_days()
 
     def _is_of_interest(self, labels: pd.Series) -> pd.Series:
-        detected = self.scan.detections["label"].unique()
-        return labels.isin(daily.labels_of_interest(self.scan.labels, detected, labels.unique()))
+        return labels.isin(self.counter.labels_of(self.scan.labels[0], labels.unique()))
 
     def _count_days(self) -> None:
-        calls = self.calls(relabelled=True)
-        self.presence = daily.daily_presence(
-            self.days, calls[calls["is_of_interest"]], self.min_calls
-        )
+        self.presence_by_label = self.counter.count(self.calls(relabelled=True))
+        self.presence = self.presence_by_label[self.scan.labels[0]]
 
 
 def read_review(folder: Path) -> Review:

@@ -98,6 +98,7 @@ _IS_SOUND_VERDICT = f"""
     AND typeof(other_label) = 'text' AND typeof(note) = 'text' AND stamp_us BETWEEN 0 AND 9e15
 """
 _SETTING_TYPES = {"min_calls": int, "moved_recordings": dict}  # The others are text.
+_SETTING_TYPES |= dict.fromkeys(("min_effort_hours", "max_delay_s", "spreading"), float)
 # The faults that lie in the file. The others lie in the disk, the access or another program.
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR", "SQLITE_CONSTRAINT")
 

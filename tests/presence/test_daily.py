@@ -35,15 +35,24 @@ def presence(folder, *columns):
     ],
 )
 def test_a_days_result_follows_from_its_verdicts(tmp_path, verdicts, result):
-    folder = write_folder(tmp_path, [detection(FIRST, s) for s in (1, 11, 21, 31)])
+    folder = write_folder(
+        tmp_path, [detection(FIRST, s) for s in (1, 11, 21, 31)], [scanned(FIRST, 600)]
+    )
+    waiting = 4 - sum(map(bool, verdicts))
+    reason = f"; {waiting} unreviewed" if waiting and result != "DETECTED" else ""
     Tab(folder).judge(*verdicts)
     assert read_csv(folder / "presence.csv") == [
         {
             **{"recorder": "buoy", "date": "2024-05-01", "timezone": "UTC", "result": result},
-            **{"effort_hours": "0.0167", "detection_n_validated": str(verdicts.count(C))},
+            **{"effort_hours": "0.1667", "detection_n_validated": str(verdicts.count(C))},
             **{"n_unsure": str(verdicts.count(U)), "n_rejected": str(verdicts.count(R))},
-            **{"n_unreviewed": str(4 - sum(map(bool, verdicts))), "min_calls": "3"},
+            **{"n_unreviewed": str(waiting), "min_calls": "3"},
             **{"label": "upcall", "species": "RIWH", "call_type": "RW_UPCALL"},
+            **{
+                "usable_hours": "",
+                "listening_area": "",
+                "reason": f"conditions not measured{reason}",
+            },
         }
     ]
 
@@ -60,7 +69,7 @@ def test_the_number_of_calls_is_a_setting_that_the_folder_remembers(tmp_path):
 
 def test_only_a_day_with_effort_is_not_detected(tmp_path):
     effort = [
-        scanned(FIRST),
+        scanned(FIRST, 600),
         scanned(SECOND, 0, status="unreadable"),
         scanned("buoy/20240504T060000Z.wav", 0, silent="0-60", duration_s=60, status="silent"),
     ]
@@ -93,12 +102,18 @@ def test_a_call_on_several_channels_counts_once(tmp_path, windows, calls):
     assert "NOT_DETECTED" not in presence(folder, "result")
 
 
-def test_other_classes_are_no_part_of_presence(tmp_path):
+def test_each_class_has_its_own_rows(tmp_path):
     rows = [detection(FIRST, s, label="gunshot") for s in (1, 11, 21)]
     rows.append(detection(SECOND, 1, label="Upcall"))
-    folder = write_folder(tmp_path, rows, class_names=["noise", "upcall", "gunshot"])
+    effort = [scanned(FIRST, 600), scanned(SECOND, 600)]
+    folder = write_folder(tmp_path, rows, effort, class_names=["noise", "upcall", "gunshot"])
     Tab(folder).judge(C, C, C)
-    assert presence(folder, "result") == ["NOT_DETECTED", "NOT_AVAILABLE"]
+    assert presence(folder, "label", "species", "result") == [
+        ("upcall", "RIWH", "NOT_DETECTED"),
+        ("gunshot", "", "DETECTED"),
+        ("upcall", "RIWH", "NOT_AVAILABLE"),
+        ("gunshot", "", "NOT_DETECTED"),
+    ]
     assert [item["label"] for item in Tab(folder).items(presence=1)] == ["Upcall"]
 
 
@@ -106,7 +121,7 @@ def test_other_classes_are_no_part_of_presence(tmp_path):
 def test_an_earlier_models_verdicts_count_if_they_are_about_this_class(tmp_path, label, result):
     rows = [detection(FIRST, s, label=label) for s in (1, 11, 21)]
     Tab(write_folder(tmp_path, rows, class_names=["noise", label])).judge(C, C, C)
-    update(folder := write_folder(tmp_path, [], [scanned(FIRST)]))
+    update(folder := write_folder(tmp_path, [], [scanned(FIRST, 600)]))
     assert presence(folder, "result") == [result]
 
 

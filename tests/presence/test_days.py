@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 from narw_tf import InputError
-from narw_tf.presence.daily import daily_presence
 from narw_tf.presence.days import Calendar
 from narw_tf.recordings.recording import describe_recordings
 from tests.presence.test_daily import C, presence
@@ -16,18 +15,16 @@ from tests.reviewing.folders import Tab, detection, scanned, update, write_folde
 HARP = "harp/NFC_A_02_20170716_233000.x.wav"
 
 
-def test_presence_needs_only_recordings_their_effort_and_calls():
+def test_a_calendar_needs_only_recordings_their_effort_and_calls():
     name = "buoy/20240501T235900Z.wav"
     recordings = describe_recordings({name: Path("/audio", name)}, None, None, read_headers=False)
-    calls = pd.DataFrame(
-        {"filename": name, "channel": 1, "start_ms": [5000, 70_000], "end_ms": [7000, 72_000]}
-    )
+    calls = pd.DataFrame({"filename": name, "start_ms": [5000, 70_000]})
     days, placed = Calendar(recordings, {name: [(0, 90)]}, None).place(calls)
-    results = daily_presence(days, placed.assign(verdict=["confirmed", None]), min_calls=1)
-    assert [(each.day.date, each.day.effort_s, each.result) for each in results] == [
-        (date(2024, 5, 1), 60, "DETECTED"),
-        (date(2024, 5, 2), 30, "NOT_AVAILABLE"),
+    assert [(day.date, day.effort_s) for day in days] == [
+        (date(2024, 5, 1), 60),
+        (date(2024, 5, 2), 30),
     ]
+    assert placed["day"].tolist() == [0, 1]
 
 
 def test_two_recorders_in_one_folder_do_not_pool_their_calls(tmp_path):
@@ -60,7 +57,7 @@ def test_the_recorders_that_the_scan_states_are_kept(tmp_path):
 def test_a_reset_clock_adds_its_own_days_and_real_gaps_stay(tmp_path, resets):
     days = [*resets, "20230501", "20230502", "20230505"]
     names = [f"buoy_{day}T000000Z.wav" for day in days]
-    folder = write_folder(tmp_path, [detection(names[0], 5)], map(scanned, names))
+    folder = write_folder(tmp_path, [detection(names[0], 5)], [scanned(n, 600) for n in names])
     Tab(folder).judge(C)
     assert f"such as {names[0]}, are stamped at" in update(folder).metrics["warnings"][0]
     results = {day.replace("-", ""): result for day, result in presence(folder, "date", "result")}
@@ -72,7 +69,9 @@ def test_a_reset_clock_adds_its_own_days_and_real_gaps_stay(tmp_path, resets):
 
 
 def test_a_year_between_deployments_is_listed_day_by_day(tmp_path):
-    effort = [scanned(f"buoy_{day}T000000Z.wav") for day in ("20220501", "20220502", "20230502")]
+    effort = [
+        scanned(f"buoy_{day}T000000Z.wav", 600) for day in ("20220501", "20220502", "20230502")
+    ]
     metrics = update(write_folder(tmp_path, [], effort)).metrics
     assert (metrics["days"]["NOT_AVAILABLE"], metrics["warnings"]) == (364, [])
 
@@ -122,5 +121,5 @@ def test_harp_files_that_were_scanned_without_their_headers_are_warned_of(tmp_pa
 
 def test_a_folder_of_copies_is_no_recorder(tmp_path):
     copy = scanned("backup/20240501T060000Z.wav", 0, duration_s=60, status="duplicate")
-    update(folder := write_folder(tmp_path, [], [copy, scanned("buoy/20240501T060000Z.wav")]))
+    update(folder := write_folder(tmp_path, [], [copy, scanned("buoy/20240501T060000Z.wav", 600)]))
     assert presence(folder, "recorder", "result") == [("buoy", "NOT_DETECTED")]
