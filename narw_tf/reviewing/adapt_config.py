@@ -1,0 +1,25 @@
+"""What a user can ask of `adapt`."""
+
+from dataclasses import dataclass
+
+from narw_tf.errors import InputError
+from narw_tf.settings import Config, PathLike, setting, shared_setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdaptConfig(Config):
+    """The settings of `adapt_model`, named as the flags of `python -m narw_tf.adapt`."""
+
+    directory: PathLike | None = setting(None, "A folder that has been reviewed.", is_path=True)
+    model: PathLike | None = shared_setting(
+        "model",
+        help="The model to start from. Default: the one that the scan used, the first of several, "
+        "or bundled for another tool's detections.",
+    )
+    output_dir: PathLike | None = shared_setting("output_dir")
+    overwrite: bool = shared_setting("overwrite")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.directory:
+            raise InputError("the reviewed folder is missing; give the one that review has opened")
