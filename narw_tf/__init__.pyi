@@ -15,6 +15,8 @@ from .outputs import Result as Result
 from .recordings.reading import stream_audio as stream_audio
 from .retrieval.config import SearchConfig as SearchConfig
 from .retrieval.job import search_recordings as search_recordings
+from .reviewing.adapt_config import AdaptConfig as AdaptConfig
+from .reviewing.adapting import adapt_model as adapt_model
 from .reviewing.config import ReviewConfig as ReviewConfig
 from .reviewing.job import serve_review as serve_review
 from .training.config import EvaluateConfig as EvaluateConfig

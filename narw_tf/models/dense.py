@@ -14,6 +14,7 @@ import numpy as np
 from narw_tf.audio.spectrogram import POWER_FLOOR, fourier_kernel, periodic_hann
 from narw_tf.models.convolution import MAX_KERNEL_FRAMES, Floats, Step, convolution, runs
 from narw_tf.models.metadata import SavedLayer
+from narw_tf.models.residual import residual_step
 
 _FRAMES_PER_PASS = 512
 _HIGHEST_LEVEL = 6.0  # As in `front_ends`.
@@ -165,6 +166,7 @@ _KINDS = {
     "Flatten": _Kind(lambda _: lambda maps: maps.reshape(len(maps), -1), {}),
     "Dense": _Kind(_dense, {"use_bias": True}),
     "PrependNone": _Kind(lambda _: lambda calls: np.c_[np.prod(1 - calls, axis=1), calls], {}),
+    "KernelResidual": _Kind(residual_step, {}),
     "UnitNormalization": _Kind(lambda _: unit_length, {"axis": -1}),
     **dict.fromkeys(["Dropout", "Identity"], _Kind(lambda _: lambda values: values, {})),
 }

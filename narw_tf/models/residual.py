@@ -9,9 +9,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import solve_triangular
-from scipy.optimize import minimize
-from scipy.special import expit, logit
 
 from narw_tf.models.metadata import SavedLayer
 
@@ -81,8 +78,10 @@ def fit_residual(
 
     With more verdicts than `max_references`, all still count, through the references near them.
     """
+    from scipy.optimize import minimize  # Here, as every scan imports this module.
+
     directions = _directions(embeddings, centre)
-    surprises = np.abs(is_call - expit(log_odds))
+    surprises = np.abs(is_call - _sigmoid(log_odds))
     chosen, features = _kernel_factor(directions, surprises, max_references)
     features *= _VARIANCE**0.5
     signs = np.where(is_call, 1.0, -1.0)
@@ -90,10 +89,10 @@ def fit_residual(
     def loss_and_gradient(coefficients: Floats) -> tuple[float, Floats]:
         margins = signs * (log_odds + coefficients @ features)
         loss = np.logaddexp(0, -margins).sum() + coefficients @ coefficients / 2
-        return loss, coefficients - features @ (signs * expit(-margins))
+        return loss, coefficients - features @ (signs * _sigmoid(-margins))
 
     best = minimize(loss_and_gradient, np.zeros(len(chosen)), jac=True, method="L-BFGS-B").x
-    weights = _VARIANCE * solve_triangular(features[:, chosen], best)
+    weights = _VARIANCE * np.linalg.solve(features[:, chosen], best)
     return Residual(centre, directions[chosen], weights.astype(np.float32))
 
 
@@ -104,7 +103,7 @@ def strengths(scores: Floats, floor: float) -> Floats:
 
 def shifted_scores(scores: Floats, shifts: Floats, floor: float) -> Floats:
     """One class's scores after the layer."""
-    return np.asarray(expit(_logits(scores) + strengths(scores, floor) * shifts))
+    return np.asarray(_sigmoid(_logits(scores) + strengths(scores, floor) * shifts))
 
 
 def residual_step(layer: SavedLayer) -> Callable[[Floats, Floats], Floats]:
@@ -139,6 +138,7 @@ def _kernel_factor(directions: Floats, surprises: Floats, limit: int) -> tuple[l
         pivot = int(np.argmax((unexplained > _EXPLAINED) * unexplained * (surprises + 0.05)))
         earlier = factor[: len(chosen)]
         kernel = np.exp(SHARPNESS * (directions @ directions[pivot] - 1), dtype=np.float64)
+        kernel[pivot] = 1  # Also at the centre.
         row = (kernel - earlier[:, pivot] @ earlier) / unexplained[pivot] ** 0.5
         factor[len(chosen)], unexplained = row, unexplained - row**2
         unexplained[pivot] = 0
@@ -153,4 +153,9 @@ def _directions(embeddings: Floats, centre: Floats) -> Floats:
 
 
 def _logits(scores: Floats) -> Floats:
-    return np.asarray(logit(np.clip(scores, 1e-15, 1 - 1e-15, dtype=np.float64)))
+    shares = np.clip(np.asarray(scores, np.float64), 1e-15, 1 - 1e-15)
+    return np.asarray(np.log(shares / (1 - shares)))
+
+
+def _sigmoid(logits: Floats) -> Floats:
+    return np.asarray(np.exp(-np.logaddexp(0, -logits)))

@@ -145,7 +145,7 @@ class Listener:
 
 
 def cached_embeddings(folder: Path, model: ModelMetadata, calls: pd.DataFrame) -> pd.Series:
-    """The stored embeddings of those of the calls that have one, as float16 bytes by their index."""
+    """The embeddings that are stored of the calls, as float16 bytes by their index."""
     query = f"SELECT {', '.join(KEY)}, score, embedding FROM embeddings WHERE model_sha256 = ?"
     rows = _execute(folder / CACHE_FILE, query, [(model.sha256,)])
     keys = zip(*(calls[name].tolist() for name in KEY), _scores(calls), strict=True)
