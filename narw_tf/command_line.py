@@ -11,7 +11,7 @@ from absl import flags
 
 from narw_tf.errors import InputError
 from narw_tf.outputs import Result
-from narw_tf.reports.table import result_table
+from narw_tf.reports.table import CHANCE_WARNING, result_table
 from narw_tf.settings import Config, settings_of
 
 ConfigT = TypeVar("ConfigT", bound=Config)
@@ -26,9 +26,10 @@ _DEFINE: dict[type, Callable[..., Any]] = {
 
 def print_result(result: Result, summary: str) -> int:
     """Print a job's summary and warnings. Returns the exit status: 3 if a file was faulty."""
-    print(summary)
+    print(summary, flush=True)  # So that the warnings come last in a log too.
     for warning in result.metrics.get("warnings", ()):
-        print(f"Warning: {warning}", file=sys.stderr)
+        rule = f"{'!' * 80}\n" * warning.startswith(CHANCE_WARNING)
+        print(f"{rule}Warning: {warning}\n{rule}", end="", file=sys.stderr)
     return 3 if result.metrics.get("faulty_files") else 0
 
 

@@ -59,6 +59,12 @@ SCORE: Kind = (
     "(detection|detector|model|max|peak|class)?(score|confidence|conf|probability|prob)s?"
     "(pct|percent)?|likelihood|logit|similarity",
 )
+_HERTZ = r"(in)?k?hz"
+LOW_FREQUENCY: Kind = (f"((low(est)?|min)f(req(uency)?)?|f(req(uency)?)?(min|low)|low)({_HERTZ})?",)
+HIGH_FREQUENCY: Kind = (
+    f"(high(est)?f(req(uency)?)?|f(req(uency)?)?(max|high)|high)({_HERTZ})?",
+    f"maxf(req(uency)?)?({_HERTZ})?",  # In Raven that is the loudest, and High Freq the edge.
+)
 COMMENT: Kind = (r"\w*(comments?|notes?|remarks?)",)
 
 TIMES = RAVEN_BEGIN + FILE_OFFSET + START + POINT + CLOCK_START

@@ -15,11 +15,14 @@ from narw_tf.annotations.labels import label_cells, named_column, unsure_rows, w
 from narw_tf.annotations.layout import read_table
 from narw_tf.annotations.names import has_audio_suffix, name_stem
 from narw_tf.annotations.table import Table
+from narw_tf.errors import InputError
 
 # The first that fits reads the table.
 FORMATS = (audacity, raven, noaa, ketos, points)
 MAX_PATH_CHARACTERS = 1000
 ROW_COLUMNS = ["name", "channel", "start", "end", "label", "verdict", "is_unsure"]
+BAND_COLUMNS = ["low_hz", "high_hz"]
+_THOUSANDS = r"[1-9]\d{0,2},\d{3}"  # Or three decimals after a comma.
 _NUMBER = re.compile(r"([+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?) ?(%?)")
 
 
@@ -39,6 +42,13 @@ class Parsed:
 def parse_table(path: Path, zone: tzinfo | None, label_column: str | None) -> Parsed:
     """Read a table of any format. `zone` is for clock times that state none."""
     return _parse_cells(read_table(path), zone, label_column)
+
+
+def parse_boxes(path: Path, zone: tzinfo | None, label_column: str | None) -> Parsed:
+    """The table's rows with the `BAND_COLUMNS`, which are NaN where it gives no frequencies."""
+    table = read_table(path)
+    parsed = _parse_cells(table, zone, label_column)
+    return replace(parsed, rows=parsed.rows.join(_bands(table)))
 
 
 def parse_detections(
@@ -178,6 +188,28 @@ def _once_per_selection(table: Table, rows: pd.DataFrame) -> pd.DataFrame:
     labelled_first = keys.loc[unlabelled.sort_values(kind="stable").index]
     repeats = labelled_first.drop(columns="label").duplicated().reindex(keys.index)
     return rows[~(keys.duplicated() | (repeats & unlabelled))]
+
+
+def _bands(table: Table) -> pd.DataFrame:
+    """The band can also be found from the audio, so a table in any doubt gives none."""
+    none = pd.DataFrame(columns=BAND_COLUMNS, dtype=float)
+    if table.cells.empty:
+        return none
+    try:
+        edges = [table.column(kind) for kind in (columns.LOW_FREQUENCY, columns.HIGH_FREQUENCY)]
+    except InputError:
+        return none
+    bands = {}
+    for name, cells in zip(
+        BAND_COLUMNS,
+        audacity.frequency_cells(table) if audacity.fits(table) else edges,
+        strict=True,
+    ):
+        if cells is None or cells.str.fullmatch(_THOUSANDS).any():
+            return none
+        unit_hz = 1000 if columns.header_key(str(cells.name)).endswith("khz") else 1
+        bands[name] = cells.map({cell: unit_hz * _score(cell) for cell in cells.unique()})
+    return pd.DataFrame(bands, dtype=float).query("0 <= low_hz < high_hz")
 
 
 def _score_cells(table: Table, header: str | None) -> pd.Series | None:

@@ -13,7 +13,7 @@ import pandas as pd
 from narw_tf.annotations.formats import reviewed
 from narw_tf.annotations.labels import final_labels, parse_label_map
 from narw_tf.annotations.layout import NotATableError
-from narw_tf.annotations.parsing import Parsed, parse_table
+from narw_tf.annotations.parsing import BAND_COLUMNS, Parsed, parse_boxes
 from narw_tf.annotations.placing import Placer, is_inside
 from narw_tf.annotations.sheets import SUFFIXES
 from narw_tf.annotations.table import shown
@@ -35,10 +35,13 @@ class Annotations:
     """The calls, sentences for the user, and the recordings known to have been annotated.
 
     Attributes:
+        details: For each of the `rows`, its `low_hz` and `high_hz` or NaN, and a number for its
+            `table`.
         only_reviewed: Those of the `listed` that have verdicts on detections, and no other table.
     """
 
     rows: pd.DataFrame
+    details: pd.DataFrame
     notes: list[str]
     listed: frozenset[str]
     only_reviewed: frozenset[str]
@@ -104,7 +107,7 @@ def load_annotations(
     """`read_annotations` for several tables or folders, with its warnings as `notes`."""
     notes: list[str] = []
     placer, renames = Placer(recordings, timezone, time_pattern), parse_label_map(label_map)
-    parse = partial(parse_table, zone=placer.zone, label_column=label_column)
+    parse = partial(parse_boxes, zone=placer.zone, label_column=label_column)
     rows = place_tables(paths, parse, placer, notes)
     inside = rows[is_inside(rows)]
     if len(rows) and inside.empty:
@@ -119,8 +122,10 @@ def load_annotations(
             )
     only_reviewed = {*inside["filename"]} - {*inside["filename"][inside["verdict"].isna()]}
     calls = once_across_tables(with_final_labels(inside, renames, notes), notes)
+    calls = calls.reset_index(drop=True)
     return Annotations(
-        calls[list(_DTYPES)].astype(_DTYPES).reset_index(drop=True),
+        calls[list(_DTYPES)].astype(_DTYPES),
+        calls[BAND_COLUMNS].astype(float).assign(table=pd.factorize(calls["table"].map(id))[0]),
         list(dict.fromkeys(notes)),
         frozenset(placer.listed),
         frozenset(only_reviewed),

@@ -23,6 +23,8 @@ from narw_tf.recordings.deployment import find_copies
 from narw_tf.recordings.reading import open_audio, read_excerpts
 from narw_tf.recordings.recording import Recording, describe_recordings
 
+_COLUMNS = ("filename", "channel", "start", "end", "label", "low_hz", "high_hz", "table")
+
 
 @dataclass(frozen=True)
 class Annotated:
@@ -30,7 +32,7 @@ class Annotated:
 
     Attributes:
         paths: The recordings, by name.
-        rows: Their annotations, with `filename,channel,start,end,label`.
+        rows: Their annotations, with `filename,channel,start,end,label,low_hz,high_hz,table`.
         test: The names of those that the user has set aside for testing.
         partial: The names of those that may hold calls outside their rows.
     """
@@ -45,7 +47,7 @@ def annotate(
     paths: Mapping[str, Path], is_test: Mapping[str, bool], request: DataRequest, notes: list[str]
 ) -> Annotated:
     """Match the tables to all of `paths`, and keep what concerns the recordings in `is_test`."""
-    rows = pd.DataFrame({name: [] for name in ("filename", "channel", "start", "end", "label")})
+    rows = pd.DataFrame({name: [] for name in _COLUMNS})
     listed: set[str] = set()
     partial: frozenset[str] = frozenset()
     if request.annotations:
@@ -60,7 +62,7 @@ def annotate(
             time_pattern=request.time_pattern,
         )
         notes += tables.notes
-        rows, listed = tables.rows, {*tables.listed, *tables.rows["filename"]}
+        rows, listed = tables.rows.join(tables.details), {*tables.listed, *tables.rows["filename"]}
         partial = frozenset(paths) if request.partial_annotations else tables.only_reviewed
     unlisted = [name for name in is_test if name not in listed]
     known = set(listed)
@@ -92,7 +94,7 @@ def recording_candidates(
 ) -> Candidates:
     """Place clips in the recordings. A row whose label is not in `labels` only keeps them away."""
     rate_hz = request.rate_hz
-    infos = _probe_usable(annotated, clip_samples, rate_hz, notes)
+    infos = _probe_usable(annotated, clip_samples, request, notes)
     paths = {name: annotated.paths[name] for name in infos}
     described = describe_recordings(paths, request.timezone, request.time_pattern)
     rows = annotated.rows[annotated.rows["filename"].isin(list(infos))]
@@ -112,6 +114,7 @@ def recording_candidates(
         clip_samples=clip_samples,
         rate_hz=rate_hz,
         channel=request.channel,
+        multi_label=request.multi_label,
         notes=notes,
     )
     names = [each.name for each in recordings]
@@ -124,7 +127,7 @@ def recording_candidates(
         [origins[number] for number in places["number"]],
         is_test=[names[number] in test for number in places["number"]],
         item=range(len(places)),
-        **places[["label", "kind", "start"]],
+        **places.drop(columns=["number", "channel"]),
     )
     return Candidates(
         candidates, lambda some: _cut(places.iloc[some["item"]], recordings, clip_samples, rate_hz)
@@ -166,21 +169,21 @@ def _call_free(
 
 
 def _probe_usable(
-    annotated: Annotated, clip_samples: int, rate_hz: int, notes: list[str]
+    annotated: Annotated, clip_samples: int, request: DataRequest, notes: list[str]
 ) -> dict[str, AudioInfo]:
     """The recordings that can be read and hold a clip. One with annotations must be readable."""
     with_rows = set(annotated.rows["filename"])
     usable, statuses = {}, {}
     for name, path in _progress(annotated.paths.items(), "Checking recordings"):
         try:
-            with open_audio(path, min_rate_hz=rate_hz) as decoder:
+            with open_audio(path, request.min_rate_hz or request.rate_hz) as decoder:
                 info = decoder.info
         except InputError:
             if name in with_rows:
                 raise
             statuses[name] = "unreadable"
             continue
-        if info.samples_at(rate_hz) < clip_samples:
+        if info.samples_at(request.rate_hz) < clip_samples:
             statuses[name] = "too_short"
         else:
             usable[name], statuses[name] = info, info.status
@@ -227,7 +230,10 @@ def _cut(
     ordered = places.reset_index(drop=True).sort_values("start")
     for number, clips in _progress(ordered.groupby("number"), "Cutting clips"):
         starts = clips["start"].tolist()
-        excerpts = read_excerpts(recordings[number].path, starts, clip_samples, rate_hz)
+        # Their rates have been checked.
+        excerpts = read_excerpts(
+            recordings[number].path, starts, clip_samples, rate_hz, min_rate_hz=1
+        )
         for row, channel, excerpt in zip(clips.index, clips["channel"], excerpts, strict=True):
             waveforms[row] = excerpt[:, channel - 1]
     return waveforms

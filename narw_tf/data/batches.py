@@ -92,6 +92,20 @@ def transformed(
     return batches.enumerate(first_step).map(apply).prefetch(2)
 
 
+def with_targets(
+    batches: tf.data.Dataset, augment: Callable[..., Any] | None, first_step: int
+) -> tf.data.Dataset:
+    """From batches of `(waveforms, labels, targets)` to `(waveforms, targets)`, by `augment`."""
+
+    def apply(step: tf.Tensor, batch: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, ...]:
+        old = new = batch[0], batch[2]
+        if augment:
+            new = tf.numpy_function(augment, [step, *batch], [tf.float32] * 2, stateful=False)
+        return tuple(tf.ensure_shape(a, b.shape) for a, b in zip(new, old, strict=True))
+
+    return batches.enumerate(first_step).map(apply).prefetch(2)
+
+
 def without_autotuning(batches: tf.data.Dataset) -> tf.data.Dataset:
     """Closing an iterator waits for the tuner's thread, which can sleep as long as it has run."""
     options = tf.data.Options()

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from narw_tf.annotations.names import name_stem
 from narw_tf.data.clips import Clips
+from narw_tf.data.targets import unpacked
 from narw_tf.errors import InputError
 
 Integers = NDArray[np.int64]
@@ -76,6 +77,7 @@ class Catalogue:
             filenames,
             self.class_names,
             self.rate_hz,
+            targets=unpacked(rows, len(self.class_names)) if "known" in rows else None,
         )
 
 
@@ -89,7 +91,8 @@ def candidate_rows(
         origins: Each clip's `clip_origin`, if its recording is known.
         **columns: Arrays, or one value for all clips: `label`, an index into the class names;
             `kind`; `is_test`, if the user has set the clip aside; `item`, by which the source
-            finds it; and `start`, its first sample in its recording.
+            finds it; `start`, its first sample in its recording; and for a multi-label model
+            `present` and `known`, as in `targets.py`.
     """
     texts = {name: [each[name] for each in origins] if origins else "" for name in _ORIGIN}
     rows = pd.DataFrame({"filename": filenames, **texts}, dtype=object)

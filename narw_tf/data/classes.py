@@ -29,7 +29,11 @@ def name_key(name: str) -> str:
 
 
 def order_classes(
-    names: Collection[str], positive_class: str | None, background_class: str | None
+    names: Collection[str],
+    positive_class: str | None,
+    background_class: str | None,
+    *,
+    multi_label: bool = False,
 ) -> tuple[str, ...]:
     """Return the background, the class of interest, and the others in alphabetical order."""
     ordered = sorted(names)
@@ -47,6 +51,8 @@ def order_classes(
     if len(others) == 1 and not (positive and background):
         last = others.pop()
         positive, background = positive or last, background or last
+    if multi_label and not positive:  # The classes are then all alike.
+        positive = others.pop(0)
     if not positive:
         raise InputError(
             f"cannot tell which of {', '.join(others)} is the class of interest; "
@@ -83,6 +89,7 @@ def choose_classes(
     background_class: str | None,
     *,
     has_unannotated: bool,
+    multi_label: bool = False,
 ) -> tuple[str, ...]:
     """The background, the class of interest, and the other classes that have enough clips.
 
@@ -92,6 +99,7 @@ def choose_classes(
         positive_class: The flag, if given.
         background_class: The flag, if given.
         has_unannotated: Whether background is cut from the rest of some recordings.
+        multi_label: The flag.
     """
     names = spellings([*folders, *(label for some in counts for label in some)])
     positive = name_key(positive_class or "")
@@ -116,6 +124,7 @@ def choose_classes(
         spellings([*folders, *totals, *([background] if has_unannotated else [])]),
         positive_class,
         background_class,
+        multi_label=multi_label,
     )
     common: Counter[str] = Counter(dict.fromkeys(map(name_key, folders), MIN_EXTRA_CLASS_CLIPS))
     for name, count in totals.items():

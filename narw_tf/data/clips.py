@@ -20,10 +20,13 @@ class DataRequest:
 
     Attributes:
         rate_hz: The model's sample rate, to which all audio is resampled.
-        clip_samples: `--clip_seconds` at that rate, or None to take the length from the data.
+        min_rate_hz: The lowest rate of a file that covers the model's band. Default: `rate_hz`.
+        is_survey: Whether only a few clips will be read, so that the rest need no checking.
     """
 
     rate_hz: int
+    min_rate_hz: float | None = None
+    is_survey: bool = False
     data: tuple[str, ...] = ()
     test_data: tuple[str, ...] = ()
     annotations: tuple[str, ...] = ()
@@ -34,9 +37,14 @@ class DataRequest:
     unlisted_are_call_free: bool = False
     partial_annotations: bool = False
     channel: int | None = None
-    clip_samples: int | None = None
+    clip_seconds: float | None = None
+    multi_label: bool = False
     positive_class: str | None = None
     background_class: str | None = None
+
+    @property
+    def clip_samples(self) -> int | None:
+        return None if self.clip_seconds is None else round(self.clip_seconds * self.rate_hz)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +72,9 @@ class Clips:
         labels: Indices into `class_names`.
         filenames: Where each clip came from, relative to the folder that the user gave.
         class_names: The background, the class of interest, then any others.
+        targets: For a multi-label model, a column for each class but the background: 1 where the
+            clip holds it, 0 where it does not, and -1 where nobody has said. `labels` is then the
+            class that the clip was cut for.
     """
 
     waveforms: NDArray[np.float32]
@@ -72,6 +83,7 @@ class Clips:
     class_names: tuple[str, ...]
     rate_hz: int
     simulated: bool = False
+    targets: NDArray[np.float32] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -86,6 +98,7 @@ class Clips:
             waveforms=self.waveforms[indices],
             labels=self.labels[indices],
             filenames=self.filenames[indices],
+            targets=None if self.targets is None else self.targets[indices],
         )
 
     def counts(self) -> dict[str, int]:
@@ -97,6 +110,7 @@ class Clips:
         digest = hashlib.sha256(repr(self.class_names).encode())
         digest.update(self.waveforms.tobytes())
         digest.update(self.labels.tobytes())
+        digest.update(b"" if self.targets is None else self.targets.tobytes())
         return digest.hexdigest()[:16]
 
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from narw_tf.annotations.labels import final_labels
 from narw_tf.annotations.names import name_stem
-from narw_tf.audio.decoder import MAX_RATE_HZ
+from narw_tf.audio.decoder import MAX_RATE_HZ, MIN_RATE_HZ
 from narw_tf.data.catalogue import (
     RECORDING_SPACING,
     Candidates,
@@ -48,24 +48,25 @@ class DatabaseTable:
     name: str
     field: str
     rate_hz: float
-    samples: int  # At the model's rate.
+    samples: int
     rows: pd.DataFrame
     split: str | None
+
+    def samples_at(self, rate_hz: int) -> int:
+        return int(self.samples * rate_hz / self.rate_hz + 0.5)
 
     def __str__(self) -> str:
         return f"{self.path}:{self.name}"
 
 
-def find_tables(path: Path, renames: Mapping[str, str], model_rate_hz: int) -> list[DatabaseTable]:
+def find_tables(path: Path, renames: Mapping[str, str]) -> list[DatabaseTable]:
     """Describe every table of clips, without reading their audio."""
     with _opened(path) as file:
         names: list[str] = []
         file.visit(names.append)
         datasets = [file[name] for name in names if isinstance(file[name], h5py.Dataset)]
         tables = [
-            _table(path, each, renames, model_rate_hz)
-            for each in datasets
-            if _array_fields(each) and len(each)
+            _table(path, each, renames) for each in datasets if _array_fields(each) and len(each)
         ]
     if not tables:
         raise InputError(f"{path} holds no Ketos table of clips; {_REBUILD}")
@@ -81,10 +82,17 @@ def table_candidates(
 ) -> Candidates:
     """The rows whose label is in `labels`. `recordings` has the paths on disk, by file stem."""
     rate_hz, crop = request.rate_hz, request.clip_samples is not None
-    require_length(str(table), table.samples, clip_samples, rate_hz, crop=crop)
+    if table.rate_hz < (min_rate_hz := request.min_rate_hz or rate_hz):
+        raise InputError(
+            f"{table} is sampled at {table.rate_hz:,.0f} Hz; make it at {min_rate_hz:,.0f} Hz or "
+            "more, or lower --band_hz"
+        )
+    samples = table.samples_at(rate_hz)
+    if not request.is_survey:
+        require_length(str(table), samples, clip_samples, rate_hz, crop=crop)
     rows = table.rows[table.rows["label"].isin(list(labels))]
     start = (rows["offset"].fillna(0) * rate_hz).clip(0, RECORDING_SPACING // 2).round()
-    start = start.to_numpy(np.int64) + max(table.samples - clip_samples, 0) // 2
+    start = start.to_numpy(np.int64) + max(samples - clip_samples, 0) // 2
     names, origins = [f"{table.path.name}:{table.name}[{index}]" for index in rows.index], None
     # One place for every row is a filler, and says nothing about where they are from.
     if len(rows[["filename", "offset"]].drop_duplicates()) > 1:
@@ -128,9 +136,7 @@ def _array_fields(dataset: h5py.Dataset) -> dict[str, tuple[int, ...]]:
     return {name: shape for name, shape in arrays.items() if shape and dataset.ndim == 1}
 
 
-def _table(
-    path: Path, dataset: h5py.Dataset, renames: Mapping[str, str], model_rate_hz: int
-) -> DatabaseTable:
+def _table(path: Path, dataset: h5py.Dataset, renames: Mapping[str, str]) -> DatabaseTable:
     where, fields = f"{path}:{dataset.name}", _array_fields(dataset)
     lengths = {name: max(shape) for name, shape in fields.items() if np.prod(shape) == max(shape)}
     if not lengths:
@@ -140,10 +146,9 @@ def _table(
     if len(dataset) > MAX_ROWS:
         raise InputError(f"{where} has over {MAX_ROWS:,} rows; make a smaller database")
     rate_hz = stated_rate_hz(dataset.attrs)
-    if rate_hz is None or not model_rate_hz <= rate_hz <= MAX_RATE_HZ:
+    if rate_hz is None or not MIN_RATE_HZ <= rate_hz <= MAX_RATE_HZ:
         raise InputError(
-            f"{where} states no sample rate from {model_rate_hz:,} to {MAX_RATE_HZ:,} Hz; "
-            f"{_REBUILD}"
+            f"{where} states no sample rate from {MIN_RATE_HZ:,} to {MAX_RATE_HZ:,} Hz; {_REBUILD}"
         )
     present = [name for name in ("label", "filename", "offset") if name in dataset.dtype.names]
     values = dataset.fields(present)[:]
@@ -161,8 +166,7 @@ def _table(
     field = max(lengths, key=lambda name: lengths[name])
     groups = dataset.name.lower().split("/")
     split = "test" if "test" in groups else "train" if {"train", "val"} & set(groups) else None
-    samples = int(lengths[field] * model_rate_hz / rate_hz + 0.5)
-    return DatabaseTable(path, dataset.name, field, rate_hz, samples, rows, split)
+    return DatabaseTable(path, dataset.name, field, rate_hz, lengths[field], rows, split)
 
 
 def _texts(values: NDArray[np.generic]) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from tqdm import tqdm
 
@@ -38,6 +39,7 @@ class ClipFile:
     filename: str
     class_name: str
     split: str | None  # "train" or "test", where the folder says so.
+    root: Path
 
 
 def list_clip_files(
@@ -101,10 +103,22 @@ def folder_candidates(
             f"{file.path} is of the class {file.class_name}, which the model does not learn; "
             f"name its folder as one of {', '.join(class_names)}, or rename it with --label_map"
         )
-    with tqdm(files, "Reading clips", unit="clip", leave=False, delay=1, disable=None) as progress:
-        decoded = [_read_channel(file.path, request.channel, request.rate_hz) for file in progress]
-    waveforms, statuses = zip(*decoded, strict=True)
     filenames = [file.filename for file in files]
+    is_test = [file.split == "test" for file in files]
+    rows = candidate_rows(
+        filenames, label=labels, kind=Kind.FOLDER, is_test=is_test, item=range(len(files)), start=0
+    )
+    if request.is_survey and (samples := clip_samples):
+        any_rate = replace(request, min_rate_hz=1)
+
+        def read(some: pd.DataFrame) -> NDArray[np.float32]:
+            whole = (_read_channel(files[item].path, any_rate)[0] for item in some["item"])
+            return np.stack([pad_or_crop(waveform, samples) for waveform in whole])
+
+        return Candidates(rows, read), samples
+    with tqdm(files, "Reading clips", unit="clip", leave=False, delay=1, disable=None) as progress:
+        decoded = [_read_channel(file.path, request) for file in progress]
+    waveforms, statuses = zip(*decoded, strict=True)
     notes += status_notes(dict(zip(filenames, statuses, strict=True)))
     if clip_samples is None:
         clip_samples = Counter(map(len, waveforms)).most_common(1)[0][0]
@@ -113,10 +127,6 @@ def folder_candidates(
     for file, waveform in zip(files, waveforms, strict=True):
         require_length(str(file.path), len(waveform), clip_samples, request.rate_hz, crop=crop)
     clips = np.stack([pad_or_crop(waveform, clip_samples) for waveform in waveforms])
-    is_test = [file.split == "test" for file in files]
-    rows = candidate_rows(
-        filenames, label=labels, kind=Kind.FOLDER, is_test=is_test, item=range(len(files)), start=0
-    )
     return Candidates(rows, lambda some: clips[some["item"].to_numpy()]), clip_samples
 
 
@@ -144,7 +154,7 @@ def _find_clip_files(root: Path, notes: list[str]) -> list[ClipFile]:
         if not paths:
             raise InputError(f"{folder} holds no {FORMAT_NAMES} clips; add some, or remove it")
         clips += [
-            ClipFile(path, path.relative_to(root).as_posix(), folder.name.strip(), split)
+            ClipFile(path, path.relative_to(root).as_posix(), folder.name.strip(), split, root)
             for path in paths
         ]
     if not clips:
@@ -182,9 +192,11 @@ def _without_repeats(files: list[ClipFile], notes: list[str]) -> list[ClipFile]:
     return list(kept.values())
 
 
-def _read_channel(path: Path, channel: int | None, rate_hz: int) -> tuple[NDArray[np.float32], str]:
-    samples, info = read_audio(path, rate_hz, max_s=_MAX_FILE_S)
-    channels = samples.shape[1]
+def _read_channel(path: Path, request: DataRequest) -> tuple[NDArray[np.float32], str]:
+    samples, info = read_audio(
+        path, request.rate_hz, max_s=_MAX_FILE_S, min_rate_hz=request.min_rate_hz
+    )
+    channel, channels = request.channel, samples.shape[1]
     if channel is None and not (samples == samples[:, :1]).all():
         raise InputError(f"{path} has {channels} channels that differ; pick one with --channel")
     if (channel or 1) > channels:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from narw_tf.audio.decoder import AudioInfo
 from narw_tf.data.catalogue import RECORDING_SPACING, Integers, Kind, Mask, overlaps
+from narw_tf.data.targets import annotated_classes
 from narw_tf.errors import InputError
 from narw_tf.recordings.deployment import joined_pairs
 from narw_tf.recordings.recording import Recording
@@ -29,6 +30,7 @@ def place_clips(
     clip_samples: int,
     rate_hz: int,
     channel: int | None,
+    multi_label: bool,
     notes: list[str],
 ) -> pd.DataFrame:
     """Return the `number` of the recording, and `channel`, `start`, `label` and `kind` of clips.
@@ -42,6 +44,7 @@ def place_clips(
         clip_samples: The length of a clip.
         rate_hz: The rate at which samples are counted.
         channel: `--channel`.
+        multi_label: Whether a clip may hold several classes, which `present` and `known` then say.
         notes: Receives what is left out, and why.
     """
     numbers = {recording.name: number for number, recording in enumerate(recordings)}
@@ -73,12 +76,46 @@ def place_clips(
     joins = pd.DataFrame(pairs, columns=["earlier", "later"], dtype=np.int64)
     rows = pd.concat([rows, *_across_joins(rows, joins, lengths, rate_hz)], ignore_index=True)
     rows["reach"] = _POINT_REACH_S * rate_hz * (rows["start"] == rows["end"])
-    places = [_without_calls(_clips_on_rows(wanted, clip_samples), rows, clip_samples, notes)]
+    on_rows = _clips_on_rows(wanted, clip_samples)
+    places = [_without_calls(on_rows, rows, clip_samples, multi_label, notes)]
     whole = [number for number, name in enumerate(names) if name not in partial]
     if whole:
         grid = _background_grid(channels[channels["number"].isin(whole)], lengths, clip_samples)
         places.append(grid[~_touches(grid, clip_samples, rows, _GUARD_S * rate_hz)])
-    return pd.concat([some[_COLUMNS] for some in places], ignore_index=True)
+    clips = pd.concat([some[_COLUMNS] for some in places], ignore_index=True)
+    if not multi_label:
+        return clips
+    known = annotated_classes(annotations["label"], annotations["table"], owners, len(names))
+    return _with_classes(clips, clip_samples, wanted, rows, known, whole)
+
+
+def _with_classes(
+    clips: pd.DataFrame,
+    clip_samples: int,
+    calls: pd.DataFrame,
+    rows: pd.DataFrame,
+    annotated: Integers,
+    whole: Collection[int],
+) -> pd.DataFrame:
+    """Add which classes are `present` in each clip, and of which that is `known`.
+
+    Args:
+        calls: The rows that locate a sound. One is present if its middle is in the clip.
+        rows: All rows. Any other that touches a clip leaves its class unknown there.
+        annotated: The classes that were looked for in each recording.
+        whole: The recordings in which every call of those is marked.
+    """
+    labels = clips["label"].to_numpy()
+    present = 1 << labels
+    known = annotated[clips["number"]] * (clips["number"].isin(whole).to_numpy() | (labels == 0))
+    known[_touches(clips, clip_samples, rows[rows["is_blank"]], 0)] = 0
+    for label, some in rows[rows["label"] > 0].groupby("label"):
+        known[_touches(clips, clip_samples, some, 0)] &= ~(1 << label)
+    for (label, channel), some in calls.groupby(["label", "channel"]):
+        middles = (_on_axis(some, "start") + _on_axis(some, "end")) // 2
+        holds = overlaps(_on_axis(clips, "start"), clip_samples, middles, middles + 1)
+        present[holds & (clips["channel"] == channel).to_numpy()] |= 1 << label
+    return clips.assign(present=present, known=known | present)
 
 
 def _across_joins(
@@ -152,11 +189,12 @@ def _clips_on_rows(rows: pd.DataFrame, clip_samples: int) -> pd.DataFrame:
 
 
 def _without_calls(
-    clips: pd.DataFrame, rows: pd.DataFrame, clip_samples: int, notes: list[str]
+    clips: pd.DataFrame, rows: pd.DataFrame, clip_samples: int, multi_label: bool, notes: list[str]
 ) -> pd.DataFrame:
-    """Drop the clips of other classes that hold a call, and background that holds any class."""
+    """Drop background that holds any class and, for a softmax, other classes that hold a call."""
     label = clips["label"].to_numpy()
     is_mixed = (label > 1) & _touches(clips, clip_samples, rows[rows["label"] == 1], 0)
+    is_mixed &= not multi_label
     is_mixed |= (label == 0) & _touches(clips, clip_samples, rows[rows["label"] != 0], 0)
     _note_left_out(notes, clips[is_mixed], "whose clip would also hold a call")
     return clips[~is_mixed]

@@ -17,6 +17,7 @@ from narw_tf.simulation import calls as simulation
 
 MAX_TEST_CLIPS = {Kind.ANNOTATED: 5_000, Kind.UNANNOTATED: 2_000}  # Per class.
 
+_MAX_TEST_SAMPLES = 15 * 10**7  # Per class too, where the rate is high.
 _SILENCE_FRAME_SAMPLES = 64
 _SIMULATED_CLASSES = ("noise", "upcall")
 _SIMULATED_TEST_CLIPS = 256  # Per class.
@@ -28,7 +29,13 @@ class _RareClassError(Exception):
     """Names a further class that has too few clips to be learnt."""
 
 
-def choose_clips(request: DataRequest, wanted: ClipCounts, seed: int, notes: list[str]) -> Splits:
+def choose_clips(
+    request: DataRequest,
+    wanted: ClipCounts,
+    seed: int,
+    notes: list[str],
+    sources: Sources | None = None,
+) -> Splits:
     """Choose and read a run's training, validation and test clips. Without data, simulate them.
 
     Args:
@@ -36,10 +43,11 @@ def choose_clips(request: DataRequest, wanted: ClipCounts, seed: int, notes: lis
         wanted: How many to train and validate on.
         seed: Decides which those are. The test clips are the same for every seed.
         notes: Receives what the user should know about how the data was used.
+        sources: What `find_sources` gives for the request, if that is at hand.
     """
     if not request.data:
         return _simulated_splits(request, wanted, seed)
-    sources = find_sources(request, notes)
+    sources = sources or find_sources(request, notes)
     class_names = training_classes(sources, request)
     # How many of a label's rows give a clip shows only once the clips are placed and split.
     while True:
@@ -52,6 +60,17 @@ def choose_clips(request: DataRequest, wanted: ClipCounts, seed: int, notes: lis
                 f"Left out the class {rare}, as too few of its rows give a clip to train on: a row "
                 "gives none if it is long, silent or beside a call."
             ]
+
+
+def sample_clips(sources: Sources, request: DataRequest, wanted: ClipCounts, seed: int) -> Clips:
+    """Read the first of the clips that `choose_clips` would train and validate on, unchecked."""
+    class_names = training_classes(sources, request)
+    catalogue = make_catalogue(sources, request, class_names, request.clip_samples, [])
+    pool, _ = splits.split_off_test(catalogue, [])
+    pool = splits.split_off_validation(pool, catalogue, seed, [])
+    rows = _first_rows(pool, _counts(wanted, _available(pool, class_names)))
+    waveforms = catalogue.read(rows)
+    return catalogue.clips(rows, waveforms).take(np.ptp(waveforms, axis=1) > 0)
 
 
 def read_test_clips(
@@ -69,6 +88,8 @@ def _simulated_splits(request: DataRequest, wanted: ClipCounts, seed: int) -> Sp
         raise InputError("in simulated audio the class of interest is upcall; drop the class flags")
     if request.clip_samples not in (None, simulation.CLIP_S * request.rate_hz):
         raise InputError("simulated clips last 3 s; drop --clip_seconds, or give --data")
+    if request.multi_label:
+        raise InputError("simulated audio has one kind of call; drop --multi_label, or give --data")
     positives = wanted.positives or min(wanted.default_positives, _SIMULATED_POSITIVES)
     usual_negatives = min(wanted.default_negatives or 0, _SIMULATED_NEGATIVES)
     negatives = wanted.negatives or usual_negatives or positives
@@ -129,7 +150,9 @@ def _split_and_read(
         for name, total in available.items()
     )
     notes.append(f"Using {used} clips; --positives and --negatives change that.")
-    clips = Splits(train, validation, test)
+    if train.targets is not None:
+        _require_absences(train.targets, class_names, notes)
+    clips = Splits(train, validation, test, splits.quiet_spans(pool, catalogue))
     _note_copies_and_silent_calls(clips, notes)
     return clips
 
@@ -163,7 +186,11 @@ def _read_training(
 def _read_test(rows: pd.DataFrame, catalogue: Catalogue, notes: list[str]) -> Clips:
     """Read all ready-made clips, and a fixed sample of what recordings offer."""
     rank = splits.shuffled(rows, seed=0).groupby(["kind", "label"]).cumcount()[rows.index]
-    chosen = rows[rank < rows["kind"].map(MAX_TEST_CLIPS).fillna(np.inf)]
+    most = {
+        kind: min(n, _MAX_TEST_SAMPLES // catalogue.clip_samples)
+        for kind, n in MAX_TEST_CLIPS.items()
+    }
+    chosen = rows[rank < rows["kind"].map(most).fillna(np.inf)]
     if len(chosen) < len(rows):
         notes.append(f"Testing on a random {len(chosen):,} of {len(rows):,} possible clips.")
     is_silent = _is_silent(chosen, waveforms := catalogue.read(chosen))
@@ -248,6 +275,23 @@ def _require_enough(
                 + " (in recordings, background is what lies 1 s or more from any row)"
                 * (label == 0),
                 notes,
+            )
+
+
+def _require_absences(
+    targets: NDArray[np.float32], class_names: tuple[str, ...], notes: list[str]
+) -> None:
+    for name, column in zip(class_names[1:], targets.T, strict=True):
+        if not (column == 0).any():
+            raise _shortage(
+                f"no training clip is known to be without {name}, as a table or folder speaks only "
+                f"of the classes in it; add background to the one that holds {name}",
+                notes,
+            )
+        if unknown := int((column < 0).sum()):
+            notes.append(
+                f"Of {unknown:,} training clip(s) it is not known whether they hold {name}, so "
+                "they teach nothing about it."
             )
 
 

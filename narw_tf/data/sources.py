@@ -10,7 +10,7 @@ import pandas as pd
 
 from narw_tf.annotations.labels import ketos_labels, parse_label_map
 from narw_tf.annotations.names import name_stem
-from narw_tf.data import classes
+from narw_tf.data import classes, targets
 from narw_tf.data.annotated import Annotated, annotate, recording_candidates
 from narw_tf.data.catalogue import Catalogue
 from narw_tf.data.clips import DataRequest, check_clip_length
@@ -54,7 +54,7 @@ def find_sources(
     for side in sides:
         folders = _prefixes([root for root in side if root not in databases + recorded])
         files.append([(file, file.split) for file in list_clip_files(folders, request, notes)])
-        found = [find_tables(path, renames, request.rate_hz) for path in side if path in databases]
+        found = [find_tables(path, renames) for path in side if path in databases]
         tables.append([(table, table.split) for some in found for table in some])
     sources = Sources(
         [replace(file, split=split) for file, split in _assign_splits(files, request)],
@@ -83,7 +83,9 @@ def training_classes(sources: Sources, request: DataRequest) -> tuple[str, ...]:
             "its rows; confirm some detections and reject others, or add clips with another --data"
         )
     flags = request.positive_class, request.background_class
-    return classes.choose_classes(folders, counts, *flags, has_unannotated=has_unannotated)
+    return classes.choose_classes(
+        folders, counts, *flags, has_unannotated=has_unannotated, multi_label=request.multi_label
+    )
 
 
 def relabelled(
@@ -110,13 +112,19 @@ def make_catalogue(
     notes: list[str],
 ) -> Catalogue:
     """List every clip on offer. Without `clip_samples`, ready-made clips set the length, if any."""
+    if request.multi_label:
+        targets.require_few_enough(class_names)
     parts, paths_by_stem = [], {}
+    collections: list[Path] = []  # The folder or database of each ready-made clip.
     if files := sources.clip_files:
         part, clip_samples = folder_candidates(files, class_names, clip_samples, request, notes)
         parts.append(part)
+        collections += [file.root for file in files]
     if clip_samples is None:
         usual_samples = DEFAULT_CLIP_S * request.rate_hz
-        clip_samples = sources.tables[0].samples if sources.tables else usual_samples
+        clip_samples = (
+            sources.tables[0].samples_at(request.rate_hz) if sources.tables else usual_samples
+        )
         check_clip_length(clip_samples, request.rate_hz)
     if annotated := sources.annotated:
         counts = _count(annotated.rows["label"])
@@ -127,7 +135,10 @@ def make_catalogue(
         counts = _count(table.rows["label"])
         labels = classes.label_indices(counts, class_names, str(table.path), notes)
         parts.append(table_candidates(table, labels, clip_samples, paths_by_stem, request))
+        collections += [table.path] * len(parts[-1].rows)
     numbered = [part.rows.assign(source=number) for number, part in enumerate(parts)]
+    if request.multi_label:
+        numbered = targets.with_ready_made(numbered, collections)
     rows = pd.concat(numbered, ignore_index=True)
     return Catalogue(rows, parts, class_names, clip_samples, request.rate_hz)
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from narw_tf.data.catalogue import RECORDING_SPACING, Catalogue, Integers, Kind, Mask, overlaps
 from narw_tf.data.clips import Clips
+from narw_tf.data.targets import unpacked
 
 HELD_OUT_EVERY = 5  # A fifth of the clips.
 
@@ -21,9 +23,17 @@ _SEARCH_SIZE = 400_000  # Tries times groups.
 
 @dataclass(frozen=True)
 class Splits:
+    """A run's clips.
+
+    Attributes:
+        quiet_spans: All background in recordings that is held out for validation, each stretch as
+            its path, channel, and start and end in seconds.
+    """
+
     train: Clips
     validation: Clips
     test: Clips
+    quiet_spans: Sequence[tuple[Path, int, float, float]] = ()
 
     def by_name(self) -> dict[str, Clips]:
         return {"train": self.train, "validation": self.validation, "test": self.test}
@@ -78,6 +88,23 @@ def split_off_validation(
     if unit:
         notes.append(f"The validation clips are {_described(pool[is_validation], unit)}.")
     return pool.assign(is_validation=is_validation)
+
+
+def quiet_spans(pool: pd.DataFrame, catalogue: Catalogue) -> list[tuple[Path, int, float, float]]:
+    """Join the abutting validation clips of plain background, in which every class was sought."""
+    rows = pool[pool["is_validation"] & (pool["kind"] == Kind.UNANNOTATED)]
+    if "known" in rows:
+        rows = rows[(unpacked(rows, len(catalogue.class_names)) == 0).all(axis=1)]
+    channels = rows["filename"].str.extract(r"@ch(\d+)$")[0].fillna("1").astype(int)
+    samples, rate_hz = catalogue.clip_samples, catalogue.rate_hz
+    spans = []
+    for (path, channel), some in rows.groupby(["recording", channels]):
+        starts = np.sort(some["start"])
+        for run in np.split(starts, np.flatnonzero(np.diff(starts) > samples) + 1):
+            spans.append(
+                (Path(path), int(channel), run[0] / rate_hz, (run[-1] + samples) / rate_hz)
+            )
+    return spans
 
 
 def shuffled(rows: pd.DataFrame, seed: int) -> pd.DataFrame:

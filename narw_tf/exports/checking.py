@@ -6,14 +6,16 @@ from typing import Any
 
 import keras
 import numpy as np
+from scipy import signal
 
 from narw_tf.layers.references import ReferenceLayer
 from narw_tf.models.classifier import ClipClassifier
-from narw_tf.simulation.calls import UPCALL, ocean_noise, with_sweep
+from narw_tf.models.metadata import ModelMetadata
 
 TOLERANCE = 1e-3
 
 _CLIPS = 48
+_SWEEP_ENERGY = 1500  # In samples of the noise. It, and not the power, decides what can be heard.
 _TIE_SQUARED_DISTANCE = 1e-5
 
 
@@ -36,7 +38,7 @@ class Agreement:
 
 def compare(model: ClipClassifier, exported: Callable[[np.ndarray], Any]) -> Agreement:
     """Score simulated clips with the model and with its export."""
-    clips = _probe_clips(model.clip_samples)
+    clips = probe_clips(model.facts)
     expected = np.asarray(model(clips, training=False))
     differences = np.abs(exported(clips) - expected).max(axis=1)
     # Digital silence may have an embedding of pure rounding error, so any finite score will do.
@@ -49,12 +51,20 @@ def compare(model: ClipClassifier, exported: Callable[[np.ndarray], Any]) -> Agr
     return Agreement(len(clips), int(is_excused.sum()), float(largest))
 
 
-def _probe_clips(samples: int) -> np.ndarray:
-    """Calls that fade into noise at many gains, so that not all scores are 0 or 1."""
+def probe_clips(model: ModelMetadata) -> np.ndarray:
+    """Sweeps in the model's band that fade into noise, so that not all scores are 0 or 1."""
     rng = np.random.default_rng(0)
-    clips = []
+    clips, samples, (low_hz, high_hz) = [], model.clip_samples, model.band_hz
     for snr_db in np.linspace(-15, 10, _CLIPS):
-        clip = with_sweep(rng, ocean_noise(rng, samples), UPCALL, snr_db)
+        length = round(samples * rng.uniform(0.2, 0.6))
+        first_hz = low_hz + (high_hz - low_hz) * rng.uniform(0.1, 0.6)
+        hertz = np.linspace(first_hz, first_hz * 2 ** rng.uniform(-0.5, 1), length).clip(
+            max=high_hz
+        )
+        sweep = np.sin(2 * np.pi * np.cumsum(hertz) / model.sample_rate_hz)
+        clip, start = rng.normal(size=samples), rng.integers(samples - length)
+        gain = np.sqrt(_SWEEP_ENERGY / length) * 10 ** (snr_db / 20)
+        clip[start : start + length] += gain * sweep * signal.windows.tukey(length)
         clips.append(clip / np.abs(clip).max() * 10 ** rng.uniform(-3, 0))
     return np.array(clips, np.float32)
 

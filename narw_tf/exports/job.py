@@ -13,13 +13,13 @@ from typing import Any
 
 from narw_tf.errors import InputError
 from narw_tf.exports.config import FORMATS, ExportConfig
-from narw_tf.models.metadata import STORED_FIELDS, ModelMetadata, read_metadata
+from narw_tf.models.metadata import ModelMetadata, read_metadata
 from narw_tf.outputs import OutputFolder, Result, output_path
 from narw_tf.runtime import silenced_stderr, start_tensorflow
 
 log = logging.getLogger(__name__)
 
-_METRICS = (*STORED_FIELDS, "file", "runtime", "clips", "ties", "largest_difference", "notes")
+_METRICS = ("class_names", "file", "runtime", "clips", "ties", "largest_difference", "notes")
 
 
 def export_model(config: ExportConfig) -> Result:
@@ -76,13 +76,17 @@ def _notes(name: str, model: ModelMetadata) -> list[str]:
     notes = ["The model was trained on simulated audio alone."] * model.simulated
     if name != "pamguard":
         return notes
+    thresholds = model.detection_thresholds
+    by_class = ", ".join(f"{value:.6g} for {label}" for label, value in thresholds.items())
     return [
         "The zip follows PAMGuard's source code, and has not been opened in PAMGuard.",
         "PAMGuard does not take these from the zip, so set them once it is loaded:",
         f'1. Turn on "Use default segment length", which makes it {model.clip_s:g} s.',
         f"2. Then set the hop to {model.clip_s / 4:g} s, in samples of your audio: "
         f"{model.clip_s / 4 * 48_000:.0f} at 48 kHz.",
-        f'3. Set the threshold, "Min. prediction", to {model.detection_threshold:.6g}.',
+        f'3. Set the threshold, "Min. prediction", to {min(thresholds.values()):.6g}.'
+        + f" It takes only one; the classes' own are {by_class}."
+        * (len({*thresholds.values()}) > 1),
         f"4. Beside it, untick {model.class_names[0]}, which else counts as a detection.",
         *notes,
     ]

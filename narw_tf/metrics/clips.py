@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,16 @@ class Predictions:
         counts = np.zeros((len(self.class_names),) * 2, np.int64)
         np.add.at(counts, (self.labels, self.predicted), 1)
         return counts
+
+    def truth_and_scores(self, label: int) -> tuple[NDArray[np.bool_], NDArray[np.floating]]:
+        """Whether each clip is of a class, and its score for that class."""
+        return self.labels == label, self.probabilities[:, label]
+
+    def true_names(self, clip: int) -> str:
+        return self.class_names[self.labels[clip]]
+
+    def predicted_names(self, clip: int) -> str:
+        return self.class_names[self.predicted[clip]]
 
     def headline(self) -> dict[str, float]:
         """Two accuracies over all classes, and five figures for the class of interest."""
@@ -112,16 +123,130 @@ class Predictions:
         return [int(index) for index in wrong[np.argsort(rank_in_class, kind="stable")][:count]]
 
     def _against_the_rest(self, label: int) -> dict[str, float]:
-        hits = self.confusion[label, label]
-        actual, claimed = self.confusion[label].sum(), self.confusion[:, label].sum()
-        is_class, scores = self.labels == label, self.probabilities[:, label]
+        return _figures(*self.truth_and_scores(label), self.predicted == label)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MultiLabelPredictions(Predictions):
+    """Predictions in which each class is judged alone, on the clips where its truth is known.
+
+    Attributes:
+        targets: A column for each class but the background: 1, 0, or negative for unknown.
+        thresholds: One for each of those columns.
+    """
+
+    targets: NDArray[np.floating]
+    thresholds: Sequence[float]
+
+    @cached_property
+    def is_found(self) -> NDArray[np.bool_]:
+        return np.asarray(self.probabilities[:, 1:] > self.thresholds)
+
+    @cached_property
+    def predicted(self) -> NDArray[np.integer]:
+        """The likeliest of the classes that were found, or else the background."""
+        likeliest = (self.probabilities[:, 1:] * self.is_found).argmax(axis=1) + 1
+        return np.asarray(likeliest * self.is_found.any(axis=1))
+
+    @cached_property
+    def confusion(self) -> NDArray[np.integer]:
+        """How often each class was found (column) in the clips that hold each class (row)."""
+        held, found = (
+            np.c_[~is_so.any(axis=1), is_so] for is_so in (self.targets > 0, self.is_found)
+        )
+        return np.asarray(held.T.astype(np.int64) @ found)
+
+    def truth_and_scores(self, label: int) -> tuple[NDArray[np.bool_], NDArray[np.floating]]:
+        column = self.targets[:, label - 1]
+        # Among a few clips none may be known to lack the class. The background is the best guess.
+        is_known = (column >= 0) | ((self.labels == 0) & (column != 0).all())
+        return column[is_known] > 0, self.probabilities[is_known, label]
+
+    def true_names(self, clip: int) -> str:
+        return self._names(self.targets[clip] > 0)
+
+    def predicted_names(self, clip: int) -> str:
+        return self._names(self.is_found[clip])
+
+    def headline(self) -> dict[str, float]:
+        """The accuracies are over every known pair of a clip and a class."""
+        is_right = self.is_found == (self.targets > 0)
+        sides = [is_right[self.targets[:, c] == side, c] for c in self._columns for side in (0, 1)]
         return {
-            "precision": float(hits / max(claimed, 1)),
-            "recall": float(hits / actual),
-            "f1": float(2 * hits / (actual + claimed)),
-            "average_precision": float(metrics.average_precision_score(is_class, scores)),
-            "roc_auc": float(metrics.roc_auc_score(is_class, scores)),
+            "accuracy": float(is_right[self.targets >= 0].mean()),
+            "balanced_accuracy": float(np.mean([side.mean() for side in sides if len(side)])),
+            **self._against_the_rest(1),
         }
+
+    def summary(self) -> dict[str, Any]:
+        per_class = {
+            self.class_names[column + 1]: {
+                "clips": int((self.targets[:, column] > 0).sum()),
+                **self._against_the_rest(column + 1),
+                "threshold": self.thresholds[column],
+            }
+            for column in self._columns
+        }
+        return {
+            **self.headline(),
+            "threshold": self.thresholds[0],
+            "class_names": list(self.class_names),
+            "per_class": per_class,
+            "confusion_matrix": self.confusion.tolist(),
+            "multi_label": True,
+        }
+
+    def balanced_brier(self) -> float:
+        errors = np.square(self.probabilities[:, 1:] - self.targets)
+        sides = [errors[self.targets[:, c] == side, c] for c in self._columns for side in (0, 1)]
+        return float(np.mean([side.mean() for side in sides if len(side)]))
+
+    def worst_mistakes(self, count: int) -> list[int]:
+        is_wrong = (self.is_found != (self.targets > 0)) & (self.targets >= 0)
+        errors = (np.abs(self.probabilities[:, 1:] - self.targets) * is_wrong).max(axis=1)
+        return np.argsort(-errors, kind="stable")[: min(count, is_wrong.any(axis=1).sum())].tolist()
+
+    @cached_property
+    def _columns(self) -> list[int]:
+        """Of the classes that some clips hold and others lack."""
+        truths = (self.truth_and_scores(label)[0] for label in range(1, len(self.class_names)))
+        return [column for column, truth in enumerate(truths) if truth.any() and not truth.all()]
+
+    def _names(self, is_so: NDArray[np.bool_]) -> str:
+        return "+".join(compress(self.class_names[1:], is_so)) or self.class_names[0]
+
+    def _against_the_rest(self, label: int) -> dict[str, float]:
+        truth, scores = self.truth_and_scores(label)
+        return _figures(truth, scores, scores > self.thresholds[label - 1])
+
+
+def predictions_for(
+    labels: NDArray[np.integer],
+    targets: NDArray[np.floating] | None,
+    probabilities: NDArray[np.floating],
+    class_names: Sequence[str],
+    thresholds: Sequence[float] = (),
+) -> Predictions:
+    """Multi-label predictions if there are `targets`. The `thresholds` are 0.5 unless given."""
+    thresholds = thresholds or [0.5] * (len(class_names) - 1)
+    if targets is None:
+        return Predictions(labels, probabilities, class_names, thresholds[0])
+    return MultiLabelPredictions(
+        labels, probabilities, class_names, targets=targets, thresholds=thresholds
+    )
+
+
+def _figures(
+    truth: NDArray[np.bool_], scores: NDArray[np.floating], is_claimed: NDArray[np.bool_]
+) -> dict[str, float]:
+    hits, actual, claimed = (truth & is_claimed).sum(), truth.sum(), is_claimed.sum()
+    return {
+        "precision": float(hits / max(claimed, 1)),
+        "recall": float(hits / actual),
+        "f1": float(2 * hits / (actual + claimed)),
+        "average_precision": float(metrics.average_precision_score(truth, scores)),
+        "roc_auc": float(metrics.roc_auc_score(truth, scores)),
+    }
 
 
 def wilson(share: float, trials: Any) -> list[float]:

@@ -6,7 +6,8 @@ from typing import Any, Self
 import keras
 
 import narw_tf.layers  # These register the layers that a saved model names.
-import narw_tf.models.front_ends  # noqa: F401
+import narw_tf.models.front_ends
+import narw_tf.models.heads  # noqa: F401
 from narw_tf.models.metadata import (
     STORED_FIELDS,
     ModelMetadata,

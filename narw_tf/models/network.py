@@ -6,6 +6,7 @@ import keras
 from keras import layers
 
 from narw_tf.models import backbones
+from narw_tf.models.heads import PrependNone
 from narw_tf.models.imagenet import LayerWeights
 from narw_tf.models.kernels import PLAIN_LAYERS, LayerKit
 from narw_tf.models.transform import Transform
@@ -19,17 +20,23 @@ def build_network(
     softmax_classes: int | None,
     kit: LayerKit = PLAIN_LAYERS,
     transform: Transform | None = None,
+    *,
+    multi_label: bool = False,
 ) -> keras.Model:
     """Build a network that ends in a softmax or, without `softmax_classes`, a unit embedding.
 
     Only the backbone follows the precision of `kit`. Networks that differ in `kit` alone have
     their weights in the same order. Only `field` takes a `transform`; without one it hears upcalls.
+    With `multi_label`, each class but the background has a sigmoid in place of the softmax.
     """
     waveforms = keras.Input((clip_samples,), dtype="float32", name="waveforms")
     to_features = getattr(backbones, backbone)
     if transform:
         to_features = partial(to_features, transform=transform)
     features = to_features(waveforms, kit, "embedding" if softmax_classes else "features")
+    if softmax_classes and multi_label:
+        head = layers.Dense(softmax_classes - 1, "sigmoid", dtype="float32", name="probabilities")
+        return keras.Model(waveforms, PrependNone(name="with_none")(head(features)))
     if softmax_classes:
         head = layers.Dense(softmax_classes, "softmax", dtype="float32", name="probabilities")
         return keras.Model(waveforms, head(features))

@@ -12,11 +12,13 @@ from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 from sklearn.metrics import precision_recall_curve
 
+from narw_tf.audio.spectrogram import POWER_FLOOR, power_spectrogram
 from narw_tf.metrics.clips import Predictions
-from narw_tf.reports.figures import data_url, report_style, spectrogram_picture, write_page
+from narw_tf.reports.figures import data_url, report_style, write_page
 from narw_tf.reports.table import METRIC_TITLES, cautions
 
 _MISTAKES_SHOWN = 12
+_PICTURE_SHAPE, _SHOWN_PERCENTILES = (128, 100), (20, 99.9)
 _CURVE_PANELS = (
     ("Training loss", ("train/loss", "train/*_term")),
     ("Validation", ("validation/roc_auc", "validation/f1", "validation/loss")),
@@ -31,6 +33,7 @@ class ScoredClips:
     filenames: list[str]
     waveforms: np.ndarray
     rate_hz: int
+    band_hz: tuple[float, float]
     simulated: bool
     predictions: Predictions
     embeddings: np.ndarray
@@ -45,7 +48,7 @@ def write_report(
     settings: Mapping[str, Any],
 ) -> None:
     """Write the page. `metrics` is the content of `metrics.json`, with or without a history."""
-    predictions, names = scored.predictions, scored.predictions.class_names
+    predictions = scored.predictions
     best_step = metrics.get("best_step")
     with report_style():
         write_page(
@@ -56,6 +59,8 @@ def write_report(
             titles=METRIC_TITLES,
             cautions=cautions(metrics),
             metrics=metrics,
+            band_hz=scored.band_hz,
+            clip_s=scored.waveforms.shape[1] / scored.rate_hz,
             clip_count=len(scored.filenames),
             curves=_learning_curves(metrics["history"], best_step) if best_step else None,
             confusion=_confusion_matrix(predictions),
@@ -63,10 +68,12 @@ def write_report(
             embedding=_embedding_map(scored.embeddings, predictions),
             mistakes=[
                 {
-                    "picture": _spectrogram(scored.waveforms[index], scored.rate_hz),
+                    "picture": _spectrogram(
+                        scored.waveforms[index], scored.rate_hz, scored.band_hz
+                    ),
                     "filename": scored.filenames[index],
-                    "label": names[predictions.labels[index]],
-                    "predicted": names[predictions.predicted[index]],
+                    "label": predictions.true_names(index),
+                    "predicted": predictions.predicted_names(index),
                     "score": predictions.scores[index],
                 }
                 for index in predictions.worst_mistakes(_MISTAKES_SHOWN)
@@ -108,9 +115,7 @@ def _precision_recall(predictions: Predictions) -> str:
     figure, axes = _square()
     lines, names = [], []
     for label in np.unique(predictions.labels[predictions.labels > 0]):
-        precision, recall, _ = precision_recall_curve(
-            predictions.labels == label, predictions.probabilities[:, label]
-        )
+        precision, recall, _ = precision_recall_curve(*predictions.truth_and_scores(label))
         lines += axes.step(recall, precision, where="post", color=f"C{label}")
         names.append(predictions.class_names[label])
     headline = predictions.headline()
@@ -135,11 +140,22 @@ def _embedding_map(embeddings: np.ndarray, predictions: Predictions) -> str:
     return data_url(figure)
 
 
-def _spectrogram(waveform: np.ndarray, rate_hz: int) -> str:
+def _spectrogram(waveform: np.ndarray, rate_hz: int, band_hz: tuple[float, float]) -> str:
     figure = Figure((2.7, 2.1), layout="constrained")
     axes = figure.subplots()
-    extent = (0, len(waveform) / rate_hz, 0, rate_hz / 2)
-    axes.imshow(spectrogram_picture(waveform), aspect="auto", extent=extent)
+    frames, bands = _PICTURE_SHAPE
+    window = int(min(bands * rate_hz / (band_hz[1] - band_hz[0]), len(waveform) / 4))
+    hop = max(len(waveform) // frames, 1)
+    padded = np.pad(waveform - waveform.mean(), window // 2, "reflect")
+    power = power_spectrogram(padded, np.hanning(window), hop, fft_samples=2 * window)
+    hertz = np.fft.rfftfreq(2 * window, 1 / rate_hz)
+    is_heard = (band_hz[0] <= hertz) & (hertz <= band_hz[1])
+    decibels = 10 * np.log10(power[:, is_heard].T + POWER_FLOOR)
+    low, high = np.percentile(decibels, _SHOWN_PERCENTILES)
+    extent = (0, len(waveform) / rate_hz, *band_hz)
+    axes.imshow(
+        decibels, "magma", vmin=low, vmax=high, aspect="auto", origin="lower", extent=extent
+    )
     axes.set(xlabel="Time (s)", ylabel="Frequency (Hz)")
     return data_url(figure)
 

@@ -13,6 +13,7 @@ METRIC_TITLES = {
     "roc_auc": "ROC AUC",
 }
 _FEW_TEST_CLIPS = 30
+CHANCE_WARNING = "THE MODEL IS NO BETTER THAN CHANCE"
 # What is printed from `metrics.json`, so a file that lacks one of them is damaged.
 TABLE_KEYS = (*METRIC_TITLES, "per_class", "class_names", "simulated", "warnings")
 

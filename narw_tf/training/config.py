@@ -1,5 +1,7 @@
 """What a user can ask of training and of scoring."""
 
+import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -7,6 +9,8 @@ from narw_tf.errors import InputError
 from narw_tf.models.metadata import BACKBONES
 from narw_tf.settings import Config, PathLike, Paths, setting, shared_setting
 from narw_tf.training.methods import METHODS, SAMPLINGS, SCENARIOS
+
+_LOWEST_TOP_HZ, _HIGHEST_HZ = 10, 200_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +55,7 @@ class ClipJobConfig(Config):
     clip_seconds: float | None = setting(
         None,
         "The length of clips cut from recordings; longer ready-made clips are cut to their middle. "
-        "Default: that of the ready-made clips, or else 3.",
+        "Default: that of the ready-made clips; else 3 for upcalls, and twice any other sound.",
         float,
         minimum=0.256,
         maximum=30,
@@ -131,7 +135,9 @@ class RunConfig(ClipJobConfig):
         is_path=True,
     )
     augment: str | Iterable[str] | None = setting(
-        None, "none, or some of shift,speed,mix,mask,echo,colour. Default: by the scenario.", list
+        None,
+        "none, or some of shift,speed,mix,mask,echo,colour,level,ocean. Default: by the scenario.",
+        list,
     )
     simulated_calls: str | None = setting(
         None,
@@ -199,12 +205,65 @@ class RunConfig(ClipJobConfig):
     seed: int = setting(
         42, "Seeds the choice of clips, the weights and the batches.", int, minimum=0, maximum=2**31
     )
+    band_hz: str | Iterable[float] | None = setting(
+        None,
+        "LOW,HIGH: what the model hears, which sets its sample rate. Default: 26,438 for upcalls; "
+        "for any other sound, field finds it from the annotations' boxes or from the examples.",
+        list,
+    )
+    multi_label: bool = setting(
+        False, "Give each class its own sigmoid and threshold, for sounds that overlap.", bool
+    )
+    species: str | Iterable[str] = setting(
+        (),
+        "LABEL:CODE:CALL_TYPE: NOAA's codes for a class, such as fin:FIWH:FIWH_20HZ. Can be "
+        "repeated. Default: RIWH and RW_UPCALL for a class named upcall, and none for others.",
+        tuple,
+    )
+
+    def band(self) -> tuple[float, float] | None:
+        """`band_hz` as numbers."""
+        if self.band_hz is None:
+            return None
+        try:
+            low_hz, high_hz = map(float, str(self.band_hz).split(","))
+        except ValueError:
+            low_hz = high_hz = math.nan
+        if not (0 <= low_hz < high_hz <= _HIGHEST_HZ and high_hz >= _LOWEST_TOP_HZ):
+            raise InputError(
+                f"--band_hz={self.band_hz} is not allowed; give LOW,HIGH in hertz, such as 10,40, "
+                f"with HIGH from {_LOWEST_TOP_HZ} to {_HIGHEST_HZ}"
+            )
+        return low_hz, high_hz
+
+    def species_codes(self) -> list[tuple[str, str, str]]:
+        """`species` as labels, codes and call types."""
+        codes = []
+        for text in filter(None, ",".join(self.species).split(",")):
+            if not (found := re.fullmatch(r"(.+): *([A-Za-z]\w*) *: *(\w*) *", text)):
+                raise InputError(
+                    f"--species={text} is not allowed; give LABEL:CODE:CALL_TYPE, such as "
+                    "fin:FIWH:FIWH_20HZ"
+                )
+            codes.append((found[1].strip(), found[2].upper(), found[3].upper()))
+        return codes
 
     def __post_init__(self) -> None:
         if isinstance(self.augment, list | tuple | set) and not self.augment:
             object.__setattr__(self, "augment", "none")
         super().__post_init__()
         method = METHODS[self.loss]
+        self.species_codes()
+        if self.band() and not self.data:
+            raise InputError("simulated audio holds upcalls; drop --band_hz, or give --data")
+        if self.multi_label and method.objective != "cross_entropy":
+            raise InputError(
+                f"--loss={self.loss} gives each clip one place among the classes, so it cannot "
+                "learn --multi_label; use --loss=cross_entropy, or train a model for each class "
+                "and give detect all of them"
+            )
+        if self.multi_label and self.simulated_calls == "on":
+            raise InputError("--multi_label trains on real calls only; drop --simulated_calls=on")
         if self.sampling and self.sampling not in method.samplings:
             raise InputError(
                 f"--loss={self.loss} cannot work with --sampling={self.sampling}, as it needs "

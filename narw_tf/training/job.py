@@ -13,6 +13,7 @@ from narw_tf.errors import InputError
 from narw_tf.models.imagenet import LayerWeights
 from narw_tf.models.metadata import read_metadata
 from narw_tf.outputs import (
+    CONFIG_FILE,
     METRICS_FILE,
     OutputFolder,
     Result,
@@ -55,7 +56,7 @@ def train(config: RunConfig) -> Result:
         >>> result = train(RunConfig(data="clips", loss="triplet"))  # doctest: +SKIP
         >>> result.metrics["f1"], result.output_dir / "model.keras"  # doctest: +SKIP
     """
-    plan = make_plan(config)
+    plan = _early_plan(config) or make_plan(config)
     folder = _run_folder(plan, config.values(deciding=False))
     model_path = folder.path / _MODEL
     if (result := folder.finished(_REPORTS, TABLE_KEYS)) and _is_model(model_path):
@@ -97,7 +98,13 @@ def evaluate_clips(config: EvaluateConfig) -> Result:
         seconds = f"{metadata.clip_s:g}"
         raise InputError(f"{config.model} takes {seconds} s clips; use --clip_seconds={seconds}")
     notes: list[str] = []
-    request = replace(request, data=(), test_data=request.data)
+    request = replace(
+        request,
+        data=(),
+        test_data=request.data,
+        min_rate_hz=2 * metadata.band_hz[1],
+        multi_label=metadata.multi_label,
+    )
     clips = read_test_clips(request, metadata.class_names, metadata.clip_samples, notes)
     if metadata.simulated:
         notes.append("The model was trained on simulated audio alone.")
@@ -127,6 +134,28 @@ def evaluate_clips(config: EvaluateConfig) -> Result:
     with folder.claimed():
         metrics = write_results(path, score(model, clips), title, shown, {"notes": notes})
         return folder.finish(metrics)
+
+
+def _early_plan(config: RunConfig) -> Plan | None:
+    """The plan of this run's folder, if that began before models had bands of their own."""
+    if config.overwrite:
+        return None
+    if config.output_dir:
+        is_early = _is_early(Path(config.output_dir).expanduser())
+        return make_plan(config, is_early=True) if is_early else None
+    if any(map(_is_early, Path("runs").glob(f"*{config.scenario}_{config.loss}_*"))):
+        with suppress(InputError):
+            plan = make_plan(config, is_early=True)
+            if _is_early(_run_folder(plan, config.values(deciding=False)).path):
+                return plan
+    return None
+
+
+def _is_early(folder: Path) -> bool:
+    with suppress(InputError):
+        stored = read_json(folder / CONFIG_FILE)
+        return stored.get("command") == "run" and "band_hz" not in stored
+    return False
 
 
 def _run_folder(plan: Plan, places: dict[str, Any]) -> OutputFolder:

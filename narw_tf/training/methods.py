@@ -1,6 +1,6 @@
 """The losses, ways of sampling and scenarios, as tables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 SAMPLINGS = ("balanced", "random", "oversample", "positive_only")
 
@@ -83,6 +83,7 @@ class Scenario:
     Attributes:
         steps: With `grows_with_data`, for up to 64 calls; they then grow with the calls.
         few_call_backbone: Takes the place of `backbone` unless there are plenty of calls.
+        adapts: Whether the band and the clips' length follow the data. See `hearing.py`.
         negatives: None for as many as the positives.
         anneals: Whether the rate follows a cosine to 0 and the last weights are kept. Otherwise it
             falls on plateaus, and the best weights on the validation clips are kept.
@@ -103,6 +104,7 @@ class Scenario:
     grows_with_data: bool = False
     anneals: bool = False
     fits_threshold: bool = False
+    adapts: bool = False
 
 
 _ALL_THAT_FITS = 20_000  # Clips of a class; 240 MB at 3 s each.
@@ -114,19 +116,27 @@ SCENARIOS = {
         steps=400,
         negatives=_ALL_THAT_FITS,
         positives=_ALL_THAT_FITS,
-        backbone="compact",
-        few_call_backbone="compact_median",
+        backbone="field",
         batch_size=64,
         weight_decay=0.2,
         label_smoothing=0.1,
-        augment="shift,speed,mix,mask",
+        augment="shift,speed,mix,mask,level,ocean",
         simulated_calls="auto",
         grows_with_data=True,
         anneals=True,
         fits_threshold=True,
+        adapts=True,
     ),
     "balanced_scratch": Scenario("scratch", 3e-3, steps=300, negatives=None),
     "balanced_pretrained": Scenario("imagenet", 3e-4, steps=200, negatives=None),
     "imbalanced_scratch": Scenario("scratch", 3e-3, steps=300, negatives=1024),
     "imbalanced_pretrained": Scenario("imagenet", 3e-4, steps=200, negatives=1024),
 }
+
+# What `field` meant before it had a network of its own. Folders that began with it go on with it.
+FIRST_FIELD = replace(
+    SCENARIOS["field"],
+    backbone="compact",
+    few_call_backbone="compact_median",
+    augment="shift,speed,mix,mask",
+)

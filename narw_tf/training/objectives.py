@@ -46,6 +46,15 @@ class Objective:
         return keras.layers.Identity(dtype="float32", name="decision")
 
 
+class MultiLabelObjective(Objective):
+    """Trains a sigmoid for each class. Its batches have the clips' targets after their labels."""
+
+    def batches(
+        self, clips: Clips, indices: tf.data.Dataset, forward: Forward, first_step: int
+    ) -> tf.data.Dataset:
+        return gathered(indices, (clips.waveforms, clips.labels, clips.targets))
+
+
 @dataclass
 class NeighboursObjective(Objective):
     """Trains an embedding, in which the five nearest training clips vote."""
@@ -105,6 +114,17 @@ def _cross_entropy(options: LossOptions) -> Objective:
     return Objective(smoothed)
 
 
+def _multi_label(options: LossOptions) -> Objective:
+    def where_known(targets: Any, probabilities: Any) -> Any:
+        truth = (
+            keras.ops.relu(targets) * (1 - options.label_smoothing) + options.label_smoothing / 2
+        )
+        errors = keras.ops.binary_crossentropy(truth, probabilities[:, 1:])
+        return keras.ops.mean(keras.ops.where(targets < 0, 0.0, errors), axis=1)
+
+    return MultiLabelObjective(where_known)
+
+
 def _contrastive(options: LossOptions) -> Objective:
     loss = losses.ContrastiveLoss(options.margin, options.distance)
     return NeighboursObjective(loss, {}, options.balanced_references)
@@ -145,6 +165,7 @@ def _triplets_and_pairs(options: LossOptions) -> Objective:
 
 OBJECTIVES: dict[str, Callable[[LossOptions], Objective]] = {
     "cross_entropy": _cross_entropy,
+    "multi_label": _multi_label,
     "contrastive": _contrastive,
     "pairs": _pairs,
     "triplets": _triplets,

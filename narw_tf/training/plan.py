@@ -1,20 +1,24 @@
 """From a user's settings to the exact clips and numbers of a run, before TensorFlow loads."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from narw_tf.data.augmentation import AUGMENTATIONS, Augmenter
 from narw_tf.data.classes import named
 from narw_tf.data.clips import ClipCounts, Clips, DataRequest
 from narw_tf.data.selection import choose_clips
+from narw_tf.data.sources import DEFAULT_CLIP_S, find_sources
 from narw_tf.data.splits import Splits
+from narw_tf.data.survey import survey
 from narw_tf.errors import InputError
-from narw_tf.models.metadata import BACKBONES
+from narw_tf.models.metadata import BUNDLED, BUNDLED_1, UPCALL_RATE_HZ
+from narw_tf.models.transform import Transform
 from narw_tf.simulation.channel import SHORTEST_COLOURED_SAMPLES
 from narw_tf.simulation.upsweeps import SHORTEST_CLIP_SAMPLES, look_like_upcalls
 from narw_tf.training.config import ClipJobConfig, RunConfig
-from narw_tf.training.methods import METHODS, SCENARIOS, LossOptions, Scenario
+from narw_tf.training.hearing import Hearing, choose_hearing
+from narw_tf.training.methods import FIRST_FIELD, METHODS, SCENARIOS, LossOptions, Scenario
 from narw_tf.training.pretrained import InitialWeights, find_initial_weights
 
 _FEW_CALLS, _PLENTY_OF_CALLS = 64, 512
@@ -23,6 +27,9 @@ _STEPS_PER_EPOCH, _MOST_ANNEALED_EPOCHS = 25, 12
 _FINE_TUNING_RATE = 1e-3  # A higher one would undo what the --init model has learnt.
 _LEAST_SIMULATED_SHARE, _MOST_SIMULATED_SHARE = 0.05, 0.6
 _STRENGTH_WITH_PLENTY = 0.4
+_SAMPLES_PER_CLASS = 10**8  # 400 MB, where the rate is high.
+# The notch takes out what is steady for longer, and is too coarse for the lowest bands.
+_LONGEST_NOTCHED_SOUND_S, _LONGEST_NOTCHED_CLIP_S, _LOWEST_NOTCHED_RATE_HZ = 2, 4, 500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +39,7 @@ class Plan:
     Attributes:
         batch_counts: Clips of each label per batch, or None to draw `batch_size` at random.
         anneals: As in `Scenario`.
+        traits: Further fields of the model's metadata, which training does not change.
         settings: What decides the result, by the names of the flags, for the record.
         notes: What the user should know about how the data was used.
     """
@@ -39,6 +47,8 @@ class Plan:
     clips: Splits
     init: InitialWeights
     backbone: str
+    transform: Transform | None
+    traits: dict[str, Any]
     loss: LossOptions
     augmenter: Augmenter | None
     batch_size: int
@@ -59,20 +69,20 @@ class Plan:
         return self.clips.train.class_names
 
 
-def make_plan(config: RunConfig) -> Plan:
-    """Read the clips, and fill in what `config` leaves to the scenario, the loss or the data."""
+def make_plan(config: RunConfig, *, is_early: bool = False) -> Plan:
+    """Read the clips, and fill in what `config` leaves to the scenario, the loss or the data.
+
+    Args:
+        is_early: Whether to go on with a folder from before models had bands of their own.
+    """
     scenario, method = SCENARIOS[config.scenario], METHODS[config.loss]
+    init_name = str(config.init or scenario.init)
+    if is_early:
+        scenario = FIRST_FIELD if config.scenario == "field" else scenario
+        init_name = BUNDLED_1 if init_name == BUNDLED else init_name
     notes: list[str] = []
-    init = find_initial_weights(
-        str(config.init or scenario.init), config.backbone, str(config.imagenet_weights)
-    )
-    wanted = ClipCounts(
-        positives=config.positives,
-        negatives=config.negatives,
-        default_positives=scenario.positives,
-        default_negatives=scenario.negatives,
-    )
-    clips = choose_clips(data_request(config, init.rate_hz), wanted, config.seed, notes)
+    init = find_initial_weights(init_name, config.backbone, str(config.imagenet_weights))
+    clips, hearing, has_upcalls = _read_clips(config, scenario, init, is_early, notes)
     names = clips.train.class_names
     trained, validated = clips.train.counts(), clips.validation.counts()
     seen = [trained[name] + validated[name] for name in names]
@@ -82,23 +92,31 @@ def make_plan(config: RunConfig) -> Plan:
     augmentations = _augmentations(str(config.augment or scenario.augment), clips.train)
     simulated_share = 0.0
     wish = str(config.simulated_calls or scenario.simulated_calls)
-    if not method.mines_real_clips and _simulates_calls(wish, clips.train, notes):
+    if config.simulated_calls == "on" and hearing.rate_hz != UPCALL_RATE_HZ:
+        raise InputError("simulated calls are upcalls, in another band; drop --simulated_calls=on")
+    may_simulate = hearing.rate_hz == UPCALL_RATE_HZ and not config.multi_label
+    if may_simulate and not method.mines_real_clips and _simulates_calls(wish, clips.train, notes):
         simulated_share = _simulated_share(trained[names[1]], notes)
     strength = _STRENGTH_WITH_PLENTY if has_plenty else 1.0
-    augmenter = Augmenter(clips.train, augmentations, simulated_share, config.seed, strength)
+    # Sounds that imitate other calls than upcalls could be just what a further class is.
+    only_upcalls = (has_upcalls or simulated_share > 0) and len(names) == 2
+    augmenter = Augmenter(
+        clips.train,
+        augmentations,
+        simulated_share,
+        config.seed,
+        strength,
+        hearing.band_hz,
+        only_upcalls,
+    )
 
     usual_backbone = (None if has_plenty else scenario.few_call_backbone) or scenario.backbone
     backbone = config.backbone or init.backbone or usual_backbone
-    low_hz, high_hz = BACKBONES[backbone].band_hz
-    if high_hz < (widest_hz := BACKBONES["resnet18"].band_hz[1]) and not simulated_share:
-        notes.append(
-            f"{backbone} hears {low_hz:g} to {high_hz:g} Hz; for sounds up to {widest_hz:g} Hz, "
-            "use --backbone=resnet18."
-        )
+    traits = _traits(config, hearing, backbone, clips.train)
 
     anchors = _anchor_labels(config.anchor_classes, names)
     loss = LossOptions(
-        objective=method.objective,
+        objective="multi_label" if config.multi_label else method.objective,
         margin=method.margin if config.margin is None else config.margin,
         distance="squared-L2" if config.squared else "L2",
         pair_weight=config.pair_weight,
@@ -138,11 +156,17 @@ def make_plan(config: RunConfig) -> Plan:
         "negatives": seen[0],
         "positives": seen[1],
         "simulated": clips.train.simulated,
+        "band_hz": None if hearing.is_usual else "{:g},{:g}".format(*hearing.band_hz),
+        "clip_seconds": hearing.clip_s,
+        "multi_label": config.multi_label or None,
+        "species": ",".join(map(":".join, traits["species"])) or None,
     }
     return Plan(
         **numbers,
         clips=clips,
         init=init,
+        transform=hearing.transform(backbone, clips.train.clip_samples),
+        traits=traits,
         loss=loss,
         augmenter=augmenter if augmentations or simulated_share else None,
         batch_counts=batch_counts,
@@ -160,8 +184,69 @@ def data_request(config: ClipJobConfig, rate_hz: int) -> DataRequest:
     """The flags that say where the clips are and how to read them, for a model of this rate."""
     names = {field.name for field in fields(DataRequest)}
     flags = {name: value for name, value in vars(config).items() if name in names}
-    samples = None if config.clip_seconds is None else round(config.clip_seconds * rate_hz)
-    return DataRequest(**flags, rate_hz=rate_hz, clip_samples=samples)
+    return DataRequest(**flags, rate_hz=rate_hz)
+
+
+def _read_clips(
+    config: RunConfig, scenario: Scenario, init: InitialWeights, is_early: bool, notes: list[str]
+) -> tuple[Splits, Hearing, bool]:
+    """The clips, as the model will hear them, and whether their calls look like upcalls."""
+    wanted = ClipCounts(
+        positives=config.positives,
+        negatives=config.negatives,
+        default_positives=scenario.positives,
+        default_negatives=scenario.negatives,
+    )
+    request = data_request(config, init.hearing.rate_hz)
+    if is_early or not config.data:
+        hearing = Hearing(init.hearing.rate_hz, config.band() or init.hearing.band_hz)
+        clips = choose_clips(request, wanted, config.seed, notes)
+        return clips, replace(hearing, clip_s=config.clip_seconds), True
+    sources = find_sources(request, notes)
+    data = survey(sources, request, wanted, config.seed)
+    backbone = config.backbone or init.backbone or scenario.backbone
+    hearing = choose_hearing(
+        data,
+        backbone,
+        init.hearing,
+        band_hz=config.band(),
+        clip_s=config.clip_seconds,
+        adapts=scenario.adapts and init.file is None,
+        notes=notes,
+    )
+    clip_s = hearing.clip_s or data.ready_made_s or DEFAULT_CLIP_S
+    request = replace(
+        request,
+        rate_hz=hearing.rate_hz,
+        min_rate_hz=2 * hearing.heard_hz(backbone, clip_s)[1],
+        clip_seconds=hearing.clip_s,
+    )
+    if not hearing.is_usual:
+        most = round(_SAMPLES_PER_CLASS / (clip_s * hearing.rate_hz))
+        wanted = replace(
+            wanted,
+            default_positives=min(scenario.positives, most),
+            default_negatives=scenario.negatives and min(scenario.negatives, most),
+        )
+    return choose_clips(request, wanted, config.seed, notes, sources), hearing, data.has_upsweeps
+
+
+def _traits(config: RunConfig, hearing: Hearing, backbone: str, clips: Clips) -> dict[str, Any]:
+    species = [
+        (named("species", label, clips.class_names[1:]), code, call_type)
+        for label, code, call_type in dict.fromkeys(config.species_codes())
+    ]
+    if len({label for label, _, _ in species}) < len(species):
+        raise InputError("--species gives one class two sets of codes; keep one")
+    clip_s = clips.clip_samples / clips.rate_hz
+    is_brief = (hearing.sound_s or 0) <= _LONGEST_NOTCHED_SOUND_S
+    is_brief &= hearing.is_usual or clip_s <= _LONGEST_NOTCHED_CLIP_S
+    return {
+        "gap_s": hearing.gap_s(clip_s),
+        "multi_label": config.multi_label,
+        "species": tuple(species),
+        "notch": backbone == "field" and is_brief and clips.rate_hz >= _LOWEST_NOTCHED_RATE_HZ,
+    }
 
 
 def _usual_steps(scenario: Scenario, calls: int) -> int:

@@ -6,24 +6,39 @@ from typing import Any
 
 import keras
 import numpy as np
+from scipy import stats
 
 from narw_tf.data.clips import Clips
-from narw_tf.metrics.clips import COLLAPSED_SPREAD, Predictions, embedding_spread
+from narw_tf.metrics.clips import (
+    COLLAPSED_SPREAD,
+    MultiLabelPredictions,
+    Predictions,
+    embedding_spread,
+    predictions_for,
+)
 from narw_tf.models.classifier import ClipClassifier
 from narw_tf.models.inference import batched
 from narw_tf.outputs import write_csv
 from narw_tf.reports.clip_report import ScoredClips, write_report
+from narw_tf.reports.table import CHANCE_WARNING
+
+_CHANCE_AUC, _CLEAR_AUC = 0.6, 0.9  # Between the two, it depends on how many clips there are.
+_LUCK = 0.01
 
 
 def score(model: ClipClassifier, clips: Clips) -> ScoredClips:
     """Run the model over the clips, for their probabilities and embeddings."""
     both = keras.Model(model.input, [model.output, model.get_layer("embedding").output])
     probabilities, embeddings = batched(both, "Scoring")(clips.waveforms)
-    predictions = Predictions(clips.labels, probabilities, clips.class_names, model.threshold)
+    thresholds = list(model.class_thresholds) if model.multi_label else [model.threshold]
+    predictions = predictions_for(
+        clips.labels, clips.targets, probabilities, clips.class_names, thresholds
+    )
     return ScoredClips(
         filenames=clips.filenames.tolist(),
         waveforms=clips.waveforms,
         rate_hz=clips.rate_hz,
+        band_hz=model.facts.band_hz,
         simulated=clips.simulated,
         predictions=predictions,
         embeddings=embeddings,
@@ -45,6 +60,18 @@ def diagnose(predictions: Predictions, embeddings: np.ndarray) -> list[str]:
             f"{predictions.class_names[predicted[0]]}. Train for more --steps, on more "
             "--positives, or with --sampling=balanced."
         )
+    for label, name in enumerate(predictions.class_names[1:], 1):
+        truth, scores = predictions.truth_and_scores(label)
+        if truth.all() or not truth.any():
+            continue
+        ranks = stats.mannwhitneyu(scores[truth], scores[~truth], alternative="greater")
+        auc = ranks.statistic / (truth.sum() * (~truth).sum())
+        if auc < _CHANCE_AUC or (auc < _CLEAR_AUC and ranks.pvalue > _LUCK):
+            warnings.append(
+                f"{CHANCE_WARNING} at finding {name}, as far as {truth.sum():,} test clips of it "
+                f"can show (ROC AUC {auc:.2f}; guessing gives 0.5). Do not scan with it. Check "
+                "the labels, --band_hz and --clip_seconds, or add examples."
+            )
     return warnings
 
 
@@ -62,16 +89,21 @@ def write_results(
         extras: Further metrics: the `notes`, and after training its `history` and `best_step`.
     """
     predictions, names = scored.predictions, scored.predictions.class_names
-    further = names if len(names) > 2 else ()
-    columns = scored.filenames, predictions.labels, predictions.predicted, predictions.probabilities
-    write_csv(
-        folder / "predictions.csv",
-        ["filename", "label", "predicted", "score", *(f"score_{name}" for name in further)],
-        (
-            [filename, names[label], names[predicted], row[1], *row[: len(further)]]
-            for filename, label, predicted, row in zip(*columns, strict=True)
-        ),
-    )
+    clips = range(len(scored.filenames))
+    columns: dict[str, Any] = {
+        "filename": scored.filenames,
+        "label": map(predictions.true_names, clips),
+        "predicted": map(predictions.predicted_names, clips),
+        "score": predictions.scores,
+    }
+    if len(names) > 2:
+        columns |= {
+            f"score_{n}": p for n, p in zip(names, predictions.probabilities.T, strict=True)
+        }
+    if isinstance(predictions, MultiLabelPredictions):
+        for name, column in zip(names[1:], predictions.targets.T, strict=True):
+            columns[f"holds_{name}"] = ["" if value < 0 else int(value) for value in column]
+    write_csv(folder / "predictions.csv", list(columns), zip(*columns.values(), strict=True))
     metrics = predictions.summary() | {"simulated": scored.simulated, "warnings": scored.warnings}
     metrics |= extras
     write_report(folder / "report.html", scored, metrics, title, settings)

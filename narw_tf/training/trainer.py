@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import keras
@@ -10,9 +11,9 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
-from narw_tf.data.batches import index_batches, transformed, without_autotuning
+from narw_tf.data.batches import index_batches, transformed, with_targets, without_autotuning
 from narw_tf.errors import InputError
-from narw_tf.metrics.clips import COLLAPSED_SPREAD, Predictions, embedding_spread
+from narw_tf.metrics.clips import COLLAPSED_SPREAD, Predictions, embedding_spread, predictions_for
 from narw_tf.metrics.thresholds import DEFAULT_THRESHOLD, fit_detection_threshold, fit_threshold
 from narw_tf.models.classifier import ClipClassifier
 from narw_tf.models.imagenet import LayerWeights
@@ -38,8 +39,15 @@ class Trainer:
         self.hardware = choose_hardware(plan.precision)
         self.objective = OBJECTIVES[plan.loss.objective](plan.loss)
         classes = len(plan.class_names) if self.objective.has_softmax else None
-        self._architecture = plan.backbone, plan.clips.train.clip_samples, classes
-        self.network = build_network(*self._architecture, self.hardware.kit)
+        self._build = partial(
+            build_network,
+            plan.backbone,
+            plan.clips.train.clip_samples,
+            classes,
+            transform=plan.transform,
+            multi_label=plan.traits["multi_label"],
+        )
+        self.network = self._build(self.hardware.kit)
         self.fresh_layers = set_fitting_weights(self.network, initial_weights)
         rate = _annealed(plan.learning_rate, plan.steps) if plan.anneals else plan.learning_rate
         self.network.compile(
@@ -125,21 +133,23 @@ class Trainer:
             labels, counts = np.zeros_like(labels), {0: plan.batch_size}
         indices = index_batches(labels, counts, seed=plan.seed, first_batch=self.step)
         batches = self.objective.batches(clips, indices, self._forward, self.step)
-        if plan.augmenter:
+        if clips.targets is not None:
+            augment = plan.augmenter.multi_label_batch if plan.augmenter else None
+            batches = with_targets(batches, augment, self.step)
+        elif plan.augmenter:
             batches = transformed(batches, plan.augmenter.batch, self.step)
         return without_autotuning(batches)
 
     def best_classifier(self) -> ClipClassifier:
         """Rebuild the best network in float32 from plain layers, with its decision rule."""
-        network, clips = build_network(*self._architecture), self.plan.clips.validation
+        network, clips = self._build(), self.plan.clips.validation
         network.set_weights(self.best_weights)
         forward = batched(network, "Finishing the model")
         decide = self.objective.decision(self.plan.clips.train, forward)
-        scores = np.asarray(decide(forward(clips.waveforms)))[:, 1]
-        background_scores, threshold = scores[clips.labels == 0], DEFAULT_THRESHOLD
-        if self.plan.fits_threshold and len(clips.class_names) == 2:
-            threshold = fit_threshold(scores[clips.labels == 1], background_scores)
-        detection_threshold, false_share = fit_detection_threshold(background_scores, threshold)
+        probabilities = np.asarray(decide(forward(clips.waveforms)))
+        labels = range(1, 2 if clips.targets is None else len(clips.class_names))
+        fits = [self._thresholds(probabilities[:, label], label) for label in labels]
+        threshold, detection_threshold, false_share = fits[0]
         metadata = ModelMetadata(
             class_names=clips.class_names,
             sample_rate_hz=clips.rate_hz,
@@ -148,6 +158,8 @@ class Trainer:
             detection_threshold=detection_threshold,
             detection_false_per_hour=3600 * clips.rate_hz / clips.clip_samples * false_share,
             simulated=clips.simulated,
+            class_thresholds=() if clips.targets is None else tuple(fit[1] for fit in fits),
+            **self.plan.traits,
         )
         return ClipClassifier(keras.Model(network.input, decide(network.output)), metadata)
 
@@ -173,13 +185,27 @@ class Trainer:
         self.network.set_weights(checkpoint.weights)
         self.network.optimizer.set_weights(checkpoint.optimizer)
 
+    def _thresholds(self, scores: np.ndarray, label: int) -> tuple[float, float, float]:
+        """A class's thresholds for clips and for scans, and the share of background above that."""
+        clips, threshold = self.plan.clips.validation, DEFAULT_THRESHOLD
+        is_call, is_free = clips.labels == label, clips.labels == 0
+        if clips.targets is not None:
+            is_call, is_absent = (clips.targets[:, label - 1] == value for value in (1, 0))
+            is_free = is_absent if is_absent.any() else is_free
+        if self.plan.fits_threshold and (len(clips.class_names) == 2 or clips.targets is not None):
+            threshold = fit_threshold(scores[is_call], scores[is_free])
+        return threshold, *fit_detection_threshold(scores[is_free], threshold)
+
     def _validate(self) -> tuple[Predictions, Epoch]:
         """The validation clips' predictions, and their spread if the network embeds them."""
         clips = self.plan.clips.validation
         decide = self.objective.decision(self.plan.clips.train, self._forward)
         outputs = self._forward(clips.waveforms)
         spread = {} if self.objective.has_softmax else {_SPREAD: embedding_spread(outputs)}
-        return Predictions(clips.labels, np.asarray(decide(outputs)), clips.class_names), spread
+        probabilities = np.asarray(decide(outputs))
+        return predictions_for(
+            clips.labels, clips.targets, probabilities, clips.class_names
+        ), spread
 
 
 def _annealed(rate: float, steps: int) -> keras.optimizers.schedules.LearningRateSchedule:

@@ -4,6 +4,8 @@ from dataclasses import replace
 from datetime import tzinfo
 from itertools import dropwhile
 
+import pandas as pd
+
 from narw_tf.annotations.formats import ketos
 from narw_tf.annotations.sheets import Row
 from narw_tf.annotations.table import Table, Times
@@ -36,6 +38,12 @@ def _is_label(cells: list[str], separator: str) -> bool:
 
 def fits(table: Table) -> bool:
     return table.headers is HEADERS
+
+
+def frequency_cells(table: Table) -> list[pd.Series]:
+    """The low and the high frequency of each label, from the line below it."""
+    below = table.cells.shift(-1)
+    return [below[position].where(below[0] == _FREQUENCY_MARK, "") for position in (1, 2)]
 
 
 def read(table: Table, zone: tzinfo | None) -> Times:
