@@ -22,13 +22,16 @@ def main(argv: Sequence[str]) -> int:
 def _export(config: ExportConfig) -> int:
     result = narw_tf.export_model(config)
     metrics = result.metrics
+    thresholds = zip(metrics["class_names"][1:], metrics.get("class_thresholds", ()), strict=False)
+    by_class = ", ".join(f"{value:.6g} for {label}" for label, value in thresholds)
+    threshold = by_class or f"{metrics['detection_threshold']:.6g}"
     ties = f", apart from {metrics['ties']} with tied neighbours" if metrics["ties"] else ""
     summary = (
         f"Wrote:   {result.output_dir / metrics['file']}\n"
         f"Input:   waveforms, float32 (batch, {metrics['clip_samples']}), at "
         f"{metrics['sample_rate_hz']} Hz\n"
         f"Output:  probabilities of {', '.join(metrics['class_names'])}; for scanning, the "
-        f"threshold is {metrics['detection_threshold']:.6g}\n"
+        f"threshold is {threshold}\n"
         f"Checked: in {metrics['runtime']}, {metrics['clips']} simulated clips score within "
         f"{metrics['largest_difference']:.1e} of the model{ties}"
     )

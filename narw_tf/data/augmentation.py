@@ -63,16 +63,39 @@ class Augmenter:
     _bank: dict[tuple[bool, int], Waveform] = field(default_factory=dict, init=False, repr=False)
     _colours: dict[int, Waveform | None] = field(default_factory=dict, init=False, repr=False)
 
-    def batch(self, step: int, waveforms: Waveform, labels: NDArray[np.integer]) -> Waveform:
+    def batch(
+        self,
+        step: int,
+        waveforms: Waveform,
+        labels: NDArray[np.integer],
+        targets: NDArray[np.number] | None = None,
+    ) -> Waveform:
         """Augment one batch. The result depends only on the arguments and the seed."""
         rng = np.random.default_rng([self.seed, step])
         background = np.flatnonzero(self.clips.labels == 0)
-        partners = self.clips.waveforms[rng.choice(background, len(labels))]
+        chosen = rng.choice(background, len(labels))
+        if targets is not None and self.clips.targets is not None:
+            # Background in which nobody looked for a class would bring it into clips without it.
+            is_free = self.clips.targets[background] == 0
+            for row, is_absent in enumerate(targets == 0):
+                if len(fitting := background[is_free[:, is_absent].all(axis=1)]):
+                    chosen[row] = rng.choice(fitting)
+        partners = self.clips.waveforms[chosen]
         pairs = np.stack([waveforms, partners], axis=1)
         # Colour, echo and speed all work on the spectrum, so one transform of the batch serves.
         spectra = fft.rfft(pairs - pairs.mean(axis=2, keepdims=True))
         examples = zip(pairs, spectra, labels.tolist(), strict=True)
         return np.array([self._example(rng, *example) for example in examples], np.float32)
+
+    def multi_label_batch(
+        self,
+        step: int,
+        waveforms: Waveform,
+        labels: NDArray[np.integer],
+        targets: NDArray[np.number],
+    ) -> tuple[Waveform, NDArray[np.number]]:
+        """`batch`, and then `overlap`."""
+        return self.overlap(step, self.batch(step, waveforms, labels, targets), targets)
 
     def overlap(
         self, step: int, waveforms: Waveform, targets: NDArray[np.number]

@@ -220,17 +220,22 @@ def _louder_bands(calls: Floats, others: Floats) -> NDArray[np.int64]:
     """
     ours, theirs = _prominence_db(calls), _prominence_db(others)
     excess = ours.mean(axis=0) - theirs.mean(axis=0)
-    # By ranks, lest a few loud clips decide; and over an octave too, as calls differ in pitch.
-    both = np.concatenate([ours, theirs])
-    octaves = ndimage.maximum_filter1d(both, len(_OCTAVE_BINS) + 1, axis=2)
-    chances = [_chance(*np.split(stats.rankdata(x, axis=0), [len(ours)])) for x in (both, octaves)]
+    # Over an octave too, as calls differ in pitch.
+    octaves = [ndimage.maximum_filter1d(x, len(_OCTAVE_BINS) + 1, axis=2) for x in (ours, theirs)]
     is_louder = (_chance(ours, theirs) < _EDGE_CHANCE) & (excess > 0)
-    is_core = is_louder & (np.minimum(*chances) < _CORE_CHANCE) & (excess > _LEAST_EXCESS_DB)
+    is_core = is_louder & (_is_mostly_above(ours, theirs) | _is_mostly_above(*octaves))
     if not is_core.any():
         return np.empty(0, np.int64)
     is_large = is_louder & (excess > _LEAST_SHARE_OF_PEAK * excess[is_core].max())
     runs, _ = ndimage.label(is_large.any(axis=0))
     return np.flatnonzero(np.isin(runs, runs[(is_core & is_large).any(axis=0)]))
+
+
+def _is_mostly_above(ours: Floats, theirs: Floats) -> NDArray[np.bool_]:
+    """Judged by ranks and medians, so that a few loud clips do not decide."""
+    ranks = np.split(stats.rankdata(np.concatenate([ours, theirs]), axis=0), [len(ours)])
+    excess = np.median(ours, axis=0) - np.median(theirs, axis=0)
+    return np.asarray((_chance(*ranks) < _CORE_CHANCE) & (excess > _LEAST_EXCESS_DB))
 
 
 def _chance(ours: Floats, theirs: Floats) -> Floats:

@@ -13,13 +13,14 @@ from typing import Any
 
 from narw_tf.errors import InputError
 from narw_tf.exports.config import FORMATS, ExportConfig
-from narw_tf.models.metadata import ModelMetadata, read_metadata
+from narw_tf.models.metadata import STORED_FIELDS, ModelMetadata, read_metadata
 from narw_tf.outputs import OutputFolder, Result, output_path
 from narw_tf.runtime import silenced_stderr, start_tensorflow
 
 log = logging.getLogger(__name__)
 
-_METRICS = ("class_names", "file", "runtime", "clips", "ties", "largest_difference", "notes")
+# An export of a model in format 1 has only that format's fields.
+_METRICS = (*STORED_FIELDS[:7], "file", "runtime", "clips", "ties", "largest_difference", "notes")
 
 
 def export_model(config: ExportConfig) -> Result:

@@ -1,9 +1,12 @@
 """Sources that spell the same recording, clip or class in different ways."""
 
+from dataclasses import replace
+
 import pytest
 
 from narw_tf import EvaluateConfig, InputError, RunConfig
 from narw_tf.data.sources import find_sources, make_catalogue, relabelled
+from narw_tf.training.plan import data_request
 from tests.data.recorded import (
     database_rows,
     everywhere,
@@ -69,7 +72,7 @@ def test_the_label_map_merges_folders(tmp_path):
 
 def labels_for_a_model(data, **flags):
     config = EvaluateConfig(model="model.keras", data=data, **flags)
-    request = config.request((), config.data, config.positive_class, config.background_class)
+    request = replace(data_request(config, 1000), data=(), test_data=config.data)
     names = ("background", "upcall")
     sources = relabelled(find_sources(request, []), request, names, [])
     return make_catalogue(sources, request, names, 500, []).rows["label"].tolist()
@@ -135,7 +138,7 @@ def test_background_keeps_its_distance_from_calls_in_contiguous_files(tmp_path):
     rows = [(names[number], *span_s, "upcall") for number, *span_s in spans_s]
     flags = write_deployment(tmp_path, dict.fromkeys(names, CALLS_S[1:]), 120, rows)
     config = RunConfig(**flags)
-    request = config.request(config.data, ())
+    request = data_request(config, 1000)
     sources = find_sources(request, [])
     clips = make_catalogue(sources, request, ("background", "upcall"), 3000, []).rows
     background = set(clips["filename"][clips["label"] == 0])

@@ -190,14 +190,15 @@ def test_of_a_month_of_audio_only_the_chosen_clips_are_read(tmp_path, monkeypatc
             file.truncate(44 + 86_400_000 * 2)  # Takes no room on disk.
     asked = []
 
-    def noise(path, starts, samples, rate_hz):
+    def noise(path, starts, samples, rate_hz, min_rate_hz):
         asked.extend(starts)
         return np.random.default_rng(len(asked)).normal(size=(len(starts), samples, 1))
 
     monkeypatch.setattr(annotated, "read_excerpts", noise)
     clips = plan_for(data=tmp_path, annotations=write_table(tmp_path / "t.csv", rows)).clips
     assert clips.test.counts() == {"background": 2000, "upcall": 300}
-    assert len(asked) == 128 + 1024 + 2300
+    surveyed = 48 + 96
+    assert len(asked) == surveyed + 128 + 1024 + 2300
 
 
 def test_test_data_inside_the_data_is_not_trained_on(tmp_path):

@@ -27,7 +27,7 @@ def test_it_learns_from_16_calls_and_says_what_was_simulated(finished):
     assert finished.metrics["roc_auc"] > 0.9
     assert "were simulated upcalls" in (finished.output_dir / "report.html").read_text()
     config = json.loads((finished.output_dir / "config.json").read_text())
-    assert (config["backbone"], config["simulated_calls"]) == ("compact_median", "on")
+    assert (config["backbone"], config["simulated_calls"]) == ("field", "on")
 
 
 def test_the_stored_threshold_decides_the_predictions(finished):
@@ -76,7 +76,7 @@ def test_it_uses_all_the_clips_and_trains_longer_on_more(tmp_path):
     assert every.settings["positives"] == 576  # A fifth are the test clips.
     assert (few.steps, every.steps) == (400, 1200)
     assert (few.augmenter.strength, every.augmenter.strength) == (1, 0.4)
-    assert (few.backbone, every.backbone) == ("compact_median", "compact")
+    assert (few.backbone, every.backbone) == ("field", "field")
 
 
 @pytest.mark.parametrize(
@@ -113,9 +113,9 @@ def test_init_drops_a_head_whose_classes_have_changed_places(clips_folder, tmp_p
 def test_a_common_third_class_does_not_make_calls_plenty(tmp_path):
     data = write_clip_folders(tmp_path, {"noise": 20, "upcall": 20, "ship": 720}, seconds=0.3)
     plan = make_plan(RunConfig(data=data, init="scratch"))
-    assert (plan.backbone, plan.steps) == ("compact_median", 400)
+    assert (plan.backbone, plan.steps) == ("field", 400)
     assert "too short to show an upsweep" in " ".join(plan.notes)
-    assert "26 to 438 Hz" in " ".join(plan.notes)
+    assert plan.transform.band_hz(1000) == pytest.approx((26, 438), abs=1)
 
 
 def test_imagenet_weights_are_fine_tuned_gently(clips_folder):
