@@ -3,10 +3,12 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 ORACLE ?= .venv-oracle
 LOWEST ?= .venv-lowest
+S3_SERVER := .venv-s3/bin/minio
 INSTALLED := $(VENV)/.installed
 QUICK := -m quick --hypothesis-profile=quick --numprocesses=2 --dist=loadfile --durations=5
 
 .PHONY: demo test test-quick test-lowest test-torch lint benchmark oracle benchmark-losses wheel install
+.PHONY: s3-server test-s3
 
 demo: $(INSTALLED)
 	$(BIN)/python -m narw_tf.run --loss=triplet --scenario=balanced_scratch --steps=75 --learning_rate=0.001
@@ -20,6 +22,11 @@ test-quick: $(INSTALLED)
 test-lowest: $(LOWEST)/.installed
 	$(LOWEST)/bin/python -m pytest $(QUICK)
 	$(LOWEST)/bin/python -m pytest tests/exports
+
+test-s3: $(INSTALLED) $(S3_SERVER)
+	$(BIN)/python -m pytest tests/detection/test_buckets.py
+
+s3-server: $(S3_SERVER)
 
 test-torch: $(VENV)/.torch
 	$(BIN)/python -m pytest -m torch
@@ -48,6 +55,10 @@ $(INSTALLED): requirements.txt setup.py
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet -r requirements.txt -e .
 	touch $@
+
+$(S3_SERVER):
+	micromamba create --yes --quiet --prefix $(CURDIR)/.venv-s3 --override-channels \
+		--channel conda-forge minio-server=2025.01.20.14.49.07
 
 $(VENV)/.torch: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet -c requirements.txt -e '.[torch]'

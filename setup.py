@@ -11,6 +11,7 @@ EXTRAS = {
     "dask": ["distributed>=2025.1"],
     "litert": ["ai-edge-litert>=2.1,<3"],  # 2.0.2 aborts beside TensorFlow 2.20.
     "onnx": ["onnxruntime>=1.20,<2", "tf2onnx>=1.17,<2"],
+    "s3": ["s3fs>=2026.9"],
 }
 
 setup(
@@ -27,6 +28,7 @@ setup(
         "beautifulsoup4>=4.13.5,<5",  # Earlier ones decode an empty file as "b''".
         "filelock>=3.13,<5",
         "flask>=3.1,<4",
+        "fsspec>=2026.9",
         "h5py>=3.11,<4",
         "huggingface_hub>=1.0,<3",
         "jinja2>=3.1,<4",
@@ -51,6 +53,7 @@ setup(
     ],
     extras_require={
         **EXTRAS,
+        "gcs": ["gcsfs>=2026.9"],
         "gpu": ["tensorflow[and-cuda]>=2.20,<3"],
         "dev": [
             *(package for extra in EXTRAS.values() for package in extra),

@@ -3,9 +3,11 @@
   python -m narw_tf.detect /data/deployment
   python -m narw_tf.detect site_a site_b --model=runs/mine --threshold=0.9 --output_dir=calls
   python -m narw_tf.detect /data/deployment --model=bundled --model=runs/fin --threshold=fin:0.7
+  python -m narw_tf.detect s3://bucket/site --start=2024-05-01 --end=2024-05-31
+  python -m narw_tf.detect /data/buoy --watch --on_detection=./alert.py
 
 Repeating the command scans only new files, so it also resumes. The exit status is 3 if a file was
-unreadable or damaged; effort.csv names it, and the rest are scanned.
+unreadable, damaged or not fetched; effort.csv names it, and the rest are scanned.
 """
 
 import shlex

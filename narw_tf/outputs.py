@@ -14,7 +14,7 @@ from typing import Any
 import filelock
 
 from narw_tf.errors import InputError
-from narw_tf.settings import PathLike
+from narw_tf.settings import PathLike, is_url
 
 FORMAT_VERSION = 1
 CONFIG_FILE = "config.json"
@@ -155,6 +155,8 @@ class OutputFolder:
 
 def output_path(output_dir: PathLike | None, title: str, identity: Mapping[str, Any]) -> Path:
     """The folder that the user chose, or else one under `runs/` that only this job uses."""
+    if is_url(str(output_dir)):
+        raise InputError(f"--output_dir={output_dir} is a URL; give a folder on a disk")
     digest = hashlib.sha256(json.dumps(dict(identity), sort_keys=True).encode()).hexdigest()
     return Path(output_dir or f"runs/{title}_{digest[:6]}").expanduser()
 

@@ -4,9 +4,11 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date
 from typing import cast
 
 from narw_tf.errors import InputError
+from narw_tf.recordings.clock import DateSpan
 from narw_tf.settings import Config, PathLike, Paths, setting, shared_setting
 
 
@@ -14,9 +16,15 @@ from narw_tf.settings import Config, PathLike, Paths, setting, shared_setting
 class ScanConfig(Config):
     """The settings of every job that slides a model over recordings."""
 
-    paths: Paths = setting((), "Recordings, or folders of them.", tuple)
+    paths: Paths = setting((), "Recordings, or folders of them, on a disk or as URLs.", tuple)
     channels: str | int | Sequence[int] | None = setting(
         None, "The channels to scan, from 1, such as 2 or 1,3-5. Default: all.", list
+    )
+    start: str | date | None = setting(
+        None, "Leave out files that begin earlier by their names: 2024-05-01 or 2024-05-01T06:30."
+    )
+    end: str | date | None = setting(
+        None, "Leave out files that begin after this day, or from this time on."
     )
     timezone: str | None = shared_setting("timezone")
     time_pattern: str | None = shared_setting("time_pattern")
@@ -28,6 +36,11 @@ class ScanConfig(Config):
         if not self.paths:
             raise InputError("the recordings are missing; give a folder or files as arguments")
         self.channel_numbers()
+        self.date_span()
+
+    def date_span(self) -> DateSpan | None:
+        start, end = (cast(str | None, limit) for limit in (self.start, self.end))
+        return DateSpan.parse(start, end) if start or end else None
 
     @property
     def roots(self) -> tuple[str, ...]:
@@ -74,6 +87,16 @@ class DetectConfig(ScanConfig):
     )
     scheduler: str | None = setting(
         None, "The address of a Dask scheduler whose workers do the scan, such as tcp://host:8786."
+    )
+    watch: bool = setting(False, "Keep scanning as files arrive, until Ctrl+C or SIGTERM.", bool)
+    on_detection: str | None = setting(
+        None, "A program, with any arguments, that gets each new detection as JSON on its input."
+    )
+    keep_removed: bool | None = setting(
+        None,
+        "Keep the results of files that get deleted, and a clip around each detection. Default: "
+        "on with --watch, and in a folder that has had it.",
+        bool,
     )
 
     def __post_init__(self) -> None:

@@ -3,7 +3,6 @@
 import heapq
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby, islice
@@ -16,7 +15,7 @@ from narw_tf.detection.measurement import CallBox, measure_call
 from narw_tf.detection.peaks import Indices, context_windows, pick_peaks
 from narw_tf.detection.scanning import Scan
 from narw_tf.detection.scores import MIN_DECIMALS, Scores, rounded_scores
-from narw_tf.errors import InputError
+from narw_tf.recordings import storage
 from narw_tf.recordings.reading import read_spans
 from narw_tf.recordings.recording import Recording
 
@@ -64,8 +63,9 @@ def with_boxes(
     detections: Iterable[Detection], scans: Sequence[Scan], bands_hz: Sequence[Sequence[float]]
 ) -> Iterator[Detection]:
     """Measure each detection in the band of its scan. Only new ones need their audio read again."""
-    for recording, group in groupby(detections, lambda each: each.recording):
-        own = list(group)
+
+    def measured(own: list[Detection]) -> list[Detection]:
+        recording = own[0].recording
         for scan, band_hz in zip(scans, bands_hz, strict=True):
             if recording.name in scan.infos:
                 places = [
@@ -75,16 +75,22 @@ def with_boxes(
                     places, _boxes(scan, [own[n] for n in places], band_hz), strict=True
                 ):
                     own[n] = own[n]._replace(box=box)
+        return own
+
+    files = (list(own) for _, own in groupby(detections, lambda each: each.recording))
+    for own in storage.read_ahead(measured, files, lambda own: own[0].recording.audio):
         yield from own
 
 
 def neighbours_in(scan: Scan, recording: Recording) -> Callable[[Path, int], Path | None]:
     """Return what `read_spans` needs to read from a recording into the files joined to it."""
-    known = {recording.path: recording}
+    known = {recording.audio: recording}
 
     def neighbour(path: Path, step: int) -> Path | None:
         other = (scan.previous if step < 0 else scan.following).get(known[path].name)
-        return other and known.setdefault(other.path, other).path
+        if other is None or (other.kept_clips and not storage.exists(other.kept_clips)):
+            return None
+        return known.setdefault(other.audio, other).audio
 
     return neighbour
 
@@ -111,10 +117,10 @@ def _boxes(scan: Scan, own: Sequence[Detection], band_hz: Sequence[float]) -> li
         (at, e.channel, k) for e, at, k in zip(own, starts, keys, strict=True) if k not in stored
     )
     waiting, neighbour = iter(new), neighbours_in(scan, recording)
-    with suppress(InputError):  # The file has gone or changed since its scan.
+    with storage.skipping_faults():  # The file has gone or changed since its scan.
         while batch := list(islice(waiting, _SAMPLES_AT_ONCE // (samples * info.channels) + 1)):
             spans = read_spans(
-                recording.path, [at for at, _, _ in batch], samples, rate_hz, neighbour
+                recording.audio, [at for at, _, _ in batch], samples, rate_hz, neighbour
             )
             for (at, channel, key), span in zip(batch, spans, strict=True):
                 box = measure_call(span[:, channel - 1], rate_hz, band_hz)

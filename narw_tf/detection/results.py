@@ -29,6 +29,7 @@ from narw_tf.outputs import CONFIG_FILE, FORMAT_VERSION, METRICS_FILE, read_json
 from narw_tf.recordings.clock import parse_zone, start_time
 from narw_tf.recordings.effort import Span
 from narw_tf.recordings.recording import Recording, Restart, describe_recordings, parse_restarts
+from narw_tf.recordings.storage import as_path
 
 DETECTIONS_FILE, EFFORT_FILE = "detections.csv", "effort.csv"
 KEY = ["filename", "channel", "start_ms", "end_ms", "label"]  # What identifies a detection.
@@ -343,7 +344,7 @@ def _recordings(table: Table, time_pattern: str | None) -> dict[str, Recording]:
         _optional(table, header)[names.index]
         for header in ("path", "start_time", "recorder", "restarts")
     )
-    files = {name: Path(path or name) for name, path in zip(names, paths, strict=True)}
+    files = {name: as_path(path or name) for name, path in zip(names, paths, strict=True)}
     if (starts != "").all() and (recorders != "").all():  # Reading names is slow, and not needed.
         recordings = {name: Recording(name, path) for name, path in files.items()}
     else:

@@ -2,8 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,14 +14,14 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from narw_tf.audio.decoder import AudioInfo
-from narw_tf.detection.scores import Coverage, ScannedFile, Scorer
+from narw_tf.detection.scores import NOT_FETCHED, REMOVED, Coverage, Grid, ScannedFile, Scorer
 from narw_tf.detection.store import Store
 from narw_tf.detection.streaming import scan_files
 from narw_tf.errors import InputError
+from narw_tf.recordings import storage
 from narw_tf.recordings.deployment import Pair, find_copies, joined_pairs
 from narw_tf.recordings.reading import open_audio, probe
 from narw_tf.recordings.recording import Recording
-from narw_tf.recordings.storage import size_and_version
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,12 @@ log = logging.getLogger(__name__)
 RemoteScan = Callable[
     [Mapping[Path, Sequence[int]]], Generator[tuple[Path, list[ScannedFile]], None, None]
 ]
+
+_NO_GRID = Grid(1, 1, 1)
+_GONE = Coverage(
+    _NO_GRID, None, error="the file was removed before a model read it", failure=REMOVED
+)
+_UNFETCHED = Coverage(_NO_GRID, None, error="the file is tried again", failure=NOT_FETCHED)
 
 
 class Detector(NamedTuple):
@@ -76,24 +82,36 @@ def complete_scans(
     channels: Sequence[int] | None,
     detectors: Sequence[Detector],
     remote: RemoteScan | None = None,
+    stats: Mapping[Path, storage.Stat] | None = None,
+    *,
+    read_audio: bool = True,
+    report_progress: bool = True,
 ) -> list[Scan]:
-    """Scan the files that are new to each detector or have changed, and then the joins that are."""
+    """Scan the files that are new to each detector or have changed, and then the joins that are.
+
+    Args:
+        stats: The state of each file. Default: its present one.
+        read_audio: If False, the result is made of what the stores hold.
+    """
     detectors = [each._replace(make_scorer=cache(each.make_scorer)) for each in detectors]
-    stats = {each.name: size_and_version(each.path) for each in recordings}
-    versions = {name: version for name, (_, version) in stats.items()}
-    coverages = [_still_valid(recordings, versions, each.store) for each in detectors]
+    stats = stats or {each.path: storage.stat(each.path) for each in recordings}
+    versions = {each.name: stats[each.path].version for each in recordings}
+    coverages = [_still_valid(recordings, versions, each.store, read_audio) for each in detectors]
     by_path = {each.path: each for each in recordings}
     work = {
         path: numbers
         for path, each in by_path.items()
+        if read_audio and not each.kept_clips
         if (numbers := [n for n, done in enumerate(coverages) if each.name not in done])
     }
-    with threadpool_limits(1, "blas"):  # The scan has a thread for each core already.
+    # The scan has a thread for each core already.
+    with threadpool_limits(1, "blas") if read_audio else nullcontext():
         if work:
             done_earlier = len(recordings) - len(work)
             earlier_note = f"; {done_earlier:,} done earlier" if done_earlier else ""
-            log.info("Scanning %s%s.", counted(len(work), "file"), earlier_note)
-            bar = _Progress({path: stats[by_path[path].name][0] for path in work})
+            if report_progress:
+                log.info("Scanning %s%s.", counted(len(work), "file"), earlier_note)
+            bar = _Progress({path: stats[path].size_bytes for path in work}, report_progress)
             if remote:
                 results = remote(work)
             else:
@@ -102,24 +120,28 @@ def complete_scans(
             with closing(bar), closing(results):
                 for path, scanned in results:
                     recording = by_path[path]
+                    if is_unfetched := scanned[0].coverage.failure == NOT_FETCHED:
+                        storage.require_server(path)  # Else every file would wait for its retries.
                     for n, each in zip(work[path], scanned, strict=True):
-                        detectors[n].store.save(recording, versions[recording.name], each)
+                        if not is_unfetched:
+                            detectors[n].store.save(recording, versions[recording.name], each)
                         coverages[n][recording.name] = each.coverage
                     bar.advance(path, 1)
+        unread = {each.name: _GONE if each.kept_clips else _UNFETCHED for each in recordings}
         return [
-            _joined(recordings, channels, detector, versions, coverage)
+            _joined(recordings, channels, detector, versions, unread | coverage)
             for detector, coverage in zip(detectors, coverages, strict=True)
         ]
 
 
-def require_channels(recordings: Sequence[Recording], channels: Sequence[int] | None) -> None:
+def require_channels(files: Iterable[Path], channels: Sequence[int] | None) -> None:
     """Refuse a channel that no file has. Usually the first file settles it."""
     if not channels:
         return
     most = 0
-    for recording in recordings:
-        with suppress(InputError):
-            if (most := max(most, probe(recording.path).channels)) >= channels[-1]:
+    for path in files:
+        with storage.skipping_faults():
+            if (most := max(most, probe(path).channels)) >= channels[-1]:
                 return
     if most:
         raise InputError(
@@ -133,14 +155,14 @@ def counted(count: int, noun: str) -> str:
 
 
 def _still_valid(
-    recordings: Sequence[Recording], versions: Mapping[str, str], store: Store
+    recordings: Sequence[Recording], versions: Mapping[str, str], store: Store, retry: bool
 ) -> dict[str, Coverage]:
     return {
         each.name: stored
         for each in recordings
         if (stored := store.coverage(each, versions[each.name]))
         # Access or a network drive may have been the fault, and mending that changes no file.
-        and (stored.info or not _is_readable(each.path))
+        and (stored.info or not retry or not _is_readable(each.path))
     }
 
 
@@ -182,7 +204,7 @@ def _score_join(pair: Pair, earlier: Coverage, store: Store, scorer: Scorer) -> 
 
 def _is_readable(path: Path) -> bool:
     try:
-        with open_audio(path) as decoder:
+        with open_audio(path, whole=True) as decoder:
             for _ in decoder.blocks():
                 pass
     except InputError:
@@ -193,11 +215,13 @@ def _is_readable(path: Path) -> bool:
 class _Progress:
     """A bar that counts bytes, from shares of files that any thread reports."""
 
-    def __init__(self, sizes_bytes: dict[Path, int]) -> None:
+    def __init__(self, sizes_bytes: dict[Path, int], is_shown: bool) -> None:
         self._sizes_bytes, self._left_bytes = sizes_bytes, dict(sizes_bytes)
         self._lock = threading.Lock()
-        total = sum(sizes_bytes.values())
-        self._bar = tqdm(None, "Scan", total, leave=False, unit="B", unit_scale=True, disable=None)
+        total, disable = sum(sizes_bytes.values()), None if is_shown else True
+        self._bar = tqdm(
+            None, "Scan", total, leave=False, unit="B", unit_scale=True, disable=disable
+        )
         self.close = self._bar.close
 
     def advance(self, path: Path, share: float) -> None:

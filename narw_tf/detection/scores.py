@@ -14,6 +14,7 @@ Floats = NDArray[np.float32]
 Scores = NDArray[np.floating]  # float64 where scores near 1 must stay apart.
 
 MIN_DECIMALS, _MAX_DECIMALS = 6, 15
+UNREADABLE, NOT_FETCHED, REMOVED = "unreadable", "not_fetched", "removed"
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +77,7 @@ class Coverage:
     """How much of a file a scan has heard.
 
     Attributes:
-        info: None if the file is unreadable, and `error` then says why.
+        info: None if the file was not read. `failure` is then its status, and `error` says why.
         gaps_s: The spans that are no effort, by the number of each channel that was read.
         invalid_s: How many seconds hold invalid samples, by channel.
     """
@@ -86,6 +87,7 @@ class Coverage:
     gaps_s: dict[int, list[Span]] = field(default_factory=dict)
     error: str = ""
     invalid_s: dict[int, int] = field(default_factory=dict)
+    failure: str = UNREADABLE
 
     @property
     def samples(self) -> int:
@@ -117,8 +119,8 @@ class ScannedFile:
     noise: NDArray[np.void] | None = None
 
     @classmethod
-    def unreadable(cls, grid: Grid, error: str) -> "ScannedFile":
-        return cls(Coverage(grid, None, error=error))
+    def unreadable(cls, grid: Grid, error: str, failure: str = UNREADABLE) -> "ScannedFile":
+        return cls(Coverage(grid, None, error=error, failure=failure))
 
 
 def rounded_scores(scores: Scores | np.float64) -> Scores:

@@ -4,12 +4,14 @@ import io
 import json
 import os
 import sqlite3
+import threading
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import asdict
+from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +19,8 @@ from numpy.typing import NDArray
 from narw_tf.audio.decoder import AudioInfo
 from narw_tf.detection.scores import Coverage, Floats, Grid, ScannedFile, Scores
 from narw_tf.errors import InputError
-from narw_tf.recordings.recording import Recording
+from narw_tf.recordings.recording import HeaderTimes, Recording
+from narw_tf.recordings.storage import as_path
 
 FORMAT_VERSION = 2  # Version 1 lacks `noise`, `boxes` and some keys of `effort`. It is read as is.
 STORE_FILE = "scores.sqlite"
@@ -39,6 +42,23 @@ COMMIT;
 # Made by the first save, so that reading a store of version 1 changes nothing.
 _NOISE_TABLE = "CREATE TABLE IF NOT EXISTS noise (path BLOB PRIMARY KEY, minutes BLOB)"
 _BOXES_TABLE = "CREATE TABLE IF NOT EXISTS boxes (path BLOB PRIMARY KEY, version TEXT, boxes TEXT)"
+_CLIPS_TABLE = "CREATE TABLE IF NOT EXISTS clips (path BLOB PRIMARY KEY, digest TEXT)"
+
+
+class _SharedConnection(sqlite3.Connection):
+    """Threads read at will, and take turns at transactions."""
+
+    _turn = threading.RLock()
+
+    def __enter__(self) -> Self:
+        self._turn.acquire()
+        return super().__enter__()
+
+    def __exit__(self, *error: Any) -> Literal[False]:
+        try:
+            return super().__exit__(*error)
+        finally:
+            self._turn.release()
 
 
 class Store:
@@ -63,10 +83,37 @@ class Store:
                 {int(n): seconds for n, seconds in stored.get("invalid_s", {}).items()},
             )
 
-    def paths(self) -> list[Path]:
-        rows = self._database.execute("SELECT path FROM files").fetchall()
+    def versions(self) -> dict[Path, str]:
+        """Return every file that has been scanned, and its version at that time."""
+        rows = self._database.execute("SELECT path, version FROM files").fetchall()
         with _decoding():
-            return [Path(os.fsdecode(path)) for (path,) in rows]
+            return {as_path(os.fsdecode(path)): version for path, version in rows}
+
+    def header_times(self, path: Path) -> HeaderTimes:
+        """Return those of a file that has been scanned, which may be gone by now."""
+        query = "SELECT effort FROM files WHERE path = ?"
+        row = self._database.execute(query, (os.fsencode(path),)).fetchone()
+        if row is None:
+            return None
+        with _decoding():
+            # Version 1 did not note them, and a HARP file's name does not stand in for them.
+            times = json.loads(row[0]).get("header_times", [] if ".x." in path.name else None)
+            return (
+                times if times is None else tuple((s, datetime.fromisoformat(t)) for s, t in times)
+            )
+
+    def clips_digest(self, recording: Recording) -> str | None:
+        """Return what `save_clips_digest` noted of the clips that are kept of a file."""
+        if not self._database.execute("PRAGMA table_info(clips)").fetchall():
+            return None
+        query = "SELECT digest FROM clips WHERE path = ?"
+        row = self._database.execute(query, (_key(recording),)).fetchone()
+        return row[0] if row else None
+
+    def save_clips_digest(self, recording: Recording, digest: str) -> None:
+        with self._database:
+            self._database.execute(_CLIPS_TABLE)
+            self._database.execute("REPLACE INTO clips VALUES (?, ?)", (_key(recording), digest))
 
     def scores(self, recording: Recording) -> Scores:
         query = "SELECT doubts FROM files WHERE path = ?"
@@ -87,11 +134,12 @@ class Store:
     def save(self, recording: Recording, version: str, scanned: ScannedFile) -> None:
         key, stored = _key(recording), asdict(scanned.coverage)
         stored["silence_s"] = stored.pop("gaps_s")
+        stored["header_times"] = recording.header_times
         # Noise does not compress, unlike scores that are mostly 0.
         row = (
             key,
             version,
-            json.dumps(stored),
+            json.dumps(stored, default=datetime.isoformat),
             _packed(scanned.edges, 0),
             _packed_scores(scanned.scores),
         )
@@ -138,7 +186,9 @@ def store_path(folder: Path, sha256: str, first_sha256: str) -> Path:
 def open_store(path: Path) -> Iterator[Store]:
     path.parent.mkdir(exist_ok=True)
     try:
-        with closing(sqlite3.connect(path)) as database:
+        # Threads must not share prepared statements.
+        shared: Any = {"check_same_thread": False, "cached_statements": 0}
+        with closing(sqlite3.connect(path, factory=_SharedConnection, **shared)) as database:
             database.executescript(_SETTINGS)
             (version,) = database.execute("PRAGMA user_version").fetchone()
             if version > FORMAT_VERSION:

@@ -11,10 +11,19 @@ import numpy as np
 from narw_tf.audio.decoder import AudioInfo, Decoder
 from narw_tf.audio.resampling import at_rates
 from narw_tf.detection.noise import NoiseMeter
-from narw_tf.detection.scores import Coverage, Floats, ScannedFile, Scorer, Scores
+from narw_tf.detection.scores import (
+    NOT_FETCHED,
+    UNREADABLE,
+    Coverage,
+    Floats,
+    ScannedFile,
+    Scorer,
+    Scores,
+)
 from narw_tf.errors import InputError
 from narw_tf.recordings.effort import GapFinder
 from narw_tf.recordings.reading import open_audio
+from narw_tf.recordings.storage import REMOTE_READERS, FetchError, is_remote
 
 BLOCK_WINDOWS = 1024
 
@@ -36,7 +45,8 @@ def scan_files(
         on_progress: Told each further share of a file that has been read, from any thread.
     """
     threads = min(scorer.threads for scorers in work.values() for scorer in scorers)
-    readers, is_stopped = min(threads, _MAX_READERS), threading.Event()
+    readers = REMOTE_READERS if any(map(is_remote, work)) else min(threads, _MAX_READERS)
+    is_stopped = threading.Event()
     with (
         ThreadPoolExecutor(threads, "scan-score") as scoring,
         ThreadPoolExecutor(readers, "scan-read") as reading,
@@ -49,10 +59,11 @@ def scan_files(
                 on_progress(path, share)
 
             try:
-                with open_audio(path) as decoder:
+                with open_audio(path, whole=True) as decoder:
                     return path, _scan_file(decoder, channels, work[path], scoring, advance)
             except InputError as error:
-                return path, [ScannedFile.unreadable(each.grid, str(error)) for each in work[path]]
+                why = str(error), NOT_FETCHED if isinstance(error, FetchError) else UNREADABLE
+                return path, [ScannedFile.unreadable(each.grid, *why) for each in work[path]]
 
         running: deque[Future[tuple[Path, list[ScannedFile]]]] = deque()
         try:

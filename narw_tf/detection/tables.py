@@ -18,6 +18,7 @@ from narw_tf.audio.decoder import AudioInfo
 from narw_tf.audio.headers import HEADER_REPAIRED, OK, TRUNCATED
 from narw_tf.detection.detections import Detection
 from narw_tf.detection.scanning import Scan, counted
+from narw_tf.detection.scores import NOT_FETCHED, UNREADABLE
 from narw_tf.outputs import as_text, replaced_atomically, write_csv
 from narw_tf.recordings.effort import Span
 from narw_tf.recordings.reading import INVALID_SAMPLES
@@ -26,9 +27,9 @@ from narw_tf.recordings.recording import Recording
 DETECTIONS_FILE, EFFORT_FILE = "detections.csv", "effort.csv"
 RAVEN_FILE, AUDACITY_FOLDER = "detections.selections.txt", "audacity"
 TOO_SHORT, SILENT, DUPLICATE = "too_short", "silent", "duplicate"
-UNREADABLE, INVALID, RATE_TOO_LOW = "unreadable", "invalid_samples", "rate_too_low"
+INVALID, RATE_TOO_LOW = "invalid_samples", "rate_too_low"
 # These make the exit status 3.
-FAULTS = (UNREADABLE, TRUNCATED, HEADER_REPAIRED, INVALID, RATE_TOO_LOW)
+FAULTS = (UNREADABLE, TRUNCATED, HEADER_REPAIRED, INVALID, RATE_TOO_LOW, NOT_FETCHED)
 
 _DETECTION_COLUMNS = (
     "filename channel start end label score start_time end_time "
@@ -65,7 +66,10 @@ class EffortRow(NamedTuple):
 def effort_rows(scans: Sequence[Scan]) -> Iterator[EffortRow]:
     """Yield a row for each file and each channel that was asked for."""
     for recording in scans[0].recordings:
-        for channel in scans[0].channels or scans[0].coverage[recording.name].gaps_s or [1]:
+        coverage = max(
+            (scan.coverage[recording.name] for scan in scans), key=lambda c: bool(c.info)
+        )
+        for channel in scans[0].channels or coverage.gaps_s or [1]:
             rows = [_effort_row(scan, recording, channel) for scan in scans]
             best = max(rows, key=lambda row: row.seconds_scanned)
             if best.seconds_scanned and (lacking := [r for r in rows if not r.seconds_scanned]):
@@ -81,7 +85,7 @@ def effort_rows(scans: Sequence[Scan]) -> Iterator[EffortRow]:
                     message="; ".join(filter(None, [best.message, lacking[0].message])),
                     unscanned_labels=labels,
                 )
-            yield best._replace(info=scans[0].coverage[recording.name].info)
+            yield best._replace(info=coverage.info)
 
 
 def write_effort(path: Path, rows: Iterable[EffortRow]) -> None:
@@ -160,7 +164,7 @@ def writing_audacity(
 def _effort_row(scan: Scan, recording: Recording, channel: int) -> EffortRow:
     coverage = scan.coverage[recording.name]
     if coverage.info is None:
-        return EffortRow(recording, channel, 0, UNREADABLE, 0, (), coverage.error)
+        return EffortRow(recording, channel, 0, coverage.failure, 0, (), coverage.error)
     duration_s = coverage.info.duration_s
     if original := scan.copies.get(recording.name):
         message = f"a copy of {original.name}, which counts in its place"

@@ -1,6 +1,5 @@
 """The audio that was searched: its recordings laid end to end, and the channels that count."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -42,15 +41,19 @@ def measure_effort(
     roots: Sequence[Path], timezone: str | None, time_pattern: str | None, warnings: list[str]
 ) -> Effort:
     """List and measure the recordings, named from the folder that holds all the roots."""
-    top = os.path.commonpath([p if p.is_dir() else p.parent for p in map(storage.absolute, roots)])
+    depth = storage.shared_depth(
+        p if p.is_dir() else p.parent for p in map(storage.absolute, roots)
+    )
     listed = list_recordings(roots, timezone, time_pattern)
-    named = (replace(each, name=each.path.relative_to(top).as_posix()) for each in listed)
+    named = (replace(each, name=storage.name_below(depth, each.path)) for each in listed)
     recordings = sorted(named, key=lambda each: each.name)
     infos, faults = {}, []
     for each in tqdm(recordings, "Measuring", unit="file", delay=2, leave=False, disable=None):
         try:
             if (info := probe(each.path)).frames:
                 infos[each.name] = info
+        except storage.FetchError:
+            raise
         except InputError as error:
             faults.append(str(error))
     if not infos:

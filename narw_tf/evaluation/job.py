@@ -4,7 +4,6 @@ import hashlib
 import json
 import logging
 from functools import partial
-from pathlib import Path
 from typing import cast
 
 import pandas as pd
@@ -12,12 +11,14 @@ import pandas as pd
 from narw_tf.annotations.labels import parse_label_map
 from narw_tf.annotations.parsing import parse_detections, parse_table
 from narw_tf.annotations.placing import Placer
+from narw_tf.errors import InputError
 from narw_tf.evaluation import tables
 from narw_tf.evaluation.config import EvaluateEventsConfig
 from narw_tf.evaluation.effort import measure_effort, warn_of_unscanned, with_scored_channels
 from narw_tf.evaluation.matching import list_mistakes, match, outcomes_of
 from narw_tf.metrics.event_summary import summarise
 from narw_tf.outputs import OutputFolder, Result, output_path
+from narw_tf.recordings.storage import as_path, is_remote
 from narw_tf.reports.event_table import SUMMARY_KEYS
 
 log = logging.getLogger(__name__)
@@ -44,9 +45,11 @@ def evaluate_events(config: EvaluateEventsConfig) -> Result:
     notes: list[str] = []
     warnings: list[str] = []
     data, call_paths, detection_paths = (
-        [Path(path).expanduser() for path in dict.fromkeys(cast(tuple[str, ...], paths))]
+        [as_path(path) for path in dict.fromkeys(cast(tuple[str, ...], paths))]
         for paths in (config.data, config.annotations, config.detections)
     )
+    if urls := [path for path in (*call_paths, *detection_paths) if is_remote(path)]:
+        raise InputError(f"{urls[0]} is a URL, which only audio can be; download the table")
     effort = measure_effort(data, config.timezone, config.time_pattern, warnings)
     placer = Placer(effort.paths, config.timezone, config.time_pattern, effort.infos, effort.copies)
     renames = parse_label_map(config.label_map)

@@ -2,7 +2,8 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -34,6 +35,49 @@ _FIELDS = {
     "%z": r"(?:Z|[+-]\d\d:?\d\d)",
     **dict.fromkeys(["%y", "%m", "%d", "%H", "%M", "%S"], r"\d\d"),
 }
+
+
+@dataclass(frozen=True)
+class DateSpan:
+    """From `start` up to, but without, `end`. A limit without a zone is on each name's clock."""
+
+    start: datetime | None
+    end: datetime | None
+
+    @classmethod
+    def parse(cls, start: str | None, end: str | None) -> "DateSpan":
+        """Read ISO 8601. An `end` that is a date alone is the last day of the span."""
+        span = cls(_limit("start", start, days=0), _limit("end", end, days=1))
+        if span.start and span.end and not cls(None, span.end).holds(span.start, UTC):
+            raise InputError(f"--end={end} is not after --start={start}; correct one of them")
+        return span
+
+    def holds(self, moment: datetime, zone: tzinfo | None) -> bool:
+        """Whether a time lies in the span. `zone` is the time's own, if it states none."""
+
+        def is_before(limit: datetime) -> bool:
+            if not limit.tzinfo:
+                return moment.replace(tzinfo=None) < limit
+            if not (own := moment.tzinfo or zone):
+                raise InputError(
+                    "--start or --end has a time zone, and a name has none; add --timezone"
+                )
+            return moment.replace(tzinfo=own) < limit
+
+        return not (self.start and is_before(self.start)) and (not self.end or is_before(self.end))
+
+
+def _limit(flag: str, text: str | None, *, days: int) -> datetime | None:
+    if text is None:
+        return None
+    with suppress(ValueError, OverflowError):
+        return datetime.combine(date.fromisoformat(text), datetime.min.time()) + timedelta(days)
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        raise InputError(
+            f"--{flag}={text} is not a date; write it like 2024-05-01 or 2024-05-01T06:30"
+        ) from None
 
 
 def start_time(name: str, pattern: str | None = None) -> datetime | None:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import cast
@@ -10,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from narw_tf.audio.decoder import AudioInfo, Samples
-from narw_tf.errors import InputError
+from narw_tf.recordings import storage
 from narw_tf.recordings.reading import open_audio
 from narw_tf.recordings.recording import Recording, steady
 
@@ -63,7 +62,7 @@ def find_copies(
         return wall or each.path.stem, info.frames, info.rate_hz, info.channels
 
     def sound(each: Recording) -> Hashable:
-        with suppress(InputError):
+        with storage.skipping_faults():
             samples = (opening or _opening)(each)
             if samples.size and np.ptp(samples, axis=0).any():  # All silence is alike.
                 return samples.tobytes()

@@ -17,8 +17,8 @@ from narw_tf.audio.decoder import AudioInfo, Decoder, Samples, open_decoder
 from narw_tf.audio.headers import HEADER_REPAIRED, TRUNCATED
 from narw_tf.audio.resampling import resampled, resampled_excerpt
 from narw_tf.errors import InputError
-from narw_tf.recordings.storage import open_bytes
-from narw_tf.settings import PathLike, usable_path
+from narw_tf.recordings.storage import as_path, open_bytes
+from narw_tf.settings import PathLike
 
 # The file that a file is joined to: before it for −1, after it for 1.
 Neighbour = Callable[[Path, int], Path | None]
@@ -28,9 +28,14 @@ _FAULTS = {TRUNCATED: "it ends early", HEADER_REPAIRED: "it states a wrong lengt
 
 
 @contextmanager
-def open_audio(path: Path, min_rate_hz: float = 0, *, check_end: bool = True) -> Iterator[Decoder]:
-    """Open a file for decoding. Raises InputError if it is not readable audio."""
-    with open_bytes(path) as file, open_decoder(file, str(path), check_end=check_end) as decoder:
+def open_audio(
+    path: Path, min_rate_hz: float = 0, *, check_end: bool = True, whole: bool = False
+) -> Iterator[Decoder]:
+    """Open a file to decode parts of it, or the `whole`. Raises InputError if it is no audio."""
+    with (
+        open_bytes(path, whole=whole) as file,
+        open_decoder(file, str(path), check_end=check_end) as decoder,
+    ):
         if decoder.info.rate_hz < min_rate_hz:
             raise InputError(
                 f"{path} is sampled at {decoder.info.rate_hz:,} Hz; use recordings made at "
@@ -51,8 +56,8 @@ def stream_audio(
     """Yield all the audio of a file, in constant memory.
 
     Args:
-        path: A WAV, RF64, W64, FLAC, AIFF, OGG or MP3 file. One that is cut off, states a wrong
-            length or holds NaN gives all the audio that is there, and a warning.
+        path: A WAV, RF64, W64, FLAC, AIFF, OGG or MP3 file, or its URL. One that is cut off,
+            states a wrong length or holds NaN gives all the audio that is there, and a warning.
         block_s: The length of each block but the last, which may be shorter.
         rate_hz: The rate of the blocks, such as a model's `sample_rate_hz`.
 
@@ -68,7 +73,7 @@ def stream_audio(
     """
     if not 1 <= block_s * rate_hz < math.inf:
         raise InputError(f"block_s={block_s} is not allowed; it must be finite, and hold a sample")
-    with open_audio(usable_path("path", path), rate_hz) as decoder:
+    with open_audio(as_path(path, "path"), rate_hz, whole=True) as decoder:
         if fault := _FAULTS.get(decoder.info.status):
             warnings.warn(
                 f"{path} has the status {decoder.info.status}: {fault}, and the "
@@ -99,7 +104,7 @@ def read_audio(
     path: Path, rate_hz: int, *, max_s: float = math.inf, min_rate_hz: float | None = None
 ) -> tuple[Samples, AudioInfo]:
     """Read a clip whole. A file longer than `max_s` is refused before it is decoded."""
-    with open_audio(path, min_rate_hz or rate_hz, check_end=False) as decoder:
+    with open_audio(path, min_rate_hz or rate_hz, check_end=False, whole=True) as decoder:
         if decoder.info.duration_s > max_s:
             raise InputError(
                 f"{path} lasts {decoder.info.duration_s:.0f} s, which is too long for a clip; "

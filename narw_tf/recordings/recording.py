@@ -4,9 +4,8 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta, tzinfo
-from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from narw_tf.recordings import clock, storage
 from narw_tf.settings import PathLike
 
 Restart = tuple[float, datetime]  # A position in the file in seconds, and the time there.
+HeaderTimes = tuple[Restart, ...] | None  # Where a HARP file's stretches begin; None for others.
 
 _MAX_DRIFT_S = 0.5  # Between a block's stated time and the end of the block before it.
 
@@ -37,6 +37,7 @@ class Recording:
         start: Naive where the zone is unknown, and None where nothing states the time.
         recorder: Its folder less any date folders, and then its name less the time.
         restarts: Where a duty-cycled recorder went on after a pause within this file.
+        kept_clips: Where its clips would be, if the file has been removed since its scan.
     """
 
     name: str
@@ -44,6 +45,13 @@ class Recording:
     start: datetime | None = None
     recorder: str = ""
     restarts: tuple[Restart, ...] = ()
+    header_times: HeaderTimes = field(default=None, compare=False)
+    kept_clips: Path | None = field(default=None, compare=False)
+
+    @property
+    def audio(self) -> Path:
+        """The file to read."""
+        return self.kept_clips or self.path
 
     def stretches(self, duration_s: float) -> list[Stretch]:
         """Split the file at its restarts. Most files are one stretch."""
@@ -97,22 +105,29 @@ def steady(moment: datetime) -> datetime:
 def list_recordings(
     paths: Iterable[PathLike], timezone: str | None = None, time_pattern: str | None = None
 ) -> list[Recording]:
-    """List every audio file under the paths, once, in the order of their names.
+    """List every audio file under the paths, once, in the order of their names."""
+    roots = sorted(set(map(storage.absolute, paths)), key=str)
+    files = (path for root in roots for path in storage.find_audio(root).values())
+    return describe_recordings(name_files(roots, files), timezone, time_pattern)
+
+
+def name_files(roots: Iterable[Path], files: Iterable[Path]) -> dict[str, Path]:
+    """Return files by their names in the tables, in that order.
 
     A name is relative to the folder given. If two would be the same, all are relative to the
     folder that holds every path.
     """
-    roots = sorted(set(map(storage.absolute, paths)))
-    names: dict[Path, str] = {}
-    for root in roots:
-        for name, path in storage.find_audio(root).items():
-            names.setdefault(path, name)
-    if len(set(names.values())) < len(names):
-        levels = zip(*(root.parts for root in roots), strict=False)
-        shared_parts = len(list(takewhile(lambda parts: len(set(parts)) == 1, levels)))
-        names = {path: Path(*path.parts[shared_parts:]).as_posix() for path in names}
-    found = dict(sorted((name, path) for path, name in names.items()))
-    return describe_recordings(found, timezone, time_pattern)
+    by_parts = {root.parts: root for root in roots}
+    depths = sorted({len(parts) for parts in by_parts})
+    homes = {
+        path: next((by_parts[path.parts[:n]] for n in depths if path.parts[:n] in by_parts), path)
+        for path in files
+    }
+    named = {storage.name_under(root, path): path for path, root in homes.items()}
+    if len(named) < len(homes):
+        depth = storage.shared_depth({*by_parts.values(), *homes.values()})
+        named = {storage.name_below(depth, path): path for path in homes}
+    return dict(sorted(named.items()))
 
 
 def describe_recordings(
@@ -121,6 +136,7 @@ def describe_recordings(
     time_pattern: str | None = None,
     *,
     read_headers: bool = True,
+    known_times: Mapping[Path, HeaderTimes] | None = None,
 ) -> list[Recording]:
     """Give each of the named files its clock and its recorder, in the order given.
 
@@ -128,21 +144,26 @@ def describe_recordings(
         timezone: The zone of times that state none.
         time_pattern: A `strftime` pattern for names, tried before the built-in ones.
         read_headers: Whether to open HARP files for their times. Otherwise no file need exist.
+        known_times: The `header_times` of files that are not to be opened again.
     """
-    zone = clock.parse_zone(timezone) if timezone else None
+    zone, known = clock.parse_zone(timezone) if timezone else None, dict(known_times or {})
     starts = {name: clock.start_time(path.as_posix(), time_pattern) for name, path in paths.items()}
     recorders = _recorders(paths, starts, time_pattern)
-    is_harp: dict[str, bool] = {}
-    recordings = []
-    for name, path in paths.items():
-        recording = Recording(name, path, starts[name], recorders[name])
+    if read_headers:
         # Renamed HARP files show by a recorder's first one, which spares opening all others.
-        if read_headers and (is_harp.get(recording.recorder, True) or ".x." in name.lower()):
-            timed = _with_header_times(recording)
-            is_harp.setdefault(recording.recorder, timed is not recording)
-            recording = timed
-        recordings.append(recording.in_zone(zone) if zone else recording)
-    return recordings
+        firsts = {recorders[name]: path for name, path in reversed(list(paths.items()))}
+        known |= _read_header_times(path for path in firsts.values() if path not in known)
+        known |= _read_header_times(
+            path
+            for name, path in paths.items()
+            if path not in known
+            and (known[firsts[recorders[name]]] is not None or ".x." in name.lower())
+        )
+    recordings = (
+        _timed(Recording(name, path, starts[name], recorders[name]), known.get(path))
+        for name, path in paths.items()
+    )
+    return [each.in_zone(zone) if zone else each for each in recordings]
 
 
 def _recorders(
@@ -166,17 +187,29 @@ def _recorders(
         depths |= deeper
 
 
-def _with_header_times(recording: Recording) -> Recording:
-    blocks = None
-    with suppress(InputError), storage.open_bytes(recording.path) as file:
-        blocks = harp_blocks(file)
-    if blocks is None:
+def _read_header_times(paths: Iterable[Path]) -> dict[Path, HeaderTimes]:
+    def read(path: Path) -> tuple[Path, HeaderTimes]:
+        blocks, is_harp = None, ".x." in path.name.lower()
+        with (
+            storage.skipping_faults() if is_harp else suppress(InputError),
+            storage.open_bytes(path) as file,
+        ):
+            blocks = harp_blocks(file)
+        starts: list[Restart] = []
+        for at_s, time in blocks or ():
+            expected = starts and starts[-1][1] + timedelta(seconds=at_s - starts[-1][0])
+            if not expected or abs((time - expected).total_seconds()) > _MAX_DRIFT_S:
+                starts.append((at_s, time))
+        return path, None if blocks is None else tuple(starts)
+
+    return dict(storage.read_ahead(read, paths, lambda path: path))
+
+
+def _timed(recording: Recording, times: HeaderTimes) -> Recording:
+    if times is None:
         return recording
     zone = recording.start.tzinfo if recording.start else None
-    starts: list[Restart] = []
-    for at_s, time in ((at_s, time.replace(tzinfo=zone)) for at_s, time in blocks):
-        expected = starts and starts[-1][1] + timedelta(seconds=at_s - starts[-1][0])
-        if not expected or abs((time - expected).total_seconds()) > _MAX_DRIFT_S:
-            starts.append((at_s, time))
+    starts = [(at_s, time.replace(tzinfo=zone)) for at_s, time in times]
     # Without the blocks' times, those from the name would be wrong after the first pause.
-    return replace(recording, start=starts[0][1] if starts else None, restarts=tuple(starts[1:]))
+    start = starts[0][1] if starts else None
+    return replace(recording, start=start, restarts=tuple(starts[1:]), header_times=times)

@@ -1,17 +1,31 @@
-"""Where audio lies: listing files and opening their bytes. Nothing else opens audio by path."""
+"""Where audio lies: listing files and opening their bytes. Nothing else opens audio by path.
+
+A `Path` here may be a `Url`, which `as_path` makes of text such as `s3://bucket/site`.
+"""
 
 import os
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar, cast
 
 from narw_tf.errors import InputError
-from narw_tf.settings import PathLike
+from narw_tf.recordings import urls
+from narw_tf.recordings.urls import FetchError as FetchError
+from narw_tf.recordings.urls import Stat, Url
+from narw_tf.settings import PathLike, is_url, usable_path, without_credentials
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
 
 AUDIO_SUFFIXES = (".wav", ".rf64", ".w64", ".flac", ".aif", ".aiff", ".aifc", ".ogg", ".mp3")
 FORMAT_NAMES = "WAV, RF64, W64, FLAC, AIFF, OGG or MP3"
+KEPT_ENDING = ".kept.flac"  # Our own clips, which are no recordings wherever they lie.
 MAX_FILES = 5_000_000
+REMOTE_READERS = 8  # Each mostly waits for an answer.
 
 _SYSTEM_NAMES = (
     *("thumbs.db", "desktop.ini", "__macosx"),
@@ -19,28 +33,55 @@ _SYSTEM_NAMES = (
 )
 
 
+def as_path(path: PathLike, setting: str | None = None) -> Path:
+    """Return the path or URL that a text names. With `setting`, an unusable one raises."""
+    if isinstance(path, Url):
+        return cast(Path, path)
+    text = os.fspath(path).removeprefix("file://")
+    if is_url(text):
+        return cast(Path, Url(without_credentials(text, remember=True)))
+    return usable_path(setting, text) if setting else Path(os.path.expanduser(text))
+
+
 def absolute(path: PathLike) -> Path:
     """Return the full path. A link to a file keeps its own name, which may hold the time."""
-    given = Path(path).expanduser()
+    given = as_path(path)
+    if is_remote(given):
+        return given
     return given.resolve() if given.is_dir() else given.parent.resolve() / given.name
 
 
+def is_remote(path: Path) -> bool:
+    return isinstance(path, Url)
+
+
 def exists(path: Path) -> bool:
-    return os.path.isfile(path)
+    """Whether a file is there. A URL is taken to be, as only reading it could tell."""
+    return is_remote(path) or os.path.isfile(path)
 
 
-def size_and_version(path: Path) -> tuple[int, str]:
-    """Return a file's size in bytes, and a text that changes when the file does."""
+def stat(path: Path) -> Stat:
+    """Return a file's state. That of a URL from a listing is the listing's."""
+    if isinstance(path, Url):
+        return urls.stat(path)[1]
     try:
         status = path.stat()
     except OSError:  # Such as a broken link. Reading it will say why.
-        return 0, "0:0"
-    return status.st_size, f"{status.st_size}:{status.st_mtime_ns}"
+        return Stat(0, "0:0")
+    return Stat(status.st_size, f"{status.st_size}:{status.st_mtime_ns}", status.st_mtime)
 
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[BinaryIO]:
-    """Open a file for reading. Raises InputError if that, or a read, fails."""
+def open_bytes(path: Path, *, whole: bool = False) -> Iterator[BinaryIO]:
+    """Open a file for reading. Raises InputError if that, or a read, fails.
+
+    Args:
+        whole: Whether all will be read, so that a URL is worth reading ahead.
+    """
+    if isinstance(path, Url):
+        with urls.open_url(path, whole=whole) as file:
+            yield file
+        return
     try:
         if path.is_fifo():  # Opening it would wait for ever.
             raise InputError(f"{path} is a pipe; save its audio to a file")
@@ -50,31 +91,91 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
         raise InputError(f"cannot read {path} ({error.strerror}); replace or remove it") from None
 
 
-def find_audio(root: Path) -> dict[str, Path]:
+@contextmanager
+def skipping_faults() -> Iterator[None]:
+    """Leave the block if a file is bad or gone. One that could not be fetched may be neither."""
+    try:
+        yield
+    except FetchError:
+        raise
+    except InputError:
+        pass
+
+
+def read_ahead(
+    read: Callable[[Item], Answer], items: Iterable[Item], path_of: Callable[[Item], Path]
+) -> Iterator[Answer]:
+    """Yield `read(item)` in order, and wait for several URLs at once."""
+    running: deque[Future[Answer]] = deque()
+    pool = ThreadPoolExecutor(REMOTE_READERS, "fetch")
+    try:
+        for item in items:
+            if running or is_remote(path_of(item)):
+                running.append(pool.submit(read, item))
+            else:
+                yield read(item)
+            if len(running) > 2 * REMOTE_READERS:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def find_audio(root: Path, *, may_be_empty: bool = False) -> dict[str, Path]:
     """The audio files under `root`, or `root` itself, by their POSIX names relative to it.
 
     Raises:
-        InputError: If there is none.
+        InputError: If there is none, unless `root` may be empty.
     """
-    if not root.exists():
+    files = list(walk(root)) if is_remote(root) or root.is_dir() else [root] * root.exists()
+    found = {name_under(root, path): path for path in files if is_audio(path)}
+    if found or may_be_empty:
+        return found
+    if files == [root]:
+        raise InputError(f"{root} is not a {FORMAT_NAMES} file; give one, or a folder of them")
+    if not (files or root.exists()):
         raise InputError(f"{root} does not exist; give a recording, or a folder of them")
-    if not root.is_dir():
-        if not is_audio(root):
-            raise InputError(f"{root} is not a {FORMAT_NAMES} file; give one, or a folder of them")
-        return {root.name: root}
-    found = {path.relative_to(root).as_posix(): path for path in walk(root) if is_audio(path)}
-    if not found:
-        raise InputError(f"{root} holds no {FORMAT_NAMES} file; give the folder of the recordings")
-    return found
+    raise InputError(f"{root} holds no {FORMAT_NAMES} file; give the folder of the recordings")
+
+
+def require_server(path: Path) -> None:
+    """Raise FetchError if a URL's server does not even list it."""
+    if isinstance(path, Url):
+        urls.next_to(path)
+
+
+def name_under(root: Path, path: Path) -> str:
+    return "/".join(path.parts[len(root.parts) :]) or path.name
+
+
+def name_below(depth: int, path: Path) -> str:
+    """Return a relative name without the first `depth` parts. It is unique also across disks."""
+    return "/".join(filter(None, (part.strip("/\\") for part in path.parts[depth:])))
+
+
+def shared_depth(roots: Iterable[Path]) -> int:
+    """Return how many parts all the paths begin with."""
+    levels = zip(*(root.parts for root in roots), strict=False)
+    return len(list(takewhile(lambda parts: len(set(parts)) == 1, levels)))
 
 
 def is_audio(path: Path) -> bool:
-    return path.suffix.lower() in AUDIO_SUFFIXES
+    return path.suffix.lower() in AUDIO_SUFFIXES and not path.name.endswith(KEPT_ENDING)
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _SYSTEM_NAMES
 
 
 def walk(root: Path) -> Iterator[Path]:
     """Every file in a fixed order, following links to folders, but not in a circle."""
-    for count, path in enumerate(_walk(root, set()), start=1):
+    if isinstance(root, Url):
+        files = cast(Iterable[Path], sorted(each for each in urls.find(root) if each.listed))
+        files = (each for each in files if not any(map(is_hidden, each.parts[len(root.parts) :])))
+    else:
+        files = _walk(root, set())
+    for count, path in enumerate(files, start=1):
         if count > MAX_FILES:
             raise InputError(f"{root} holds over {MAX_FILES:,} files; give one of its sub-folders")
         yield path
@@ -82,15 +183,16 @@ def walk(root: Path) -> Iterator[Path]:
 
 def entries(folder: Path) -> list[Path]:
     """What a folder holds, sorted, without hidden and system files."""
+    if isinstance(folder, Url):
+        return [cast(Path, url) for url in sorted(urls.entries(folder)) if not is_hidden(url.name)]
+    return [folder / name for name in sorted(names_in(folder)) if not is_hidden(name)]
+
+
+def names_in(folder: Path) -> list[str]:
     try:
-        names = sorted(os.listdir(folder))
+        return os.listdir(folder)
     except OSError as error:
         raise InputError(f"cannot list {folder} ({error.strerror}); check its access") from None
-    return [
-        folder / name
-        for name in names
-        if not name.startswith(".") and name.lower() not in _SYSTEM_NAMES
-    ]
 
 
 def _walk(folder: Path, ancestors: set[Path]) -> Iterator[Path]:

@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from narw_tf.audio.spectrogram import POWER_FLOOR, power_spectrogram
-from narw_tf.errors import InputError
 from narw_tf.outputs import write_text
+from narw_tf.recordings import storage
 from narw_tf.recordings.reading import Neighbour, probe, read_spans
 from narw_tf.recordings.recording import Recording
 
@@ -70,30 +70,34 @@ def _pictures(
     neighbours: Callable[[Recording], Neighbour],
 ) -> dict[Example, dict[str, Any]]:
     """Draw the spectrograms file by file, as a lossy one has to be decoded from its start."""
-    pictures = {}
-    ordered = sorted(examples, key=lambda each: (each.recording.path, each.label, each.start_s))
-    for (path, label), group in groupby(ordered, lambda each: (each.recording.path, each.label)):
-        own, rate_hz = list(group), rates_hz[label]
+
+    def draw(own: list[Example]) -> dict[Example, dict[str, Any]]:
+        path, rate_hz = own[0].recording.audio, rates_hz[own[0].label]
         neighbour = neighbours(own[0].recording)
         longest_s = max(each.end_s - each.start_s for each in own)
         samples = round(longest_s * (1 + 2 * _MARGIN_SHARE) * rate_hz)
         wanted = [round((each.start_s - longest_s * _MARGIN_SHARE) * rate_hz) for each in own]
-        try:
+        with storage.skipping_faults():
             first = -samples if neighbour(path, -1) else 0
             end = probe(path).samples_at(rate_hz) + (samples if neighbour(path, 1) else 0)
             samples = min(samples, end - first)
             starts = np.clip(wanted, first, end - samples).tolist()
             spans = read_spans(path, starts, samples, rate_hz, neighbour)
-        except InputError:  # The file has gone or changed since its scan. The page says so.
-            continue
-        for example, start, audio in zip(own, starts, spans, strict=True):
-            pictures[example] = {
-                "url": _spectrogram_url(audio[:, example.channel - 1]),
-                "start_s": start / rate_hz,
-                "top_hz": rate_hz / 2,
-                "seconds": samples / rate_hz,
+            return {
+                example: {
+                    "url": _spectrogram_url(audio[:, example.channel - 1]),
+                    "start_s": start / rate_hz,
+                    "top_hz": rate_hz / 2,
+                    "seconds": samples / rate_hz,
+                }
+                for example, start, audio in zip(own, starts, spans, strict=True)
             }
-    return pictures
+        return {}  # The file has gone or changed since its scan. The page says so.
+
+    ordered = sorted(examples, key=lambda each: (each.recording.name, each.label, each.start_s))
+    groups = (list(own) for _, own in groupby(ordered, lambda e: (e.recording.name, e.label)))
+    drawn = storage.read_ahead(draw, groups, lambda own: own[0].recording.audio)
+    return {example: picture for some in drawn for example, picture in some.items()}
 
 
 def _spectrogram_url(signal: NDArray[np.float32]) -> str:

@@ -7,13 +7,14 @@ from typing import Any, cast
 
 from narw_tf.detection import tables
 from narw_tf.detection.detections import find_detections, with_boxes
-from narw_tf.detection.job import as_begun, finish_scan, models_record, unchanged_result
+from narw_tf.detection.folder import finish_scan, unchanged_result
+from narw_tf.detection.job import as_begun, models_record
 from narw_tf.detection.scanning import Detector, complete_scans, require_channels
 from narw_tf.detection.store import STORE_FILE, STORE_FILES, open_store
 from narw_tf.detection.summary import scan_metrics
 from narw_tf.models.metadata import ModelMetadata, read_metadata
 from narw_tf.outputs import OutputFolder, Result, output_path
-from narw_tf.recordings.recording import list_recordings
+from narw_tf.recordings.selection import Selection
 from narw_tf.recordings.storage import absolute
 from narw_tf.retrieval.config import SearchConfig
 from narw_tf.retrieval.queries import fingerprint, read_queries, similarity_scorer
@@ -38,8 +39,10 @@ def search_recordings(config: SearchConfig) -> Result:
     """
     model, channels = read_metadata(config.model), config.channel_numbers()
     queries = read_queries(cast(tuple[str, ...], config.query), model)
-    recordings = list_recordings(config.roots, config.timezone, config.time_pattern)
-    require_channels(recordings, channels)
+    roots = [absolute(path) for path in config.roots]
+    selection = Selection(roots, config.timezone, config.time_pattern, config.date_span())
+    recordings = selection.describe(selection.files())
+    require_channels((each.path for each in recordings), channels)
     label = config.label or model.class_names[1]
 
     def identity(model: ModelMetadata) -> dict[str, Any]:
@@ -47,12 +50,13 @@ def search_recordings(config: SearchConfig) -> Result:
             "command": "search",
             "model_sha256": model.sha256,
             "query_fingerprint": fingerprint(queries),
-            "paths": sorted({str(absolute(path)) for path in config.roots}),
+            "paths": sorted(set(map(str, roots))),
             "channels": channels,
             "top": config.top,
             "label": label,
             "timezone": config.timezone,
             "time_pattern": config.time_pattern,
+            **({"start": config.start, "end": config.end} if config.date_span() else {}),
         }
 
     def path_of(model: ModelMetadata) -> Path:

@@ -17,7 +17,7 @@ from narw_tf.models.dense import unit_length
 from narw_tf.models.metadata import ModelMetadata
 from narw_tf.models.sliding import SlidingModel
 from narw_tf.recordings.reading import probe, read_audio
-from narw_tf.recordings.storage import find_audio
+from narw_tf.recordings.storage import as_path, find_audio
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class _Peak(NamedTuple):
 
 def read_queries(paths: Sequence[str], model: ModelMetadata) -> list[Query]:
     """Read each file under the paths once."""
-    roots = [Path(path).expanduser() for path in paths]
+    roots = [as_path(path) for path in paths]
     files = {file.resolve(): file for root in roots for file in find_audio(root).values()}
     if len(files) > MAX_QUERIES:
         raise InputError(

@@ -23,7 +23,7 @@ from narw_tf import detect
 from narw_tf.detection.store import Store
 save = Store.save
 def save_or_die(store, recording, version, scanned):
-    if len(list(store.paths())) == 4:
+    if len(store.versions()) == 4:
         store._database.execute("DELETE FROM files")  # A transaction that never ends.
         os.kill(os.getpid(), signal.SIGKILL)
     save(store, recording, version, scanned)
