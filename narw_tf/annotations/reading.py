@@ -18,7 +18,7 @@ from narw_tf.annotations.placing import Placer, is_inside
 from narw_tf.annotations.sheets import SUFFIXES
 from narw_tf.annotations.table import shown
 from narw_tf.errors import InputError
-from narw_tf.recordings.storage import find_audio, walk
+from narw_tf.recordings.storage import as_path, find_audio, walk
 from narw_tf.settings import usable_path
 
 MAX_TABLES = 100_000
@@ -81,7 +81,7 @@ def read_annotations(
         upcalls = calls[calls["label"] == "upcall"]
     """
     if recordings is not None and not isinstance(recordings, Mapping):
-        recordings = find_audio(usable_path("recordings", recordings))
+        recordings = find_audio(as_path(recordings, "recordings"))
     annotations = load_annotations(
         [usable_path("path", path)],
         recordings=recordings,

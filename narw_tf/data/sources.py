@@ -23,7 +23,7 @@ from narw_tf.data.folders import (
     list_clip_files,
 )
 from narw_tf.errors import InputError
-from narw_tf.recordings.storage import find_audio
+from narw_tf.recordings.storage import as_path, find_audio
 
 DEFAULT_CLIP_S = 3  # The study's.
 
@@ -144,7 +144,7 @@ def make_catalogue(
 
 
 def _distinct(roots: Sequence[str | Path]) -> list[Path]:
-    paths = [Path(root).expanduser() for root in roots]
+    paths = [as_path(root) for root in roots]
     return list({path.resolve(): path for path in paths}.values())
 
 
