@@ -1,0 +1,169 @@
+"""The figures of the presence report, each drawn from the table that is saved beside it."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+_BLUE, _ORANGE, _GREY, _RED = "#0b4a8b", "#d9730d", "#b9c0c7", "#e9a8a0"
+_NIGHT = (0.1, 0.2, 0.5, 0.16)
+_WIDTH_IN = 11
+# A day's colour. Blue is only ever a person's verdict, and orange only ever its lack.
+_DAYS = {
+    "DETECTED": (_BLUE, "Detected"),
+    "POSSIBLY_DETECTED": ("#7fb6e6", "Possibly detected"),
+    "NOT_DETECTED": ("#f3eed2", "Not detected"),
+    "unreviewed": (_ORANGE, "No result: unreviewed"),
+    "NOT_AVAILABLE": (_GREY, "No result: too little listening"),
+}
+_MARKS = {
+    "unreviewed": {"marker": "x", "color": _ORANGE, "linewidths": 0.8},
+    "unsure": {"marker": "^", "facecolors": "none", "edgecolors": "#3f8fd2", "linewidths": 0.8},
+    "confirmed": {"marker": "o", "color": _BLUE, "linewidths": 0},
+}
+_UNUSABLE = ("masked", "dead", "clipped")
+
+
+def calendar_figure(days: pd.DataFrame, title: str) -> Figure:
+    """A row for each month. `days` has the columns of `presence.csv`."""
+    rows, months = pd.factorize(days["date"].str[:7])
+    picture = np.ones((len(months), 31, 4))
+    picture[rows, days["date"].str[8:].astype(int) - 1] = _day_colours(days)
+    figure = Figure((_WIDTH_IN, 1.25 + 0.27 * len(months)), layout="constrained")
+    axes = figure.subplots()
+    axes.pcolormesh(np.arange(32) + 0.5, np.arange(len(months) + 1) - 0.5, picture, ec="w", lw=1)
+    axes.set_yticks(range(len(months)), months)
+    axes.set_xticks([1, 5, 10, 15, 20, 25, 31])
+    axes.set(xlabel="Day of the month", ylim=(len(months) - 0.5, -0.5))
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0)
+    axes.set_title(title, loc="left")
+    _legend(figure, [Patch(color=colour, label=name) for colour, name in _DAYS.values()])
+    return figure
+
+
+def hours_figure(hours: pd.DataFrame, title: str, zone: str, level_re: str) -> Figure:
+    """Detections by date and hour, above the noise, the listening area and the effort."""
+    numbers, dates = pd.factorize(hours["date"])
+    figure = Figure((_WIDTH_IN, 7.6), layout="constrained")
+    calls, noise, area, effort = figure.subplots(4, sharex=True, height_ratios=(4, 1, 1, 1))
+    is_unusable = hours["state"].isin(_UNUSABLE).to_numpy()
+    cells, extent = (hours["hour"].to_numpy(), numbers), (-0.5, len(dates) - 0.5, 0, 24)
+    picture = np.ones((24, len(dates), 4))
+    colours = np.where(is_unusable, _RED, np.where(hours["effort_s"] > 0, "white", _GREY))
+    names, which = np.unique(colours, return_inverse=True)
+    picture[cells] = to_rgba_array(names)[which]
+    pictures = [picture]
+    keys = [
+        Patch(color=_GREY, label="No audio"),
+        Patch(color=_RED, label="Masked, dead or clipped"),
+    ]
+    if "night_share" in hours:
+        pictures.append(night := np.zeros_like(picture) + _NIGHT)
+        night[(*cells, 3)] *= hours["night_share"].to_numpy()
+        keys.append(Patch(facecolor=_NIGHT, label="Night"))
+    for each in pictures:
+        calls.imshow(each, aspect="auto", origin="lower", extent=extent, interpolation="nearest")
+    calls.set(ylabel=f"Hour of the day ({zone})", yticks=range(0, 25, 6), ylim=(0, 24))
+    calls.set_title(title, loc="left")
+    _legend(figure, [*_mark_detections(calls, hours, numbers), *keys])
+
+    by_day, edges = (
+        hours.assign(is_unusable=is_unusable).groupby(numbers),
+        np.arange(len(dates) + 1) - 0.5,
+    )
+    levels_db = by_day["level_db"].agg(["min", "median", "max"])
+    noise.stairs(levels_db["max"], edges, baseline=levels_db["min"], fill=True, color="#d5dbe1")
+    noise.stairs(levels_db["median"], edges, baseline=None, color="#1c2630")
+    noise.use_sticky_edges = False
+    noise.set_ylabel(f"Noise, dB re\n{level_re.replace('uPa', 'µPa')}")
+    measured_s = hours["effort_s"].where(hours["listening_area"].notna(), 0)
+    shares = (hours["listening_area"] * measured_s).groupby(numbers).sum() / measured_s.groupby(
+        numbers
+    ).sum()
+    area.stairs(100 * shares.fillna(0), edges, fill=True, color="#4f9a8a")
+    area.set(ylabel="Listening\narea, %", ylim=(0, 100))
+    if levels_db["median"].isna().all():
+        for axes in (noise, area):
+            axes.text(0.5, 0.5, "Not measured", transform=axes.transAxes, ha="center", va="center")
+            axes.set_yticks([])
+    usable_h = hours["effort_s"].where(~is_unusable, 0).groupby(numbers).sum() / 3600
+    effort.stairs(by_day["effort_s"].sum() / 3600, edges, fill=True, color=_RED)
+    effort.stairs(usable_h, edges, fill=True, color="#56626e")
+    effort.set_ylabel("Usable\nhours")
+    _date_axis(effort, list(dates))
+    figure.align_ylabels()
+    return figure
+
+
+def comparison_figure(days: pd.DataFrame, title: str) -> Figure:
+    """Each recorder's days on one axis, beside their totals."""
+    rows, recorders = pd.factorize(days["recorder"])
+    columns, dates = pd.factorize(days["date"], sort=True)
+    picture = np.ones((len(recorders), len(dates), 4))
+    picture[rows, columns] = _day_colours(days)
+    figure = Figure((_WIDTH_IN, 1.4 + 0.34 * len(recorders)), layout="constrained")
+    strips, totals = figure.subplots(1, 2, sharey=True, width_ratios=(4, 1))
+    strips.imshow(picture, aspect="auto", interpolation="nearest")
+    strips.hlines(np.arange(len(recorders) + 1) - 0.5, -0.5, len(dates) - 0.5, "white", lw=4)
+    strips.set_yticks(range(len(recorders)), [_shortened(name) for name in recorders])
+    strips.set_title(title, loc="left")
+    _date_axis(strips, list(dates))
+    kinds, reached = _day_kinds(days), np.zeros(len(recorders))
+    for kind, (colour, _) in _DAYS.items():
+        counts = np.bincount(rows[kinds == kind], minlength=len(recorders))
+        totals.barh(range(len(recorders)), counts, left=reached, color=colour)
+        reached += counts
+    totals.set(xlabel="Days", ylim=(len(recorders) - 0.5, -0.5))
+    totals.locator_params("x", integer=True, nbins=4)
+    _legend(figure, [Patch(color=colour, label=name) for colour, name in _DAYS.values()])
+    return figure
+
+
+def _day_kinds(days: pd.DataFrame) -> np.ndarray:
+    is_waiting = (days["result"] == "NOT_AVAILABLE") & (days["n_unreviewed"] > 0)
+    return np.where(is_waiting, "unreviewed", days["result"])
+
+
+def _day_colours(days: pd.DataFrame) -> np.ndarray:
+    return np.asarray(to_rgba_array([_DAYS[kind][0] for kind in _day_kinds(days)]))
+
+
+def _mark_detections(axes: Axes, hours: pd.DataFrame, numbers: np.ndarray) -> list[Line2D]:
+    """A mark for each hour and verdict, which grows with its detections."""
+    most = max(hours[list(_MARKS)].to_numpy().max(), 1)
+    smallest = float(np.clip(2000 / (numbers[-1] + 1), 6, 25))
+    keys = []
+    # Each kind has its own third of the hour, so that none hides another.
+    for height, (name, style) in zip((0.22, 0.78, 0.5), _MARKS.items(), strict=True):
+        counts = hours[name].to_numpy()
+        sizes = smallest * (1 + 3 * np.log(counts[counts > 0]) / np.log(max(most, 10)))
+        axes.scatter(numbers[counts > 0], hours["hour"][counts > 0] + height, sizes, **style)  # type: ignore[arg-type]
+        colour = style.get("color") or style["edgecolors"]
+        fill, label = "none" if name == "unsure" else "full", f"{name.title()} ({counts.sum():,})"
+        keys.append(
+            Line2D([], [], ls="", marker=style["marker"], c=colour, fillstyle=fill, label=label)
+        )  # type: ignore[arg-type]
+    return keys
+
+
+def _date_axis(axes: Axes, dates: list[str]) -> None:
+    """The days lie side by side, so that a clock that was reset to 1970 does not crush the rest."""
+    firsts = [number for number, date in enumerate(dates) if date.endswith("-01")]
+    is_long = len(firsts) >= 4
+    ticks = firsts if is_long else list(range(len(dates)))
+    step = -(-len(ticks) // 8)
+    ticks = ticks[:: -(-step // 12) * 12 if is_long and step > 6 else step]
+    axes.set_xticks(ticks, [dates[number][: 7 if is_long else 10] for number in ticks])
+    axes.set_xlim(-0.5, len(dates) - 0.5)
+
+
+def _legend(figure: Figure, keys: list) -> None:
+    figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= 32 else f"…{name[-31:]}"
