@@ -171,7 +171,7 @@ def _require_recorders(
 def _write_template(
     folder: Path, records: Sequence[Record], written_sha256: str | None
 ) -> tuple[str | None, list[str]]:
-    """Write the table to fill in, unless the user has begun to. Returns its digest, and warnings."""
+    """Write the table to fill in, unless the user has begun to. Return its digest and warnings."""
     path, scratch = folder / DEPLOYMENTS_FILE, folder / f".new.{DEPLOYMENTS_FILE}"
     write_csv(scratch, deployments.HEADER, deployments.template_rows(records))
     new, old = (
