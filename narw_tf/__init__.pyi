@@ -13,6 +13,8 @@ from .exports.job import export_model as export_model
 from .models.classifier import load_model as load_model
 from .outputs import Result as Result
 from .recordings.reading import stream_audio as stream_audio
+from .reporting.config import ReportConfig as ReportConfig
+from .reporting.job import write_report as write_report
 from .retrieval.config import SearchConfig as SearchConfig
 from .retrieval.job import search_recordings as search_recordings
 from .reviewing.adapt_config import AdaptConfig as AdaptConfig

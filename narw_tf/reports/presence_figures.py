@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 _BLUE, _ORANGE, _GREY, _RED = "#0b4a8b", "#d9730d", "#b9c0c7", "#e9a8a0"
-_NIGHT = (0.1, 0.2, 0.5, 0.16)
+_NIGHT = (0.2, 0.3, 1.0, 0.16)
 _WIDTH_IN = 11
 # A day's colour. Blue is only ever a person's verdict, and orange only ever its lack.
 _DAYS = {
