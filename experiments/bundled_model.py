@@ -32,7 +32,7 @@ CALL_FREE = {
     "other_sounds/ships/*": 1500,
 }
 HELD_OUT_SHARE, SHORTEST_SPLIT_SAMPLES, HELD_OUT_CLIPS = 0.2, 60 * RATE_HZ, 250
-FIRST_STEPS, FINAL_STEPS, LEARNING_RATE = 1500, 16_000, 5e-3
+FIRST_STEPS, FINAL_STEPS, LEARNING_RATE = 1500, 10_000, 5e-3
 HARD_SOUNDS, HARD_OFFSETS_SAMPLES = 300, (-250, 0, 250)
 PLAYBACK_RATES_HZ = (800, 1000, 1250)  # Song changes from year to year, and we have one day's.
 # All real calls come from one kind of buoy, so its sound must not be a cue.
