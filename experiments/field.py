@@ -24,13 +24,13 @@ SIZES: dict[str, dict[str, Any]] = {
     "128 : 1,024": {**FEW, "positives": 128},
     "All": {},
 }
+AUGMENTATIONS = ("shift", "speed", "mix", "mask", "ocean")
 WITHOUT: dict[str, dict[str, Any]] = {
-    "Simulated sounds": {"simulated_calls": "off"},
-    "Shifts": {"augment": "speed,mix,mask"},
-    "Changes of speed": {"augment": "shift,mix,mask"},
-    "Mixing": {"augment": "shift,speed,mask"},
-    "Masking": {"augment": "shift,speed,mix"},
-    "The median (`compact` instead)": {"backbone": "compact"},
+    "Simulated upcalls": {"simulated_calls": "off"},
+    **{
+        f"`{name}`": {"augment": ",".join(other for other in AUGMENTATIONS if other != name)}
+        for name in AUGMENTATIONS
+    },
 }
 
 
@@ -81,6 +81,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a folder with train/ and test/")
     parser.add_argument("--work_dir", type=Path, default=Path("runs/field"))
     parser.add_argument("--ingredient_seeds", type=int, nargs="+", default=SEEDS[:1])
+    parser.add_argument("--few", action="store_true", help="stop after the runs on 16 calls")
     arguments = parser.parse_args()
     data, work_dir = arguments.data, arguments.work_dir
 
@@ -89,7 +90,11 @@ def main() -> None:
     for title, settings in SIZES.items():
         print_row(title, runs := train(data, work_dir, settings, SEEDS if settings else SEEDS[:1]))
         results += runs
+        if arguments.few:
+            break
     print_invariances(data, results)
+    if arguments.few:
+        return
 
     print("\n| Without | F1 | ROC AUC |\n|---|---|---|")
     seeds = arguments.ingredient_seeds
