@@ -1,29 +1,28 @@
-"""The page's routes and their JSON. Audio is asked for by a detection's id, and never by a path."""
+"""The page's routes. Audio is asked for by a call's id or a recording's name, never by a path."""
 
 import hashlib
 import os
 import re
-from collections.abc import Callable, Collection, Iterable
-from typing import Any, TypeVar
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from flask import Flask, Response, abort, render_template, request
 from werkzeug.exceptions import HTTPException
 
 from narw_tf.errors import InputError
-from narw_tf.presence.daily import DailyPresence
-from narw_tf.presence.days import NO_DAY, Day
-from narw_tf.reviewing import media
-from narw_tf.reviewing.paging import SORTS, Query
-from narw_tf.reviewing.review import Change, Review
+from narw_tf.recordings.reading import probe
+from narw_tf.reviewing import answers, arguments, browsing, media
+from narw_tf.reviewing.answers import Json
+from narw_tf.reviewing.arguments import argument, bounded, field, listed
+from narw_tf.reviewing.paging import LIKELIEST, SORTS, Filter, Integers
+from narw_tf.reviewing.review import GROUPS, Review
 from narw_tf.reviewing.session import LiveReview
 from narw_tf.reviewing.store import STATES
 from narw_tf.settings import usable_path
 
-T = TypeVar("T")
-Json = dict[str, Any]
-
-MAX_PAGE_SIZE = 1000
+USUAL_PAGE_SIZE, MAX_PAGE_SIZE = 12, 1000
 MAX_REQUEST_BYTES = 16_000_000
 
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.I)
@@ -41,56 +40,96 @@ def make_app(live: LiveReview) -> Flask:
     app.after_request(_with_protective_headers)
     app.register_error_handler(HTTPException, lambda e: ({"error": e.description}, e.code))
     app.register_error_handler(InputError, lambda error: ({"error": str(error)}, 409))
-    folder = live.review.folder.resolve()
-    folder_id = hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]
+    browsing.add_routes(app, live)
+    folder, reviewer = live.review.folder.resolve(), live.review.reviewer
+    folder_id = hashlib.sha256(os.fsencode(f"{folder}{reviewer}")).hexdigest()[:12]
 
     @app.before_request
     def refuse_pages_of_other_folders() -> None:
         """A tab may outlive its review, and the next one takes the same port."""
         if request.args.get("folder", folder_id) != folder_id:
-            abort(409, "Another folder is now open here; review this tab's again, or reload it.")
+            abort(
+                409,
+                "Another folder or reviewer is now open here; start this tab's again, or reload.",
+            )
 
     @app.get("/")
     def index() -> str:
-        top_hz = media.TOP_SHARE * live.review.scan.sample_rate_hz
-        return render_template(
-            "review.html", name=folder.name, folder_id=folder_id, media=media, top_hz=top_hz
-        )
+        command_path = shlex.quote(str(live.review.folder))
+        page = {"name": folder.name, "folder_id": folder_id, "folder": command_path}
+        return render_template("review.html", **page, media=media, arguments=arguments)
 
     @app.get("/api/detections")
     def detections() -> Json:
-        review = live.review
-        return _page_json(review, _query(review))
+        revision, review = live.revision, live.review
+        keys = _keys(live, review, learns=True)
+        listing = review.pager.listing(keys, _filter(review))
+        after, before = (argument(name, int, range(-1, 2**62)) for name in ("after", "before"))
+        anchor = review.row_numbers.get(request.args.get("anchor", ""))
+        if request.args.get("sort") == LIKELIEST:
+            after, before = -1, None
+        elif anchor is not None and request.args.get("sort") != "verdict":
+            # New detections shift the keys, so a page goes on from a detection if it can.
+            after, before = (None if key is None else int(keys[anchor]) for key in (after, before))
+        size = argument("size", int, range(1, MAX_PAGE_SIZE + 1)) or USUAL_PAGE_SIZE
+        page = listing.page(size, after, before)
+        calls = answers.calls_json(review, listing.rows[page])
+        return {
+            "items": [c | {"key": int(k)} for c, k in zip(calls, listing.keys[page], strict=True)],
+            "offset": page.start,
+            "total": len(listing.rows),
+            "records": answers.records_json(review, [call["id"] for call in calls]),
+            "revision": (live.run, revision),
+        }
 
     @app.get("/api/status")
-    def status() -> Json:
+    def status(changed: Sequence[str] = ()) -> Json:
         if "look" in request.args:
             live.look_for_recordings()
-        return _status_json(live, request.args.get("ids", "").split(","))
+        revision, review, shown = live.revision, live.review, listed("ids")
+        ids = [*shown, *changed, *listed("also")]
+        return {
+            **answers.status_json(live, review, ids, _class(review)),
+            "records": answers.records_json(review, ids),
+            "revision": (live.run, revision),
+            "place": _place(live, review, shown) if "place" in request.args else None,
+        }
 
     @app.post("/api/verdicts")
     def verdicts() -> Json:
-        changes = [_change(each) for each in _field(request.json, "changes", list)]
-        replaced = [each and each.verdict for each in live.judge(changes)]
-        return {"replaced": replaced, **_status_json(live, [change.id for change in changes])}
+        changes = [arguments.change(each) for each in field(request.json, "changes", list)]
+        replaced = live.judge(changes)
+        return {
+            "replaced": [each and each.verdict for each in replaced],
+            "previous": [each and answers.verdict_json(each) for each in replaced],
+            **status([change.id for change in changes]),
+        }
 
     @app.post("/api/recordings")
     def recordings() -> Json:
         # Windows puts quotes around a path that is copied.
-        typed = _field(request.json, "folder", str).strip().strip('"')
+        typed = field(request.json, "folder", str).strip().strip('"')
         if not typed:
             abort(400, "Type the path of the folder that holds the recordings.")
         return {"found": live.point_to(usable_path("folder", typed))}
 
     @app.get("/spectrogram/<key>.png")
     def spectrogram(key: str) -> Response:
-        palette = _argument("palette", str, media.PALETTES) or "colour"
-        return _cached(media.spectrogram_png(_excerpt(live.review, key), palette), "image/png")
+        excerpt, view, span_s = _around(live.review, key)
+        is_wide = span_s > view.tile_s
+        return browsing.picture(excerpt, view, media.WIDE_PIXELS if is_wide else media.TILE_PIXELS)
 
     @app.get("/audio/<key>.wav")
     def audio(key: str) -> Response:
-        speed = _argument("speed", int, media.SPEEDS) or 1
-        return _cached(media.playback_wav(_excerpt(live.review, key), speed), "audio/wav")
+        return browsing.sound(*_around(live.review, key)[:2])
+
+    @app.get("/query/<int:number>.png")
+    def query_picture(number: int) -> Response:
+        return browsing.picture(*_query(live.review, number), media.TILE_PIXELS)
+
+    @app.get("/query/<int:number>.wav")
+    def query_sound(number: int) -> Response:
+        return browsing.sound(*_query(live.review, number))
 
     return app
 
@@ -113,122 +152,79 @@ def _with_protective_headers(response: Response) -> Response:
     return response
 
 
-def _day_id(day: Day) -> str:
-    return f"{day.recorder}/{day.date}"
+def _class(review: Review) -> str:
+    """The class whose days a tab shows. A new scan may have dropped the one that it asks for."""
+    return label if (label := request.args.get("of", "")) in review.views else review.scan.labels[0]
 
 
-def _page_json(review: Review, query: Query) -> Json:
-    states = review.states
-    page = review.pager.page(query, states)
-    rows = review.rows.iloc[page.rows].itertuples()
-    items = [
-        {
-            "id": row.id,
-            "key": key,
-            "filename": row.filename,
-            "channel": row.channel,
-            "start": row.start_ms / 1000,
-            "end": row.end_ms / 1000,
-            "label": row.label,
-            "score": None if np.isnan(row.score) else row.score,
-            "verdict": STATES[states[row.Index]],
-            "time": review.calendar.clock_time(row.filename, row.moment_s),
-            "zone": None if row.day == NO_DAY else review.days[row.day].zone_name,
-        }
-        for row, key in zip(rows, page.keys, strict=True)
-    ]
-    return {"items": items, "offset": page.offset, "total": page.total}
-
-
-def _status_json(live: LiveReview, ids: Iterable[str]) -> Json:
-    """All that a verdict in any tab can change, with the verdicts of the `ids`."""
-    review = live.review
-    numbers = {key: review.row_numbers[key] for key in ids if key in review.row_numbers}
-    return {
-        "verdicts": {key: STATES[review.states[number]] for key, number in numbers.items()},
-        "counts": review.verdict_counts(),
-        "days": [
-            _day_json(each) for each in review.presence if each.day.effort_s or each.detections
-        ],
-        "labels": review.labels,
-        "has_presence": review.scan.shows_absence,
-        "min_calls": review.min_calls,
-        "warnings": [*([live.problem] if live.problem else []), *review.warnings],
-        "missing": {"count": len(live.missing), "example": next(iter(live.missing), None)},
-    }
-
-
-def _day_json(presence: DailyPresence) -> Json:
-    return {
-        "id": _day_id(presence.day),
-        "recorder": presence.day.recorder,
-        "date": presence.day.date.isoformat(),
-        "zone": presence.day.zone_name,
-        "hours": round(presence.day.effort_s / 3600, 2),
-        "result": presence.result,
-        "calls": presence.calls,
-        "unreviewed": presence.unreviewed,
-        "total": presence.detections,
-        "settled": presence.is_settled,
-    }
-
-
-def _excerpt(review: Review, key: str) -> media.Excerpt:
-    if key not in review.row_numbers:
-        abort(404, "There is no such detection; reload the page.")
-    number, rows = review.row_numbers[key], review.rows
-    centre_s = (rows.at[number, "start_ms"] + rows.at[number, "end_ms"]) / 2000
-    span_s = _argument("span", int, media.SPANS_S) or media.SPANS_S[0]
-    path, info = review.locations.open(rows.at[number, "filename"])
-    channel, rate_hz = rows.at[number, "channel"], review.scan.sample_rate_hz
-    return media.read_excerpt(path, info, channel, centre_s, span_s, rate_hz)
-
-
-def _cached(content: bytes, kind: str) -> Response:
-    """Kept for a while, so that the page can fetch the next tiles ahead."""
-    return Response(content, mimetype=kind, headers={"Cache-Control": "private, max-age=600"})
-
-
-def _query(review: Review) -> Query:
+def _filter(review: Review) -> Filter:
     day = None
     if name := request.args.get("day"):
-        numbers = (number for number, each in enumerate(review.days) if _day_id(each) == name)
+        numbers = (n for n, each in enumerate(review.days) if answers.day_id(each) == name)
         day = next(numbers, len(review.days))
-    return Query(
-        sort=_argument("sort", str, SORTS) or Query.sort,
-        size=_argument("size", int, range(1, MAX_PAGE_SIZE + 1)) or Query.size,
-        verdict=_argument("verdict", str, STATES),
-        file=_argument("file", str),
+    labels = [label] if (label := argument("label", str)) else None
+    if "presence" in request.args:
+        counted = review.counter.labels_of(_class(review), review.labels)
+        labels = [each for each in labels or counted if each in counted]
+    group = argument("verdict", str, STATES + GROUPS)
+    return Filter(
+        among=review.among(group) if group else None,
+        file=argument("file", str),
         day=day,
-        label=_argument("label", str),
-        only_of_interest="presence" in request.args,
-        min_score=_argument("min_score", float),
-        max_score=_argument("max_score", float),
-        after=_argument("after", int, range(-1, 2**62)),
-        before=_argument("before", int, range(2**62)),
+        labels=labels,
+        min_score=argument("min_score", float),
+        max_score=argument("max_score", float),
     )
 
 
-def _argument(
-    name: str, kind: Callable[[str], T], allowed: Collection[T] | None = None
-) -> T | None:
-    if not request.args.get(name):
-        return None
-    value = request.args.get(name, type=kind)
-    if value is None or (allowed is not None and value not in allowed):
-        abort(400, f"{name}={request.args[name]} is not allowed.")
-    return value
+def _keys(live: LiveReview, review: Review, *, learns: bool) -> Integers:
+    """Each row's place in the order that is asked for."""
+    if (sort := argument("sort", str, SORTS) or SORTS[0]) != LIKELIEST:
+        return review.pager.keys(sort, review.states)
+    # This order changes with every verdict, so what the tab has been through is put behind it.
+    is_behind = (review.states > 0) & (not request.args.get("verdict"))
+    is_behind[_numbers(review, listed("skip"))] = True
+    is_behind[_numbers(review, listed("ids"))] = False
+    return review.pager.keys_by(live.ranker.likelihoods(review) if learns else None, is_behind)
 
 
-def _change(given: Any) -> Change:
-    change = Change(_field(given, "id", str), _field(given, "verdict", str), given.get("only_if"))
-    if change.verdict not in STATES or change.only_if not in (None, *STATES):
-        abort(400, f"A verdict is one of {', '.join(STATES)}.")
-    return change
+def _numbers(review: Review, ids: Sequence[str]) -> list[int]:
+    return [review.row_numbers[key] for key in ids if key in review.row_numbers]
 
 
-def _field(given: Any, name: str, kind: type[T]) -> T:
-    value = given.get(name) if isinstance(given, dict) else None
-    if not isinstance(value, kind):
-        abort(400, f"The request needs {name}, as a {kind.__name__}.")
-    return value
+def _place(live: LiveReview, review: Review, ids: Sequence[str]) -> Json:
+    """Where a tab's page now stands in its list, which verdicts may have shortened."""
+    keys, numbers = _keys(live, review, learns=False), _numbers(review, ids)
+    passes = review.pager.passes(_filter(review))
+    first = min(keys[numbers]) if numbers and request.args.get("sort") != LIKELIEST else 0
+    return {
+        "offset": int(np.count_nonzero(keys[passes] < first)),
+        "shown": int(passes[numbers].sum()),
+        "total": int(passes.sum()),
+    }
+
+
+def _around(review: Review, key: str) -> tuple[media.Excerpt, media.View, float]:
+    """The audio around a call, the view of its class, and the seconds that were asked for."""
+    if key not in review.row_numbers:
+        abort(404, "There is no such detection; reload the page.")
+    names = ("filename", "channel", "start_ms", "end_ms", "label")
+    filename, channel, *times_ms, label = (
+        review.rows.at[review.row_numbers[key], n] for n in names
+    )
+    view = review.view(label)
+    span_s = bounded("span", 0.001, max(view.wide_s, 30), view.tile_s)
+    start_s = sum(times_ms) / 2000 - span_s / 2
+    return review.excerpt(filename, channel, start_s, span_s, view.rate_hz), view, span_s
+
+
+def _query(review: Review, number: int) -> tuple[media.Excerpt, media.View]:
+    """One of the examples of a search, at the scale of a tile unless it is longer."""
+    paths = review.scan.config.get("query") or ()
+    if number >= len(paths):
+        abort(404, "There is no such query; reload the page.")
+    path, view = Path(paths[number]), review.view("")
+    info = probe(path)
+    span_s = min(max(view.tile_s, info.duration_s), media.MAX_SAMPLES / view.rate_hz)
+    start_s = (info.duration_s - span_s) / 2
+    return media.read_excerpt(path, info, lambda *_: None, 1, start_s, span_s, view.rate_hz), view

@@ -1,13 +1,16 @@
 """What a user can ask of a review."""
 
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from narw_tf.errors import InputError
 from narw_tf.presence.rule import MIN_USABLE_S, Rule
 from narw_tf.recordings.clock import parse_zone, start_time
-from narw_tf.settings import Config, PathLike, setting
+from narw_tf.settings import Config, PathLike, Paths, setting, shared_setting
 
 DEFAULT_PORT = 8765
+_MAX_HZ = 400_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +50,7 @@ class ReviewConfig(Config):
         maximum=1_000_000,
     )
     recordings: PathLike | None = setting(
-        None, "The folder that now holds the recordings, if they have moved.", is_path=True
+        None, "The folder of the recordings, if they have moved or with --detections.", is_path=True
     )
     min_effort_hours: float | None = setting(
         None,
@@ -73,6 +76,24 @@ class ReviewConfig(Config):
         minimum=5,
         maximum=40,
     )
+    reviewer: str | None = setting(
+        None, "Your name. Each reviewer's verdicts are kept, and compared. It is not remembered."
+    )
+    merge: Paths | None = setting(
+        None, "A colleague's reviewed folder, whose verdicts are added. Can be repeated.", tuple
+    )
+    detections: PathLike | None = setting(
+        None,
+        "Another tool's table of detections, or a folder of them, to review in a new folder. It "
+        "needs --recordings.",
+        is_path=True,
+    )
+    band_hz: str | Sequence[float] | None = setting(
+        None, "LOW,HIGH: the band in which to show --detections. Default: 50,400.", list
+    )
+    label_column: str | None = setting(None, "The labels of --detections. Default: found by name.")
+    label_map: str | Mapping[str, str] | None = shared_setting("label_map")
+    score_column: str | None = setting(None, "The scores of --detections. Default: found by name.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -82,3 +103,19 @@ class ReviewConfig(Config):
         if self.timezone:
             parse_zone(self.timezone)
         start_time("", self.time_pattern)
+        if self.detections and not self.recordings:
+            raise InputError("--detections needs the audio too; give its folder with --recordings")
+        for name in ("band_hz", "label_column", "label_map", "score_column"):
+            if getattr(self, name) and not self.detections:
+                raise InputError(f"--{name} is about --detections; give those, or leave it out")
+        self.band()
+
+    def band(self) -> tuple[float, float] | None:
+        """`band_hz` as numbers."""
+        if self.band_hz is None:
+            return None
+        with suppress(ValueError):
+            low_hz, high_hz = map(float, str(self.band_hz).split(","))
+            if 0 <= low_hz <= high_hz - 4 <= _MAX_HZ:
+                return low_hz, high_hz
+        raise InputError(f"--band_hz={self.band_hz} is no band; write LOW,HIGH, such as 15,30")

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import fields
 from pathlib import Path
+from typing import cast
 
 import filelock
 import waitress
@@ -18,7 +19,11 @@ from narw_tf.outputs import Result
 from narw_tf.presence.daily import RESULTS
 from narw_tf.presence.rule import Rule
 from narw_tf.reviewing.app import MAX_REQUEST_BYTES, make_app
+from narw_tf.reviewing.audit import estimate_recall
 from narw_tf.reviewing.config import DEFAULT_PORT, ReviewConfig
+from narw_tf.reviewing.importing import import_detections
+from narw_tf.reviewing.merging import merge
+from narw_tf.reviewing.review import Review
 from narw_tf.reviewing.session import LiveReview
 from narw_tf.reviewing.store import Store
 
@@ -38,7 +43,8 @@ def serve_review(config: ReviewConfig) -> Result:
 
     Returns:
         The folder, and as `metrics` the counts of `verdicts` and of `days` by result (None for the
-        output of a search), and the `warnings`.
+        output of a search), the reviewers' `agreement`, the `audit` of each class that has one, and
+        the `warnings`.
 
     Raises:
         InputError: If the folder is not the output of `detect` or `search`, or is open already.
@@ -48,15 +54,32 @@ def serve_review(config: ReviewConfig) -> Result:
         >>> result.metrics["days"]["DETECTED"]
     """
     folder = Path(config.directory or "").expanduser()
+    recordings = Path(config.recordings).expanduser() if config.recordings else None
+    if config.detections and recordings:
+        import_detections(
+            folder,
+            Path(config.detections).expanduser(),
+            recordings,
+            band_hz=config.band(),
+            timezone=config.timezone,
+            time_pattern=config.time_pattern,
+            label_column=config.label_column,
+            label_map=config.label_map,
+            score_column=config.score_column,
+        )
     require_results(folder)
     with _claimed(folder):
         store = Store(folder)
         for name in ("timezone", "time_pattern", *(field.name for field in fields(Rule))):
             if (value := getattr(config, name)) is not None:
                 store.remember(name, value)
-        live = LiveReview(folder, store)
-        if config.recordings:
-            found = live.point_to(Path(config.recordings).expanduser())
+        for other in cast(tuple[str, ...], config.merge or ()):
+            taken = merge(Review(folder, store), Path(other).expanduser())
+            _log.info(f"Took {taken:,} new verdict(s) from {other}.")
+        reviewer = " ".join((config.reviewer or "").encode(errors="replace").decode().split())
+        live = LiveReview(folder, store, reviewer)
+        if recordings and not config.detections:
+            found = live.point_to(recordings)
             _log.info(f"Found {found:,} recording(s) in {config.recordings}.")
         for warning in _warnings(live):
             _log.warning(f"Warning: {warning}")
@@ -65,7 +88,17 @@ def serve_review(config: ReviewConfig) -> Result:
     review = live.review
     results = [day.result for days in review.presence_by_label.values() for day in days]
     days = {name: results.count(name) for name in RESULTS} if review.has_days else None
-    metrics = {"verdicts": review.verdict_counts(), "days": days}
+    recalls = (estimate_recall(review, label, view) for label, view in review.views.items())
+    metrics = {
+        "verdicts": review.verdict_counts(),
+        "days": days,
+        "agreement": review.agreement()._asdict(),
+        "audit": {
+            label: r._asdict()
+            for label, r in zip(review.views, recalls, strict=True)
+            if r.stretches
+        },
+    }
     return Result(folder, metrics | {"min_calls": review.min_calls, "warnings": _warnings(live)})
 
 
@@ -114,6 +147,7 @@ def _serve(live: LiveReview, port: int | None) -> None:
             server.run()
         finally:
             server.close()
+            live.ranker.close()
 
 
 def _listening(port: int | None) -> socket.socket:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,10 +16,10 @@ from narw_tf.detection.results import KEY, ScanResults, read_results
 from narw_tf.presence import daily
 from narw_tf.presence.days import Calendar
 from narw_tf.presence.rule import Rule
-from narw_tf.reviewing import tables, verdicts
+from narw_tf.reviewing import media, tables, verdicts
 from narw_tf.reviewing.locations import Locations, noted_path, refuse_namesakes
 from narw_tf.reviewing.paging import Pager
-from narw_tf.reviewing.store import STATES, Key, Store, Verdict
+from narw_tf.reviewing.store import STATES, UNREVIEWED, Key, Store, Verdict
 
 # What the page can show besides the calls of one of the `STATES`.
 DISPUTED, NOT_MINE, ADDED = GROUPS = ("disputed", "not_mine", "added")
@@ -56,12 +56,13 @@ class Review:
     """One scan and its verdicts. Any thread may read it, and one at a time may change it.
 
     Attributes:
-        rows: The calls, with the columns of `match_verdicts` and `Calendar.place`, and whether
-            each `is_of_interest`, and so counts towards the first class's presence.
+        rows: The calls, with the columns of `match_verdicts` and `Calendar.place`.
         states: What all reviewers' verdicts on them come to, as positions in `STATES`.
         verdicts: By the id of the call, and then by reviewer.
         presence_by_label: Each class's result on each of the `days`, under the folder's `rule`.
         presence: Those of the first class.
+        views: How each class is shown and played.
+        reviewers: The names under which verdicts are stored. One may be empty.
         is_outdated: Whether a change has added or removed a row, so that a new `Review` is needed.
     """
 
@@ -88,7 +89,8 @@ class Review:
         self.rule = Rule(**{f.name: store.setting(f.name, f.default) for f in fields(Rule)})
         self.counter = daily.Presence(scan, self.calendar, self.days, self.rule)
         self.labels: list[str] = sorted(rows["label"].unique())
-        self.rows = rows.assign(is_of_interest=self._is_of_interest(rows["label"]))
+        self.rows = rows
+        self.views = {sound.label: media.class_view(sound) for sound in scan.classes}
         self.row_numbers = {key: number for number, key in enumerate(rows["id"].tolist())}
         self.pager = Pager(self.rows)
         self.locations = Locations(folder, scan, shown, store)
@@ -100,6 +102,7 @@ class Review:
                 f"such as {others[0]}. They stay in reviewed.csv, and count in no day."
             )
         self.is_outdated = False
+        self.reviewers: frozenset[str] = frozenset()
         self.verdicts: dict[str, dict[str, Verdict]] = {}
         self.states = np.zeros(len(rows), np.int8)
         self._votes = np.zeros(len(rows), np.int16)
@@ -112,10 +115,6 @@ class Review:
     def has_days(self) -> bool:
         """False for a search, whose best matches give no table of presence."""
         return self.scan.has_presence
-
-    def setting(self, name: str, default: Any = None) -> Any:
-        """A flag that the folder remembers."""
-        return self.store.setting(name, default)
 
     def calls(self, *, relabelled: bool = False) -> pd.DataFrame:
         """The `rows`, each with its `verdict` and the `other_label` of a rejected one.
@@ -135,8 +134,19 @@ class Review:
         more = calls.iloc[list(renamed)]
         more = more.assign(label=more["other_label"], score=np.nan, is_added=True)
         more.loc[:, ["verdict", "other_label"]] = CONFIRMED, ""
-        more["is_of_interest"] = self._is_of_interest(more["label"])
         return pd.concat([calls, more], ignore_index=True)
+
+    def view(self, label: str) -> media.View:
+        """How a label is shown: as its class, or else as the first."""
+        return self.views.get(label) or self.views[self.scan.labels[0]]
+
+    def excerpt(
+        self, filename: str, channel: int, start_s: float, span_s: float, rate_hz: int
+    ) -> media.Excerpt:
+        """Audio of a recording, and of those that are joined to it."""
+        path, info = self.locations.open(filename)
+        neighbour = self.locations.neighbour
+        return media.read_excerpt(path, info, neighbour, channel, start_s, span_s, rate_hz)
 
     def among(self, name: str) -> NDArray[np.bool_]:
         """Which rows have one of the `STATES`, or are in one of the `GROUPS`."""
@@ -163,9 +173,9 @@ class Review:
         if self.reviewer in known:
             return known[self.reviewer]
         if known:
-            call = next(iter(known.values()))
-            box = {"is_added": call.is_added, "low_hz": call.low_hz, "high_hz": call.high_hz}
-            return Verdict(*call.key, score=call.score, reviewer=self.reviewer, **box)  # type: ignore[arg-type]
+            return next(iter(known.values()))._replace(
+                reviewer=self.reviewer, verdict=UNREVIEWED, other_label="", note="", stamp_us=0
+            )
         if (number := self.row_numbers.get(call_id)) is None:
             return None
         filename, *numbers, label = (self.rows.at[number, name] for name in KEY)
@@ -240,6 +250,7 @@ class Review:
         changed: dict[Key, dict[str, Verdict]] = defaultdict(dict)
         for each in stored:
             changed[each.key][each.reviewer] = each
+        self.reviewers |= {each.reviewer for each in stored}
         other_labels = dict(self._other_labels)  # Other threads may be going through them.
         for key, by_reviewer in changed.items():
             call_id = verdicts.call_id(key)
@@ -254,9 +265,6 @@ class Review:
                 other_labels[number] = call.other_label
         self._other_labels = {number: label for number, label in other_labels.items() if label}
         self._count_days()
-
-    def _is_of_interest(self, labels: pd.Series) -> pd.Series:
-        return labels.isin(self.counter.labels_of(self.scan.labels[0], labels.unique()))
 
     def _count_days(self) -> None:
         self.presence_by_label = self.counter.count(self.calls(relabelled=True))

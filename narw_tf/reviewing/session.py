@@ -10,6 +10,7 @@ from narw_tf.annotations.formats.reviewed import CONFIRMED
 from narw_tf.detection.results import DETECTIONS_FILE, EFFORT_FILE
 from narw_tf.errors import InputError
 from narw_tf.outputs import CONFIG_FILE
+from narw_tf.reviewing.learning import Ranker
 from narw_tf.reviewing.review import Change, Review
 from narw_tf.reviewing.store import Store, Verdict
 from narw_tf.reviewing.verdicts import call_id
@@ -35,6 +36,7 @@ class LiveReview:
         self.review.write_tables()
         self.problem: str | None = None
         self.missing = self.review.locations.missing()
+        self.ranker = Ranker()
         self.run, self.revision = secrets.token_hex(4), 0
 
     def judge(self, changes: Sequence[Change]) -> list[Verdict | None]:

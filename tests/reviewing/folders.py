@@ -15,7 +15,7 @@ from narw_tf.reviewing.session import LiveReview
 from narw_tf.reviewing.store import Store
 from tests.support import ROOT
 
-FIRST, SECOND = "buoy/20240501T060000Z.wav", "buoy/20240502T060000Z.wav"
+FIRST, SECOND, THIRD = (f"buoy/2024050{day}T060000Z.wav" for day in (1, 2, 3))
 EFFORT = ["filename", "channel", "seconds_scanned", "status", "duration_s", "start_time"]
 EFFORT += ["silent_spans_s", "path", "message"]
 
@@ -76,8 +76,8 @@ def verdicts_in(folder):
 class Tab:
     """The page's requests, without a browser."""
 
-    def __init__(self, folder):
-        self.live = LiveReview(folder, Store(folder))
+    def __init__(self, folder, reviewer=""):
+        self.live = LiveReview(folder, Store(folder), reviewer)
         self.client = make_app(self.live).test_client()
 
     def page(self, **query):
@@ -88,6 +88,14 @@ class Tab:
 
     def send(self, *changes):
         return self.client.post("/api/verdicts", json={"changes": changes}).json
+
+    def status(self, **query):
+        return self.client.get("/api/status", query_string=query).json
+
+    def add(self, start_s, label="upcall", file=FIRST):
+        box = {"start": start_s, "end": start_s + 1, "low_hz": 90, "high_hz": 210}
+        call = {"file": file, "channel": 1, "label": label, **box}
+        return self.client.post("/api/calls", json=call).json
 
     def judge(self, *verdicts):
         """Judge the detections in the order of file and time. None passes one over."""

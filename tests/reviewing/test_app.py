@@ -168,7 +168,7 @@ def test_a_malformed_request_gets_a_message(tab, body):
 def test_the_page_follows_the_rate_of_the_scan(tmp_path):
     write_tones(tmp_path / "audio" / FIRST, [(20.5, 600, 1)], rate_hz=4000)
     tab = Tab(write_folder(tmp_path, [detection(FIRST, 20)], sample_rate_hz=2000))
-    assert "<span>800 Hz</span>" in tab.client.get("/").text
+    assert tab.status()["views"][0]["high_hz"] == 800
     assert brightest(picture(tab, 0), top_hz=800) == pytest.approx((0.5, 600), rel=0.03)
     response = tab.client.get(f"/audio/{tab.items()[0]['id']}.wav")
     sound, rate_hz = soundfile.read(io.BytesIO(response.data))

@@ -1,15 +1,14 @@
-"""The page in headless Chromium, against the real command."""
+"""The grid in headless Chromium."""
 
 import os
 import shutil
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.reviewing.folders import (
     FIRST,
-    SECOND,
     detection,
     read_csv,
     serving,
@@ -17,64 +16,14 @@ from tests.reviewing.folders import (
     write_folder,
     write_tones,
 )
-
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
-THIRD = "buoy/20240503T060000Z.wav"
-C, R, U, OPEN = "confirmed", "rejected", "unsure", "unreviewed"
+from tests.reviewing.pages import OPEN, C, R, Server, U, at_rest, press, tiles
 
 pytestmark = pytest.mark.slow
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not CHROMIUM:
-        (pytest.fail if "CI" in os.environ else pytest.skip)("there is no chromium on the PATH")
-    with sync_playwright() as playwright:
-        arguments = ["--mute-audio", "--disable-background-networking"]
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=arguments)
 
 
 @pytest.fixture
-def open_tab(browser):
-    errors, hosts = [], set()
-    with browser.new_context() as context:
-        context.on("weberror", lambda error: errors.append(error.error))
-        context.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
-
-        def open_tab(address):
-            page = context.new_page()
-            page.goto(address)
-            return at_rest(page)
-
-        yield open_tab
-    assert not errors
-    assert hosts == {"127.0.0.1"}
-
-
-@pytest.fixture
-def folder(tmp_path):
-    """Detections at 0, 3, 6... s, from the best down: 14 on the first day, and 2 on two more."""
-    names = [FIRST] * 14 + [SECOND] * 2 + [THIRD] * 2
-    for name in set(names):
-        write_tones(tmp_path / "audio" / name, rate_hz=1000)
-    return write_folder(tmp_path, [detection(n, 3 * i, 1 - i / 100) for i, n in enumerate(names)])
-
-
-def at_rest(page):
-    expect(page.locator("#grid[aria-busy=false] .tile").first).to_be_visible()
-    expect(page.locator("#saved")).to_have_text("Saved")
-    return page
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-    at_rest(page)
-
-
-def tiles(page):
-    return page.locator(".tile").evaluate_all("all => all.map(tile => tile.dataset.verdict)")
+def folder(three_days):
+    return three_days
 
 
 def test_open_play_judge_undo_kill_and_reopen(folder, open_tab):
@@ -104,7 +53,7 @@ def test_open_play_judge_undo_kill_and_reopen(folder, open_tab):
 
 
 def test_two_tabs_and_the_mouse(folder, open_tab):
-    with serving(folder) as address:
+    with Server(folder) as address:
         first, second = open_tab(address), open_tab(address)
         second.route("**/api/status*", lambda route: route.abort())  # So that it stays behind.
         first.locator(".tile").nth(2).get_by_label("Confirm").click()
@@ -126,20 +75,20 @@ def test_two_tabs_and_the_mouse(folder, open_tab):
 
 def test_a_tab_that_outlives_its_detections_drops_no_verdict_silently(folder, open_tab, tmp_path):
     other = shutil.copytree(folder, tmp_path / "other")
-    with serving(folder) as address:
+    with Server(folder) as address:
         page = open_tab(address)
-    with serving(other, port := urlsplit(address).port):
+    with Server(other, port := urlsplit(address).port):
         page.keyboard.press("c")
         expect(page.locator("#problem")).to_contain_text("not saved yet. Another folder")
     write_folder(tmp_path, [detection(FIRST, 50)])
-    with serving(folder, port):
-        expect(page.locator("#renewed")).to_contain_text("1 verdict(s) on the earlier ones")
+    with Server(folder, port):
+        expect(page.locator("#notice")).to_contain_text("06:00:00: not saved, as a new scan")
         expect(page.locator("#position")).to_have_text("1–1 of 1")
     assert verdicts_in(folder) == verdicts_in(other) == {}
 
 
 def test_day_by_day_moves_on_when_a_day_is_settled(folder, open_tab):
-    with serving(folder) as address:
+    with Server(folder) as address:
         page = open_tab(address)
         title = page.locator("#day-title")
         press(page, "d")
@@ -166,7 +115,7 @@ def test_markup_in_names_stays_text_and_moved_recordings_are_found(tmp_path, ope
     name = f"{markup}/{markup}20240501T060000Z.wav"
     write_tones(tmp_path / "moved" / name, rate_hz=1000)
     folder = write_folder(tmp_path, [detection(name, 1), detection(name, 5, 1, label=markup)])
-    with serving(folder) as address:
+    with Server(folder) as address:
         page = open_tab(address)
         expect(page.locator("#moved")).to_contain_text(name)
         expect(page.locator(".fault").first).to_contain_text(f"{name} is missing")

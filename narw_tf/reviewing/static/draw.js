@@ -1,11 +1,11 @@
 // Putting the state on the page. Names and labels only ever go into textContent and attributes.
 
-import { url } from "./server.js";
+import { words } from "./ledger.js";
+import { loadPicture, url } from "./server.js";
 
 export const $ = (selector, parent = document) => parent.querySelector(selector);
-export const TILE_S = Number(document.body.dataset.tileSpan);
-export const WIDE_S = Number(document.body.dataset.wideSpan);
 
+const MAX_NOTICES = 3;
 const RESULTS = {
   DETECTED: "Detected",
   POSSIBLY_DETECTED: "Possibly",
@@ -13,109 +13,18 @@ const RESULTS = {
   NOT_AVAILABLE: "No result",
 };
 const count = (number) => number.toLocaleString("en");
-const score = (item) => item.score?.toFixed(3) ?? "–";
-const calls = (day) => `${count(day.calls)} ${day.calls === 1 ? "call" : "calls"}`;
+const percent = (share) => `${Math.round(100 * share)}%`;
+const score = (item) => (item.is_added ? "added" : (item.score?.toFixed(3) ?? "–"));
+const calls = (number) => `${count(number)} ${number === 1 ? "call" : "calls"}`;
+const rounded = (number) => Number(number.toPrecision(6));
+const hertz = (hz) => (hz >= 2000 ? `${rounded(hz / 1000)} kHz` : `${rounded(hz)} Hz`);
+const reviewer = (other) => other.reviewer || "unnamed";
+export const name = (item) => item.time ?? `${item.filename} at ${item.start.toFixed(1)} s`;
+export const hasDays = (status) => status.has_presence && status.days.length > 0;
 
 function element(tag, text, properties = {}) {
   return Object.assign(document.createElement(tag), { textContent: text }, properties);
 }
-
-export function pictureUrl(item, spanS) {
-  return url(`/spectrogram/${item.id}.png`, { span: spanS, palette: $("#options").palette.value });
-}
-
-function drawPicture(picture, item, spanS) {
-  $(".window", picture).style.width = `${(100 * (item.end - item.start)) / spanS}%`;
-  $("img", picture).src = pictureUrl(item, spanS);
-}
-
-// Resolves, when every picture has come or failed, to whether all have come.
-export async function drawTiles(items, [columns, rows]) {
-  const tiles = items.map((item, index) => {
-    const tile = $("#tile").content.firstElementChild.cloneNode(true);
-    Object.assign(tile.dataset, { index, id: item.id });
-    $(".score", tile).textContent = score(item);
-    const [date, time] = item.time?.split(" ") ?? ["", `${item.start.toFixed(1)} s`];
-    $(".date", tile).textContent = date;
-    $(".time", tile).textContent = time + (item.channel > 1 ? ` ch ${item.channel}` : "");
-    $(".label", tile).textContent = $("#labels").hidden ? "" : item.label;
-    $(".when", tile).title = item.filename;
-    drawPicture($(".picture", tile), item, TILE_S);
-    return tile;
-  });
-  $("#grid").style.setProperty("--columns", columns);
-  $("#grid").style.setProperty("--rows", rows);
-  $("#grid").replaceChildren(...tiles);
-  return (await Promise.all(tiles.map(loaded))).every(Boolean);
-}
-
-async function loaded(tile) {
-  const image = $("img", tile);
-  const ok = await new Promise((resolve) => {
-    image.onload = () => resolve(true);
-    image.onerror = () => resolve(false);
-  });
-  if (!ok) {
-    const answer = await fetch(image.src).then((response) => response.json()).catch(() => ({}));
-    Object.assign($(".fault", tile), { hidden: false, textContent: answer.error ?? "No picture." });
-  }
-  return ok;
-}
-
-export function drawSelection({ items, selected, offset, total }, unsavedIds) {
-  items.forEach((item, index) => {
-    const tile = $("#grid").children[index];
-    tile.dataset.verdict = item.verdict;
-    tile.setAttribute("aria-current", index === selected);
-    tile.classList.toggle("unsaved", unsavedIds.has(item.id));
-    $(".badge", tile).textContent = item.verdict === "unreviewed" ? "" : item.verdict;
-  });
-  const item = items[selected];
-  $("#position").textContent = item
-    ? `${count(offset + 1)}–${count(offset + items.length)} of ${count(total)}`
-    : "";
-  $("#about-file").textContent = item?.filename ?? "";
-  $("#about-rest").textContent = item ? describe(item) : "";
-  $("#about").title = $("#about").textContent;
-  $("#wide img").hidden = $("#wide .window").hidden = !item;
-  if (item && !$("#wide img").src.endsWith(pictureUrl(item, WIDE_S))) {
-    drawPicture($("#wide"), item, WIDE_S);
-  }
-}
-
-function describe(item) {
-  const zone = item.zone === "unknown" ? "(zone unknown)" : item.zone;
-  const place = `${item.start.toFixed(1)}–${item.end.toFixed(1)} s`;
-  const parts = [place, `channel ${item.channel}`, `${item.label} ${score(item)}`];
-  return [...parts, ...(item.time ? [`${item.time} ${zone}`] : [])].join(" · ");
-}
-
-export function drawStatus(status) {
-  for (const [verdict, number] of Object.entries(status.counts)) {
-    $(`.bar [data-verdict=${verdict}]`).style.flexGrow = number;
-    $(`.counts [data-verdict=${verdict}] b`).textContent = count(number);
-  }
-  redrawIfChanged($("#warnings"), status.warnings, () =>
-    status.warnings.map((text) => element("p", text, { className: "notice" })),
-  );
-  $("#moved").hidden = !status.missing.count;
-  $("#moved-text").textContent =
-    `${count(status.missing.count)} recording(s), such as ${status.missing.example}, ` +
-    "are no longer where they were scanned.";
-  $("#mode-days").disabled = !hasDays(status);
-  $("#labels").hidden = status.labels.length < 2;
-  drawChoices($("#filters").label, status.labels.map((label) => [label, label]));
-  drawChoices($("#filters").day, status.days.map((day) => [`${day.date} ${day.recorder}`, day.id]));
-}
-
-function drawChoices(select, choices) {
-  const chosen = select.value;
-  redrawIfChanged(select, choices, () =>
-    [["All", ""], ...choices].map(([text, value]) => new Option(text, value, false, value === chosen)),
-  );
-}
-
-export const hasDays = (status) => status.has_presence && status.days.length > 0;
 
 // Leaves alone what has not changed, so that an open menu or selected text stays.
 function redrawIfChanged(parent, content, children) {
@@ -125,11 +34,165 @@ function redrawIfChanged(parent, content, children) {
   parent.replaceChildren(...children());
 }
 
+export function drawChoices(select, choices) {
+  const chosen = select.value;
+  redrawIfChanged(select, choices, () => choices.map(([text, value]) => new Option(text, value, false, value === chosen)));
+}
+
+// Marks round values, as many as the axis has room for.
+function drawAxis(axis, low, high, text) {
+  const isUpright = axis.classList.contains("hertz");
+  const marks = Math.max(2, isUpright ? axis.clientHeight / 36 : axis.clientWidth / 100);
+  const decade = 10 ** Math.floor(Math.log10((high - low) / marks));
+  const step = [1, 2, 5, 10].map((digit) => digit * decade).find((each) => (high - low) / each <= marks + 0.5);
+  const first = Math.ceil(low / step - 1e-9);
+  const values = Array.from({ length: Math.floor(high / step + 1e-9) - first + 1 }, (_, n) => (first + n) * step);
+  redrawIfChanged(axis, [low, high, step], () =>
+    values.map((value) => {
+      const mark = element("span", text(value));
+      mark.style[isUpright ? "bottom" : "left"] = `${(100 * (value - low)) / (high - low)}%`;
+      return mark;
+    }),
+  );
+}
+
+// Columns and rows. A screen that is held upright has more rows than columns.
+export function layout() {
+  const sizes = $("#options").layout.value.split("x").map(Number);
+  return innerHeight > innerWidth ? sizes.reverse() : sizes;
+}
+
+export function drawLayout() {
+  $("#grid").style.setProperty("--columns", layout()[0]);
+  $("#grid").style.setProperty("--rows", layout()[1]);
+}
+
+export const look = () => ({ palette: $("#options").palette.value, contrast: 2 ** $("#options").contrast.value });
+export const pictureUrl = (item, span) => url(`/spectrogram/${item.id}.png`, { span, ...look() });
+
+function drawPicture(picture, item, spanS) {
+  $(".window", picture).style.width = `${(100 * (item.end - item.start)) / spanS}%`;
+  return loadPicture($("img", picture), pictureUrl(item, spanS));
+}
+
+export function drawTiles(items, viewOf) {
+  const tiles = items.map((item, index) => {
+    const tile = $("#tile").content.firstElementChild.cloneNode(true);
+    const { low_hz, high_hz, tile_s } = viewOf(item.label);
+    Object.assign(tile.dataset, { index, id: item.id });
+    $(".score", tile).textContent = score(item);
+    const [date, time] = item.time?.split(" ") ?? ["", `${item.start.toFixed(1)} s`];
+    $(".date", tile).textContent = date;
+    $(".time", tile).textContent = time + (item.channel > 1 ? ` ch ${item.channel}` : "");
+    $(".label", tile).textContent = $("#labels").hidden ? "" : item.label;
+    $(".when", tile).title = item.filename;
+    $(".picture", tile).title = `${rounded(tile_s)} s, ${hertz(low_hz)} to ${hertz(high_hz)}`;
+    return tile;
+  });
+  drawLayout();
+  $("#grid").replaceChildren(...tiles);
+  return drawPictures(items, viewOf);
+}
+
+// Resolves when every picture has come, or its item has a `fault`.
+export function drawPictures(items, viewOf) {
+  const drawOne = async (item, index) => {
+    item.fault = await drawPicture($(".picture", $("#grid").children[index]), item, viewOf(item.label).tile_s);
+  };
+  return Promise.all(items.map(drawOne));
+}
+
+export function drawSelection({ items, selected, place }, opinions) {
+  items.forEach((item, index) => {
+    const tile = $("#grid").children[index];
+    const { shown, mine, others, isUnsaved } = opinions(item);
+    const theirs = others.filter((other) => other.verdict !== "unreviewed");
+    tile.dataset.verdict = shown.verdict;
+    tile.setAttribute("aria-current", index === selected);
+    tile.classList.toggle("unsaved", isUnsaved);
+    $(".badge", tile).textContent = mine.verdict === "unreviewed" ? "" : words(mine);
+    $(".remarks", tile).textContent = [...theirs.map((other) => `${reviewer(other)}: ${words(other)}`), mine.note].filter(Boolean).join(" · ");
+    Object.assign($(".fault", tile), { hidden: !item.fault, textContent: item.fault });
+  });
+  const { offset, shown, total } = place;
+  const range = shown ? `${count(offset + 1)}–${count(offset + shown)}` : "0";
+  $("#position").textContent = items.length ? `${range} of ${count(total)}` : "";
+}
+
+export function drawDetail(item, view, opinions) {
+  $("#about-file").textContent = item?.filename ?? "";
+  $("#about-rest").textContent = item ? describe(item, opinions) : "";
+  $("#about").title = $("#about").textContent;
+  $("#wide-frame").style.visibility = item ? "" : "hidden";
+  if (!item) return;
+  drawAxis($("#wide-frame .hertz"), view.low_hz, view.high_hz, hertz);
+  drawAxis($("#wide-frame .seconds"), -view.wide_s / 2, view.wide_s / 2, (s) => (s ? `${s > 0 ? "+" : ""}${rounded(s)} s` : "0"));
+  $("#options").speed.options[0].text = `Auto (${view.speed < 1 ? `1/${1 / view.speed}` : view.speed}×)`;
+  if (!$("#wide img").src.endsWith(pictureUrl(item, view.wide_s))) drawPicture($("#wide"), item, view.wide_s);
+}
+
+function describe(item, { mine, others }) {
+  const zone = item.zone === "unknown" ? "(zone unknown)" : item.zone;
+  const place = `${item.start.toFixed(1)}–${item.end.toFixed(1)} s`;
+  const notes = [mine.note && `“${mine.note}”`, ...others.map((other) => other.note && `${reviewer(other)}: “${other.note}”`)];
+  const parts = [item.time && `${item.time} ${zone}`, place, `channel ${item.channel}`, `${item.label} ${score(item)}`];
+  return [...parts, ...notes].filter(Boolean).join(" · ");
+}
+
+export function drawMode(mode) {
+  document.body.dataset.mode = mode;
+  for (const button of $("#modes").children) button.setAttribute("aria-pressed", button.id === `mode-${mode}`);
+}
+
+export function drawStatus(status) {
+  for (const [verdict, number] of Object.entries(status.counts)) {
+    $(`.bar [data-verdict=${verdict}]`).style.flexGrow = number;
+    $(`.counts [data-verdict=${verdict}] b`).textContent = count(number);
+  }
+  redrawIfChanged($("#warnings"), status.warnings, () => status.warnings.map((text) => element("p", text, { className: "notice" })));
+  $("#moved").hidden = !status.missing.count;
+  $("#moved-text").textContent =
+    `${count(status.missing.count)} recording(s), such as ${status.missing.example}, ` + "are no longer where they were scanned.";
+  $("#mode-days").disabled = !hasDays(status);
+  $("#labels").hidden = status.labels.length < 2;
+  const pairs = (labels) => labels.map((label) => [label, label]);
+  const classes = status.views.map((view) => view.label);
+  drawChoices($("#filters").label, [["All", ""], ...pairs(status.labels)]);
+  drawChoices($("#filters").day, [["All", ""], ...status.days.map((day) => [`${day.date} ${day.recorder}`, day.id])]);
+  drawChoices($("#class"), pairs(classes));
+  drawChoices($("#known-labels"), pairs([...new Set([...status.other_labels, ...classes, ...status.labels])]));
+  $("#class").hidden = classes.length < 2;
+  const { compared, agreed } = status.agreement;
+  const agreement = compared && `${percent(agreed / compared)} agreement (${count(agreed)} of ${count(compared)})`;
+  $("#reviewer").textContent = [status.reviewer, agreement].filter(Boolean).join(" · ");
+  for (const option of document.querySelectorAll(".of-several")) {
+    option.hidden = option.disabled = status.reviewers.every((each) => each === status.reviewer);
+  }
+  drawLearning(status.learning);
+  drawQueries(status.queries);
+}
+
+function drawLearning({ waiting, problem }) {
+  const state = problem ?? (waiting ? `Until ${count(waiting)} more detection(s) are read, they keep the order of their score.` : "");
+  $("#learning").textContent = $("#filters").sort.value === "likeliest" ? state : "";
+}
+
+export function drawQueries(names) {
+  $("#queries").hidden = !names.length;
+  redrawIfChanged($("#queries div"), [names, look()], () =>
+    names.map((text, number) => {
+      const query = $("#query").content.firstElementChild.cloneNode(true);
+      query.dataset.number = number;
+      $("figcaption", query).textContent = text;
+      loadPicture($("img", query), url(`/query/${number}.png`, look())).then((fault) =>
+        Object.assign($(".fault", query), { hidden: !fault, textContent: fault }),
+      );
+      return query;
+    }),
+  );
+}
+
 export function drawDays(status, current) {
-  $("#days").hidden = $("#day-title").hidden = !current;
-  $("#filters").hidden = Boolean(current);
-  $("#mode-days").setAttribute("aria-pressed", Boolean(current));
-  $("#mode-list").setAttribute("aria-pressed", !current);
   if (!current) return;
   redrawIfChanged($("#days"), status.days.map((day) => day.id), () =>
     status.days.flatMap((day, index) => [
@@ -141,28 +204,105 @@ export function drawDays(status, current) {
     const day = status.days[index];
     redrawIfChanged(button, [day, day === current], () => {
       button.dataset.result = day.result;
+      button.title = day.reason ?? "";
       button.setAttribute("aria-current", day === current);
-      if (day === current) button.scrollIntoView({ block: "nearest" });
+      if (day === current) button.scrollIntoView({ block: "nearest", inline: "nearest" });
       const isOpen = !day.settled && day.result === "NOT_AVAILABLE";
       const left = `${count(day.unreviewed)} of ${count(day.total)} left`;
       return [
         element("span", day.date),
         element("b", isOpen ? "To do" : RESULTS[day.result] + (day.settled ? "" : "…")),
-        element("small", `${calls(day)} · ${left} · ${day.hours} h`),
+        element("small", `${calls(day.calls)} · ${left} · ${day.hours} h`),
       ];
     });
   });
   const open = status.days.filter((day) => !day.settled).length;
+  const reason = current.settled && current.reason ? ` · ${current.reason}` : "";
   $("#day-title").textContent =
-    `${current.recorder} · ${current.date} (zone ${current.zone}) · ${calls(current)} confirmed, ` +
-    `${status.min_calls} needed · ${open ? `${count(open)} day(s) to do` : "every day is settled"}`;
+    `${current.recorder} · ${current.date} (zone ${current.zone}) · ${calls(current.calls)} confirmed, ` +
+    `${status.min_calls} needed${reason} · ${open ? `${count(open)} day(s) to do` : "every day is settled"}`;
 }
 
-export function drawRenewal(dropped) {
-  $("#renewed").hidden = false;
-  $("#renewed span").textContent =
-    "A new scan has replaced the detections." +
-    (dropped ? ` ${count(dropped)} verdict(s) on the earlier ones came too late, and were not saved.` : "");
+// What is left, or what comes next, once there is no further tile.
+export function drawEnd(isShown, status, byDay) {
+  const left = byDay ? status.days.filter((day) => !day.settled).length : status.counts.unreviewed;
+  const results = Object.entries(RESULTS)
+    .map(([result, text]) => [status.days.filter((day) => day.result === result).length, text.toLowerCase()])
+    .filter(([days]) => days && status.has_presence);
+  $("#end").hidden = !isShown;
+  $("#end").classList.toggle("done", !left);
+  $("#end h2").textContent = left
+    ? `${count(left)} ${byDay ? "day(s) are still to do" : "detection(s) are still unreviewed"}`
+    : `All done: every ${byDay ? "day is settled" : "detection is judged"}`;
+  $("#end-days").textContent = results.length ? `Days: ${results.map(([days, text]) => `${count(days)} ${text}`).join(", ")}.` : "";
+  for (const step of $("#end").querySelectorAll(".of-a-scan")) step.hidden = !status.has_presence;
+}
+
+export function drawWindow(shown, selectedId, opinions, stretch) {
+  const x = (timeS) => (100 * (timeS - shown.start)) / shown.span;
+  const y = (hz) => (100 * (hz - shown.low_hz)) / (shown.high_hz - shown.low_hz);
+  const band = (className, start, end, text = "") => {
+    const made = element("div", "", { className });
+    Object.assign(made.style, { left: `${x(start)}%`, width: `${x(end) - x(start)}%` });
+    if (text) made.append(element(className === "mark" ? "button" : "span", text));
+    return made;
+  };
+  const marks = shown.items.map((item) => [item, opinions(item)]);
+  const dealt = stretch?.channel === shown.channel && shown.parts.find(({ file }) => file === stretch.file);
+  const [first, last] = dealt ? [dealt.start + stretch.start, dealt.start + stretch.end] : [shown.start, shown.start];
+  const outside = stretch ? [[shown.start, first], [last, shown.start + shown.span]].filter(([a, b]) => a < b) : [];
+  redrawIfChanged($("#marks"), [shown, marks, selectedId, outside], () => [
+    ...outside.map(([start, end]) => band("outside", start, end)),
+    ...shown.parts.filter(({ start }) => start > shown.start).map(({ start, file }) => band("join", start, start, file)),
+    ...marks.map(([item, { shown: verdict, isUnsaved }]) => {
+      const mark = band("mark", item.start + item.shift, item.end + item.shift, verdict.other_label || item.label);
+      Object.assign(mark.dataset, { id: item.id, verdict: verdict.verdict });
+      mark.setAttribute("aria-current", item.id === selectedId);
+      mark.classList.toggle("unsaved", isUnsaved);
+      mark.classList.toggle("box", item.high_hz !== null);
+      if (item.high_hz !== null) Object.assign(mark.style, { bottom: `${y(item.low_hz)}%`, height: `${y(item.high_hz) - y(item.low_hz)}%` });
+      return mark;
+    }),
+  ]);
+  drawAxis($("#recording .hertz"), shown.low_hz, shown.high_hz, hertz);
+  drawAxis($("#recording .seconds"), shown.start, shown.start + shown.span, (s) => `${rounded(s)} s`);
+  drawChoices($("#browse").channel, Array.from({ length: shown.channels }, (_, n) => [`${n + 1}`, `${n + 1}`]));
+  $("#browse").channel.value = shown.channel;
+  $("#channels").hidden = shown.channels < 2;
+  $("#clock").textContent = shown.time.replace("T", " ").replace(/\.\d+/, " ");
+  if (!$("#scrub").matches(":active")) $("#scrub").value = (shown.start + shown.span / 2) / shown.duration;
+}
+
+export function drawAudit(audit) {
+  if (!audit) return;
+  const { label, stretches, seconds, calls: total, found, recall, interval } = audit;
+  const effort = `${count(stretches)} stretch(es), ${(seconds / 60).toFixed(1)} min`;
+  $("#recall").textContent = total
+    ? `Recall of ${label}: ${percent(recall)} (95% interval ${interval.map(percent).join(" to ")}) · ${count(found)} of ${calls(total)} in ${effort}`
+    : `Recall of ${label}: no calls yet in ${effort}`;
+  $("#audit-task").textContent =
+    audit.next === null ? "Every stretch has been audited." : "Judge each detection in the bright part, and drag a box around every call that was missed.";
+  $("#audit-done").disabled = !audit.next;
+}
+
+// Notices lie over the page, so that no tile moves when one appears.
+export function drawNotice(text) {
+  const list = $("#notice div");
+  const kept = [...list.children].filter((each) => each.textContent !== text).slice(1 - MAX_NOTICES);
+  list.replaceChildren(...kept, element("p", text));
+  $("#notice").hidden = false;
+}
+
+export function clearNotices() {
+  $("#notice div").replaceChildren();
+  $("#notice").hidden = true;
+}
+
+// Counts the detections that have come since the button was last pressed; null starts anew.
+export function drawArrivals(more) {
+  const button = $("#arrivals");
+  button.value = more === null ? 0 : Number(button.value) + more;
+  Object.assign(button, { hidden: more === null, textContent: `Show ${count(Number(button.value))} new` });
 }
 
 export function drawToast(day) {
