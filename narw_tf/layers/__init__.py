@@ -1,6 +1,7 @@
-"""Audio front ends and decision rules for any Keras backend."""
+"""Audio front ends, heads and decision rules for any Keras backend."""
 
+from narw_tf.layers.arcface import ArcFaceHead
 from narw_tf.layers.references import NearestClusters, NearestNeighbours
 from narw_tf.layers.spectrogram import Spectrogram, Standardize
 
-__all__ = ["NearestClusters", "NearestNeighbours", "Spectrogram", "Standardize"]
+__all__ = ["ArcFaceHead", "NearestClusters", "NearestNeighbours", "Spectrogram", "Standardize"]

@@ -56,6 +56,23 @@ class EmbeddingLoss(keras.losses.Loss):
         raise NotImplementedError
 
 
+class SimilarityLoss(EmbeddingLoss):
+    """A loss that is defined on cosine similarities, so that it has no choice of distance."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__("angular", **kwargs)
+
+    def get_config(self) -> dict[str, Any]:
+        return dict(keras.losses.Loss.get_config(self))
+
+    def _from_distances(self, labels: Tensor, distances: Tensor) -> Tensor:
+        return self._from_similarities(labels, 1 - distances)
+
+    def _from_similarities(self, labels: Tensor, similarities: Tensor) -> Tensor:
+        """One value per anchor."""
+        raise NotImplementedError
+
+
 def flat_labels(labels: Tensor, rows: Tensor, name: str = "labels") -> Tensor:
     """Return `labels` as `(n,)`, after checking that there is one for each of `rows`.
 
@@ -112,6 +129,11 @@ def per_anchor(values: Tensor, pairs: Tensor) -> Tensor:
     count = ops.maximum(ops.sum(ops.cast(pairs, values.dtype)), 1.0)
     batch_size = ops.cast(ops.shape(values)[0], values.dtype)
     return ops.sum(ops.where(pairs, values, 0.0), axis=1) * (batch_size / count)
+
+
+def log_sum_exp(values: Tensor, pairs: Tensor) -> Tensor:
+    """log Σ exp over each row's `pairs`. A row without any gets a huge negative number, not −∞."""
+    return ops.logsumexp(ops.where(pairs, values, -1e30), axis=1)
 
 
 def _are_exact(labels: Tensor) -> Tensor:

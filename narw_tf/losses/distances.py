@@ -9,19 +9,12 @@ from narw_tf import arguments
 Tensor = Any
 
 _TINY = 1e-12
-_GRID_STEPS_PER_UNIT = 256
-
-
-def _centre(embeddings: Tensor) -> Tensor:
-    """The mean; or, of quantised embeddings, a row, which subtracts exactly and so keeps ties."""
-    steps = embeddings * _GRID_STEPS_PER_UNIT
-    is_quantised = ops.all(ops.equal(steps, ops.round(steps)))
-    return ops.where(is_quantised, embeddings[:1], ops.mean(embeddings, axis=0, keepdims=True))
 
 
 def _squared_l2(embeddings: Tensor) -> Tensor:
-    # Centring changes no distance, and keeps the subtraction precise in a tight cluster.
-    centred = embeddings - ops.stop_gradient(_centre(embeddings))
+    # Centring changes no distance, and keeps the subtraction precise in a tight cluster. A row is
+    # the centre, as a mean would be rounded, and then round equal distances apart.
+    centred = embeddings - ops.stop_gradient(embeddings[:1])
     products = ops.matmul(centred, ops.transpose(centred))
     norms = ops.sum(ops.square(centred), axis=1)
     return ops.relu(norms[:, None] + norms[None, :] - 2 * products)

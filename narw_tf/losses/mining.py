@@ -1,18 +1,22 @@
 """Choosing triplets within a batch."""
 
+import numpy as np
 from keras import ops
 
 from narw_tf import arguments
 from narw_tf.losses.batch import flat_labels, negative_pairs, positive_pairs
 from narw_tf.losses.distances import Tensor, at_least_float32
 
+_ROUNDING_STEPS = 16  # By which compilers and CPUs may set two equal distances apart.
+
 
 def mine_semi_hard(labels: Tensor, distances: Tensor) -> Tensor:
     """For every anchor and positive, the distance from the anchor to its semi-hard negative.
 
     That is min {d(a, n) : d(a, n) > d(a, p)} over the negatives n, or the largest d(a, n) if none
-    is farther than p (Schroff et al., FaceNet, 2015). An anchor without negatives gets 0, as in
-    tensorflow-addons. Memory grows as n², not n³.
+    is farther than p (Schroff et al., FaceNet, 2015). Distances that differ by rounding alone
+    count as equal. An anchor without negatives gets 0, as in tensorflow-addons. Memory grows as n²,
+    not n³.
 
     Args:
         labels: Shape `(n,)` or `(n, 1)`.
@@ -33,7 +37,8 @@ def mine_semi_hard(labels: Tensor, distances: Tensor) -> Tensor:
     negatives = ops.where(is_negative, fixed, float("inf"))
     order = ops.argsort(negatives, axis=1)
     negative_count = ops.sum(ops.cast(is_negative, "int32"), axis=1, keepdims=True)
-    rank = _count_not_above(ops.take_along_axis(negatives, order, axis=1), fixed)
+    limits = fixed + ops.abs(fixed) * (_ROUNDING_STEPS * float(np.finfo(ops.dtype(fixed)).eps))
+    rank = _count_not_above(ops.take_along_axis(negatives, order, axis=1), limits)
     rank = ops.maximum(ops.minimum(rank, negative_count - 1), 0)
     chosen = ops.take_along_axis(distances, ops.take_along_axis(order, rank, axis=1), axis=1)
     return ops.where(negative_count > 0, chosen, 0.0)

@@ -29,6 +29,18 @@ import narw_tf.losses, narw_tf.layers
 assert state() == before
 """
 
+# What `pip install keras lazy_loader jax` would not bring is hidden.
+LIGHT_INSTALL = """
+import sys
+hidden = "tensorflow tensorboard sklearn pandas matplotlib soundfile soxr tqdm jinja2 filelock"
+sys.modules.update(dict.fromkeys(hidden.split()))
+import numpy as np
+from narw_tf import layers, losses
+
+pictures = layers.Spectrogram(16, 8)(np.random.default_rng(0).normal(size=(4, 40)))
+assert float(losses.SupervisedContrastiveLoss()(np.arange(4) % 2, pictures[:, 0])) > 0
+"""
+
 # JAX compiles each operation for each shape, and on these tiny inputs that is nearly all the work.
 # So it optimises little, and keeps what it has compiled for the next run.
 QUICK_TO_COMPILE = {
@@ -43,11 +55,20 @@ QUICK_TO_COMPILE = {
 def test_the_contract_and_the_equations_hold_on_jax():
     suites = ["contract/test_contract.py", "losses/test_equations.py", "losses/test_addons.py"]
     suites += ["layers/test_clusters.py", "layers/test_neighbours.py", "losses/test_labels.py"]
+    suites += ["losses/test_pml.py"]
     process = python(
         *("-m", "pytest", "-q", "-p", "no:cacheprovider", *(f"tests/{suite}" for suite in suites)),
         env={**os.environ, **QUICK_TO_COMPILE, "KERAS_BACKEND": "jax"},
     )
     assert process.returncode == 0, process.stdout[-4000:]
+
+
+@pytest.mark.slow
+def test_the_losses_and_layers_need_none_of_the_other_dependencies():
+    process = python(
+        "-c", LIGHT_INSTALL, env={**os.environ, **QUICK_TO_COMPILE, "KERAS_BACKEND": "jax"}
+    )
+    assert process.returncode == 0, process.stderr
 
 
 @pytest.mark.slow

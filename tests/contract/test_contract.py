@@ -28,8 +28,15 @@ LOSSES = [
         POINTS,
     ),
     (losses.TripleHeaderHingeLoss((0.1, 0.2, 0.3)), QUINTUPLETS),
+    (losses.SupervisedContrastiveLoss(0.3), POINTS),
+    (losses.MultiSimilarityLoss(3.0, 20.0, 0.4), POINTS),
+    (losses.ArcFaceLoss(0.3, 8.0), np.tanh(POINTS)),
 ]
 LAYERS = {
+    layers.ArcFaceHead: (
+        lambda: layers.ArcFaceHead(3, keras.initializers.RandomNormal(seed=0)),
+        POINTS,
+    ),
     layers.Spectrogram: (lambda: layers.Spectrogram(16, 5), RNG.normal(size=(12, 43))),
     layers.Standardize: (layers.Standardize, QUINTUPLETS),
     layers.NearestNeighbours: (
@@ -200,6 +207,8 @@ def test_miner_takes_any_form_of_labels_and_half_precision(miner):
         (lambda: losses.mine_quintuplets(POINTS, LABELS * 0, LABELS), "two or more classes"),
         (lambda: losses.mine_quintuplets(POINTS, LABELS, LABELS, candidates=[12]), "0 to 11"),
         (lambda: layers.NearestClusters.from_references(POINTS, LABELS * 2), r"\[0, 2, 4\]"),
+        (lambda: losses.SupervisedContrastiveLoss(0), "`temperature` must be .* above 0.*=0"),
+        (lambda: losses.ArcFaceLoss(28.6), "`margin` must be in radians.*margin=28.6"),
         (lambda: layers.Spectrogram()(np.zeros((1, 100))), "at least 256 samples"),
     ],
 )

@@ -58,6 +58,12 @@ def test_a_negative_exactly_as_far_as_the_positive_is_not_semi_hard():
     assert float(losses.mine_semi_hard([0, 0, 1, 1], distances)[0, 1]) == 4
 
 
+def test_a_negative_that_is_farther_by_rounding_alone_is_not_semi_hard():
+    rounded = np.nextafter(np.float32(2), np.float32(3))
+    distances = np.tile(np.array([0, 2, rounded, 4], "float32"), (4, 1))
+    assert float(losses.mine_semi_hard([0, 0, 1, 1], distances)[0, 1]) == 4
+
+
 def test_distances_stay_precise_in_a_tight_cluster():
     points = (1 + 1e-3 * np.random.default_rng(0).normal(size=(6, 64))).astype("float32")
     expected = np.linalg.norm(points[:, None] - points[None], axis=-1)
@@ -95,7 +101,7 @@ def test_quintuplets_across_blocks_and_with_tiny_classes(monkeypatch, seed, cand
     np.testing.assert_array_equal(mined, expected)
 
 
-@pytest.mark.parametrize("step", [1, 0.25])
+@pytest.mark.parametrize("step", [1, 0.25, 2**-12])
 def test_equal_distances_between_quantised_embeddings_stay_equal(step):
     rng = np.random.default_rng(0)
     for size in (3, 6, 7, 13):

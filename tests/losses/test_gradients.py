@@ -13,6 +13,8 @@ LOSSES = {
     "hard": losses.TripletHardLoss(),
     "hard_soft": losses.TripletHardLoss(soft=True),
     "triplet_pa_pp_pa": losses.TripletPairLoss(anchor_classes=[1], pair_classes=[1]),
+    "supervised_contrastive": losses.SupervisedContrastiveLoss(),
+    "multi_similarity": losses.MultiSimilarityLoss(),
 }
 POINTS = np.random.default_rng(0).normal(size=(6, 4)).astype("float32")
 TWO_CLASSES = np.array([0, 0, 0, 1, 1, 1])

@@ -21,6 +21,8 @@ every_loss = pytest.mark.parametrize(
         lambda names, **options: losses.TripletHardLoss(anchor_classes=names[1:], **options),
         lambda names, **options: losses.TripletSemiHardLoss(anchor_classes=names[1:], **options),
         lambda names, **options: losses.TripletPairLoss(pair_classes=names[:1], **options),
+        lambda _, **options: losses.SupervisedContrastiveLoss(**options),
+        lambda _, **options: losses.MultiSimilarityLoss(**options),
     ],
 )
 
