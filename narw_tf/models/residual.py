@@ -14,8 +14,6 @@ from narw_tf.models.metadata import SavedLayer
 
 Floats = NDArray[np.floating]
 
-# The kernel is _VARIANCE × exp(SHARPNESS × (cosine − 1)).
-_VARIANCE, SHARPNESS = 2.0, 5.0
 MAX_SHIFT = 20.0  # Of the log-odds. It keeps the odds finite in float32.
 SHORTEST = 1e-6  # An embedding this near the centre has no direction.
 
@@ -23,6 +21,17 @@ _STEEPEST, _SUREST, _MIDPOINT_OVER_THRESHOLD = 2.5, 6.0, 0.5
 _UNLIKELY = -8.0  # Detections with lower log-odds are plain background, and set no centre.
 _EXPLAINED = 1e-3  # The variance under which a verdict's sound needs no reference of its own.
 _ROWS_AT_ONCE = 1024  # With more, the kernel falls out of the processor's cache.
+
+
+class Kernel(NamedTuple):
+    """The covariance of two sounds' residuals is variance × exp(sharpness × (cosine − 1))."""
+
+    variance: float
+    sharpness: float
+
+
+# A model's mistakes lose calls, while those of an order only delay them.
+CAUTIOUS, BOLD = Kernel(2.0, 5.0), Kernel(8.0, 3.0)
 
 
 class Calibration(NamedTuple):
@@ -43,12 +52,12 @@ class Calibration(NamedTuple):
 
 
 class Residual(NamedTuple):
-    """Σ weight × exp(SHARPNESS × (cosine − 1)), over unit `references` as seen from `centre`."""
+    """Σ weight × exp(sharpness × (cosine − 1)), over unit `references` as seen from `centre`."""
 
     centre: Floats
     references: Floats
     weights: Floats
-    sharpness: float = SHARPNESS
+    sharpness: float
 
     def shifts(self, embeddings: Floats) -> Floats:
         """What to add to the log-odds of each of `(n, d)` embeddings."""
@@ -72,6 +81,7 @@ def fit_residual(
     log_odds: Floats,
     is_call: NDArray[np.bool_],
     centre: Floats,
+    kernel: Kernel = CAUTIOUS,
     max_references: int = 512,
 ) -> Residual:
     """Return the most probable residual, given one or more verdicts and their prior `log_odds`.
@@ -82,8 +92,8 @@ def fit_residual(
 
     directions = _directions(embeddings, centre)
     surprises = np.abs(is_call - _sigmoid(log_odds))
-    chosen, features = _kernel_factor(directions, surprises, max_references)
-    features *= _VARIANCE**0.5
+    chosen, features = _kernel_factor(directions, surprises, kernel.sharpness, max_references)
+    features *= kernel.variance**0.5
     signs = np.where(is_call, 1.0, -1.0)
 
     def loss_and_gradient(coefficients: Floats) -> tuple[float, Floats]:
@@ -92,8 +102,8 @@ def fit_residual(
         return loss, coefficients - features @ (signs * _sigmoid(-margins))
 
     best = minimize(loss_and_gradient, np.zeros(len(chosen)), jac=True, method="L-BFGS-B").x
-    weights = _VARIANCE * np.linalg.solve(features[:, chosen], best)
-    return Residual(centre, directions[chosen], weights.astype(np.float32))
+    weights = kernel.variance * np.linalg.solve(features[:, chosen], best)
+    return Residual(centre, directions[chosen], weights.astype(np.float32), kernel.sharpness)
 
 
 def strengths(scores: Floats, floor: float) -> Floats:
@@ -127,7 +137,7 @@ def residual_step(layer: SavedLayer) -> Callable[[Floats, Floats], Floats]:
     return apply
 
 
-def _kernel_factor(directions: Floats, surprises: Floats, limit: int) -> tuple[list[int], Floats]:
+def _kernel_factor(directions: Floats, surprises: Floats, sharpness: float, limit: int) -> tuple[list[int], Floats]:
     """A pivoted Cholesky factor F of the kernel, so that FᵀF is near it, and the pivots.
 
     Each pivot is the verdict that those before it explain least, and that the model expected least.
@@ -137,7 +147,7 @@ def _kernel_factor(directions: Floats, surprises: Floats, limit: int) -> tuple[l
     while len(chosen) < len(factor) and unexplained.max() > _EXPLAINED:
         pivot = int(np.argmax((unexplained > _EXPLAINED) * unexplained * (surprises + 0.05)))
         earlier = factor[: len(chosen)]
-        kernel = np.exp(SHARPNESS * (directions @ directions[pivot] - 1), dtype=np.float64)
+        kernel = np.exp(sharpness * (directions @ directions[pivot] - 1), dtype=np.float64)
         kernel[pivot] = 1  # Also at the centre.
         row = (kernel - earlier[:, pivot] @ earlier) / unexplained[pivot] ** 0.5
         factor[len(chosen)], unexplained = row, unexplained - row**2

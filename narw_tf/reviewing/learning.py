@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from narw_tf.annotations.formats.reviewed import CONFIRMED, REJECTED
 from narw_tf.errors import InputError
-from narw_tf.models.residual import Calibration, Floats, centre_of, fit_residual
+from narw_tf.models.residual import BOLD, Calibration, Floats, centre_of, fit_residual
 from narw_tf.reviewing import embeddings
 from narw_tf.reviewing.review import Review
 
@@ -131,7 +131,7 @@ class _ClassRanker:
             limit = _REFERENCES_FOR_MANY if len(values) > _MANY_CALLS else _REFERENCES
             verdicts = self._values[judged], self._prior[judged], is_call[judged]
             log_odds = self._prior.copy()
-            log_odds[is_embedded] += fit_residual(*verdicts, centre, limit).shifts(values)
+            log_odds[is_embedded] += fit_residual(*verdicts, centre, BOLD, limit).shifts(values)
             self._last = state, log_odds
         return self._last[1]
 
