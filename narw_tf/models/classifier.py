@@ -7,7 +7,8 @@ import keras
 
 import narw_tf.layers  # These register the layers that a saved model names.
 import narw_tf.models.front_ends
-import narw_tf.models.heads  # noqa: F401
+import narw_tf.models.heads
+import narw_tf.models.residual_layer  # noqa: F401
 from narw_tf.models.metadata import (
     STORED_FIELDS,
     ModelMetadata,
