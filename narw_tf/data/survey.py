@@ -34,7 +34,7 @@ _WINDOW_SAMPLES, _OCTAVE_BINS, _TOP_BIN = 64, range(12, 24), 30
 _CELLS = 32  # Of time, in a clip.
 _DYNAMIC_RANGE = 1e-12  # Of power. What is fainter is rounding, in a band that was filtered away.
 # The chance of a difference as large in one band by luck: where a sound is, and at its edges.
-_CORE_CHANCE, _EDGE_CHANCE = 1e-5, 0.02
+_CORE_CHANCE, _RIVAL_CHANCE, _EDGE_CHANCE = 1e-5, 1e-4, 0.02
 _LEAST_SHARE_OF_PEAK, _LEAST_EXCESS_DB = 1 / 4, 0.5
 _WIDEST_RATIO = 16  # Of a box that was drawn down to 0 Hz.
 
@@ -222,11 +222,14 @@ def _louder_bands(calls: Floats, others: Floats) -> NDArray[np.int64]:
     excess = ours.mean(axis=0) - theirs.mean(axis=0)
     # Over an octave too, as calls differ in pitch.
     octaves = [ndimage.maximum_filter1d(x, len(_OCTAVE_BINS) + 1, axis=2) for x in (ours, theirs)]
-    is_louder = (_chance(ours, theirs) < _EDGE_CHANCE) & (excess > 0)
+    is_louder = (chance := _chance(ours, theirs)) < _EDGE_CHANCE
     is_core = is_louder & (_is_mostly_above(ours, theirs) | _is_mostly_above(*octaves))
     if not is_core.any():
         return np.empty(0, np.int64)
-    is_large = is_louder & (excess > _LEAST_SHARE_OF_PEAK * excess[is_core].max())
+    share_of_peak = excess / excess[is_core].max()
+    is_large = is_louder & (share_of_peak > _LEAST_SHARE_OF_PEAK)
+    # The plainest difference may be a by-product, so any other of its size counts too.
+    is_core |= (chance < _RIVAL_CHANCE) & (share_of_peak > 2 * _LEAST_SHARE_OF_PEAK)
     runs, _ = ndimage.label(is_large.any(axis=0))
     return np.flatnonzero(np.isin(runs, runs[(is_core & is_large).any(axis=0)]))
 
