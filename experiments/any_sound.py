@@ -35,7 +35,9 @@ class Sweep:
     last_hz: float
     duration_s: float
 
-    def add_to(self, audio: np.ndarray, rate_hz: int, at_s: float, rng: np.random.Generator) -> None:
+    def add_to(
+        self, audio: np.ndarray, rate_hz: int, at_s: float, rng: np.random.Generator
+    ) -> None:
         samples = round(self.duration_s * rng.uniform(0.8, 1.2) * rate_hz)
         hertz = np.geomspace(self.first_hz, self.last_hz, samples) * rng.uniform(0.9, 1.1)
         tone = np.sin(2 * np.pi * np.cumsum(hertz) / rate_hz) * signal.windows.tukey(samples)

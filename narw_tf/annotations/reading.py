@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from narw_tf.annotations.formats import reviewed
-from narw_tf.annotations.labels import final_labels, parse_label_map
+from narw_tf.annotations.labels import DEFAULT_LABEL, final_labels, parse_label_map
 from narw_tf.annotations.layout import NotATableError
 from narw_tf.annotations.parsing import BAND_COLUMNS, Parsed, parse_boxes
 from narw_tf.annotations.placing import Placer, is_inside
@@ -35,8 +35,8 @@ class Annotations:
     """The calls, sentences for the user, and the recordings known to have been annotated.
 
     Attributes:
-        details: For each of the `rows`, its `low_hz` and `high_hz` or NaN, and a number for its
-            `table`.
+        details: For each of the `rows`, its `low_hz` and `high_hz` or NaN, a number for its
+            `table`, and whether it `is_unlabelled`, and so has the default label.
         only_reviewed: Those of the `listed` that have verdicts on detections, and no other table.
     """
 
@@ -121,11 +121,16 @@ def load_annotations(
                 f"{first['row']} of {first['table'].path}{sought}."
             )
     only_reviewed = {*inside["filename"]} - {*inside["filename"][inside["verdict"].isna()]}
+    is_blank = (inside["label"].fillna("") == "") & ("" not in renames)
     calls = once_across_tables(with_final_labels(inside, renames, notes), notes)
+    calls = calls.assign(is_unlabelled=is_blank & (calls["label"] == DEFAULT_LABEL))
     calls = calls.reset_index(drop=True)
+    tables, _ = pd.factorize(calls["table"].map(id))
     return Annotations(
         calls[list(_DTYPES)].astype(_DTYPES),
-        calls[BAND_COLUMNS].astype(float).assign(table=pd.factorize(calls["table"].map(id))[0]),
+        calls[BAND_COLUMNS]
+        .astype(float)
+        .assign(table=tables, is_unlabelled=calls["is_unlabelled"]),
         list(dict.fromkeys(notes)),
         frozenset(placer.listed),
         frozenset(only_reviewed),

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from narw_tf.annotations.labels import DEFAULT_LABEL
 from narw_tf.annotations.names import name_stem
 from narw_tf.annotations.reading import load_annotations
 from narw_tf.audio.decoder import AudioInfo
@@ -23,7 +24,10 @@ from narw_tf.recordings.deployment import find_copies
 from narw_tf.recordings.reading import open_audio, read_excerpts
 from narw_tf.recordings.recording import Recording, describe_recordings
 
-_COLUMNS = ("filename", "channel", "start", "end", "label", "low_hz", "high_hz", "table")
+_COLUMNS = (
+    *("filename", "channel", "start", "end", "label"),
+    *("low_hz", "high_hz", "table", "is_unlabelled"),
+)
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Annotated:
 
     Attributes:
         paths: The recordings, by name.
-        rows: Their annotations, with `filename,channel,start,end,label,low_hz,high_hz,table`.
+        rows: Their annotations, with the columns of `Annotations.rows` and of its `details`.
         test: The names of those that the user has set aside for testing.
         partial: The names of those that may hold calls outside their rows.
     """
@@ -62,6 +66,11 @@ def annotate(
             time_pattern=request.time_pattern,
         )
         notes += tables.notes
+        if unlabelled := tables.details["is_unlabelled"].sum():
+            notes.append(
+                f"{unlabelled:,} rows have no label, and count as {DEFAULT_LABEL}; if they are "
+                f"another sound, name it with --label_map={DEFAULT_LABEL}=NAME."
+            )
         rows, listed = tables.rows.join(tables.details), {*tables.listed, *tables.rows["filename"]}
         partial = frozenset(paths) if request.partial_annotations else tables.only_reviewed
     unlisted = [name for name in is_test if name not in listed]
@@ -173,17 +182,19 @@ def _probe_usable(
 ) -> dict[str, AudioInfo]:
     """The recordings that can be read and hold a clip. One with annotations must be readable."""
     with_rows = set(annotated.rows["filename"])
-    usable, statuses = {}, {}
+    usable, statuses, min_rate_hz = {}, {}, request.min_rate_hz or request.rate_hz
     for name, path in _progress(annotated.paths.items(), "Checking recordings"):
         try:
-            with open_audio(path, request.min_rate_hz or request.rate_hz) as decoder:
+            with open_audio(path, min_rate_hz * (name in with_rows)) as decoder:
                 info = decoder.info
         except InputError:
             if name in with_rows:
                 raise
             statuses[name] = "unreadable"
             continue
-        if info.samples_at(request.rate_hz) < clip_samples:
+        if info.rate_hz < min_rate_hz:
+            statuses[name] = "rate_too_low"
+        elif info.samples_at(request.rate_hz) < clip_samples:
             statuses[name] = "too_short"
         else:
             usable[name], statuses[name] = info, info.status

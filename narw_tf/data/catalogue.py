@@ -27,6 +27,7 @@ _STATUS_MEANINGS = {
     "truncated": "they end early, and the audio that is there is used",
     "header_repaired": "they state a wrong length or none, and all their audio is used",
     "too_short": "they are shorter than a clip, and are left out with their annotations",
+    "rate_too_low": "their sample rate does not cover the model's band, so they are left out",
     "unreadable": "they are left out",
 }
 

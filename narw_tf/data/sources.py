@@ -88,6 +88,16 @@ def training_classes(sources: Sources, request: DataRequest) -> tuple[str, ...]:
     )
 
 
+def stated_labels(sources: Sources) -> set[str]:
+    """The labels that the data itself has, after `--label_map`."""
+    labels = {file.class_name for file in sources.clip_files}
+    for table in sources.tables:
+        labels.update(table.rows["label"])
+    if annotated := sources.annotated:
+        labels.update(annotated.rows["label"][~annotated.rows["is_unlabelled"].astype(bool)])
+    return labels
+
+
 def relabelled(
     sources: Sources, request: DataRequest, class_names: tuple[str, ...], notes: list[str]
 ) -> Sources:

@@ -104,13 +104,6 @@ def choose_hearing(
     for sound in sounds:
         if sound.evidence != Evidence.PASSING:
             _check_heard(sound, heard_hz, data, notes)
-    if not hearing.is_usual and not data.has_upsweeps:
-        notes += [
-            f"The class {name} will be reported as right whale upcalls, which it does not sound "
-            f"like; if its rows had no labels, name them with --label_map={name}=NAME."
-            for name in data.class_names[1:2]
-            if is_upcall(name) and adapts
-        ]
     return hearing
 
 

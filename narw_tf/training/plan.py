@@ -8,11 +8,11 @@ from narw_tf.data.augmentation import AUGMENTATIONS, Augmenter
 from narw_tf.data.classes import named
 from narw_tf.data.clips import ClipCounts, Clips, DataRequest
 from narw_tf.data.selection import choose_clips
-from narw_tf.data.sources import DEFAULT_CLIP_S, find_sources
+from narw_tf.data.sources import DEFAULT_CLIP_S, find_sources, stated_labels
 from narw_tf.data.splits import Splits
 from narw_tf.data.survey import survey
 from narw_tf.errors import InputError
-from narw_tf.models.metadata import BUNDLED, BUNDLED_1, UPCALL_RATE_HZ
+from narw_tf.models.metadata import BUNDLED, BUNDLED_1, UPCALL_RATE_HZ, is_upcall
 from narw_tf.models.transform import Transform
 from narw_tf.simulation.channel import SHORTEST_COLOURED_SAMPLES
 from narw_tf.simulation.upsweeps import SHORTEST_CLIP_SAMPLES, look_like_upcalls
@@ -82,7 +82,7 @@ def make_plan(config: RunConfig, *, is_early: bool = False) -> Plan:
         init_name = BUNDLED_1 if init_name == BUNDLED else init_name
     notes: list[str] = []
     init = find_initial_weights(init_name, config.backbone, str(config.imagenet_weights))
-    clips, hearing, has_upcalls = _read_clips(config, scenario, init, is_early, notes)
+    clips, hearing, has_upcalls, is_named = _read_clips(config, scenario, init, is_early, notes)
     names = clips.train.class_names
     trained, validated = clips.train.counts(), clips.validation.counts()
     seen = [trained[name] + validated[name] for name in names]
@@ -112,7 +112,8 @@ def make_plan(config: RunConfig, *, is_early: bool = False) -> Plan:
 
     usual_backbone = (None if has_plenty else scenario.few_call_backbone) or scenario.backbone
     backbone = config.backbone or init.backbone or usual_backbone
-    traits = _traits(config, hearing, backbone, clips.train)
+    species = _species(config, names, is_named or has_upcalls, notes)
+    traits = _traits(hearing, backbone, clips.train) | {"species": species}
 
     anchors = _anchor_labels(config.anchor_classes, names)
     loss = LossOptions(
@@ -189,8 +190,8 @@ def data_request(config: ClipJobConfig, rate_hz: int) -> DataRequest:
 
 def _read_clips(
     config: RunConfig, scenario: Scenario, init: InitialWeights, is_early: bool, notes: list[str]
-) -> tuple[Splits, Hearing, bool]:
-    """The clips, as the model will hear them, and whether their calls look like upcalls."""
+) -> tuple[Splits, Hearing, bool, bool]:
+    """The clips as the model will hear them, and if the calls sound like, or are named, upcalls."""
     wanted = ClipCounts(
         positives=config.positives,
         negatives=config.negatives,
@@ -201,7 +202,7 @@ def _read_clips(
     if is_early or not config.data:
         hearing = Hearing(init.hearing.rate_hz, config.band() or init.hearing.band_hz)
         clips = choose_clips(request, wanted, config.seed, notes)
-        return clips, replace(hearing, clip_s=config.clip_seconds), True
+        return clips, replace(hearing, clip_s=config.clip_seconds), True, True
     sources = find_sources(request, notes)
     data = survey(sources, request, wanted, config.seed)
     backbone = config.backbone or init.backbone or scenario.backbone
@@ -228,23 +229,38 @@ def _read_clips(
             default_positives=min(scenario.positives, most),
             default_negatives=scenario.negatives and min(scenario.negatives, most),
         )
-    return choose_clips(request, wanted, config.seed, notes, sources), hearing, data.has_upsweeps
+    clips = choose_clips(request, wanted, config.seed, notes, sources)
+    is_named = any(map(is_upcall, [*stated_labels(sources), config.positive_class or ""]))
+    return clips, hearing, data.has_upsweeps, is_named
 
 
-def _traits(config: RunConfig, hearing: Hearing, backbone: str, clips: Clips) -> dict[str, Any]:
+def _species(
+    config: RunConfig, class_names: tuple[str, ...], may_be_upcalls: bool, notes: list[str]
+) -> tuple[tuple[str, str, str], ...]:
+    """The codes to store. Unlabelled or numbered rows are named upcall, whatever they mark."""
     species = [
-        (named("species", label, clips.class_names[1:]), code, call_type)
+        (named("species", label, class_names[1:]), code, call_type)
         for label, code, call_type in dict.fromkeys(config.species_codes())
     ]
     if len({label for label, _, _ in species}) < len(species):
         raise InputError("--species gives one class two sets of codes; keep one")
+    name = class_names[1]
+    if is_upcall(name) and not may_be_upcalls and name not in (label for label, _, _ in species):
+        species.append((name, "", ""))
+        notes.append(
+            f"The data does not name its calls, and they do not look like upcalls, so {name} gets "
+            f"no species code; if they are, pass --species={name}:RIWH:RW_UPCALL."
+        )
+    return tuple(species)
+
+
+def _traits(hearing: Hearing, backbone: str, clips: Clips) -> dict[str, Any]:
     clip_s = clips.clip_samples / clips.rate_hz
     is_brief = (hearing.sound_s or 0) <= _LONGEST_NOTCHED_SOUND_S
     is_brief &= hearing.is_usual or clip_s <= _LONGEST_NOTCHED_CLIP_S
     return {
         "gap_s": hearing.gap_s(clip_s),
-        "multi_label": config.multi_label,
-        "species": tuple(species),
+        "multi_label": clips.targets is not None,
         "notch": backbone == "field" and is_brief and clips.rate_hz >= _LOWEST_NOTCHED_RATE_HZ,
     }
 

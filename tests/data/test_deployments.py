@@ -96,7 +96,7 @@ def test_folders_and_databases_are_read_at_the_rate_asked_for(tmp_path):
 
 def test_a_recording_below_the_rate_is_an_error_only_if_it_has_annotations(flags, tmp_path):
     soundfile.write(tmp_path / "slow.wav", np.random.default_rng(0).normal(0, 0.1, 36_000), 600)
-    assert has_note(plan_for(**flags, unlisted_are_call_free=True), "unreadable (slow.wav)")
+    assert has_note(plan_for(**flags, unlisted_are_call_free=True), "rate_too_low (slow.wav)")
     shutil.move(tmp_path / "slow.wav", tmp_path / NAMES[0])
     with pytest.raises(InputError, match=r"a\.wav is sampled at 600 Hz"):
         plan_for(**flags)
