@@ -58,7 +58,7 @@ class Url(PurePosixPath):
         return self.exists() and not self.is_dir()
 
     def exists(self) -> bool:
-        return bool(self.listed or _ask(self, lambda fs, key: fs.exists(key)))
+        return bool(self.listed or _ask(self, _info))
 
 
 def stat(url: Url) -> tuple[str, Stat]:
@@ -70,12 +70,18 @@ def find(root: Url) -> list[Url]:
     """List every file at or under a URL."""
 
     def listed(fs: Any, key: str) -> list[Url]:
-        found: Any = {}
-        # Unlike `find` alone, this tells an empty folder from a server that does not answer.
-        with suppress(FileNotFoundError):
-            info = fs.info(key)
-            is_file = info["type"] == "file" and bool(root.suffix)
-            found = {key: info} if is_file else fs.find(key, detail=True, on_error="raise")
+        info = _info(fs, key) if root.suffix else None
+        if info and info["type"] == "file" and info.get("mimetype") != "text/html":
+            return [_child(root, key, fs, info)]
+        # fsspec's own `find` would pass over a folder that it cannot list, as if it were empty.
+        own_find = getattr(type(fs), "_find" if fs.async_impl else "find")
+        strict = {"on_error": "raise"} if own_find.__module__.startswith("fsspec.") else {}
+        try:
+            found = fs.find(key, detail=True, **strict)
+        except FileNotFoundError:
+            if _info(fs, key):
+                raise
+            return []
         return [_child(root, key, fs, each) for each in found.values()]
 
     return _ask(root, listed)
@@ -186,6 +192,18 @@ def _child(root: Url, root_key: str, fs: Any, info: Mapping[str, Any]) -> Url:
     if info["type"] != "directory" and not info["name"].endswith("/"):
         url.listed = info["name"], _stat(fs, info)
     return url
+
+
+def _info(fs: Any, key: str) -> Mapping[str, Any] | None:
+    """Return None only if the server says that there is no such file."""
+    try:
+        return cast(Mapping[str, Any], fs.info(key))
+    except FileNotFoundError as error:  # Over HTTP, any failure comes as this one.
+        cause = error.__cause__
+        is_lost = isinstance(cause, OSError) and not isinstance(cause, FileNotFoundError)
+        if cause and (is_lost or getattr(cause, "status", 404) != 404):
+            raise cause from None
+        return None
 
 
 def _stat(fs: Any, info: Mapping[str, Any]) -> Stat:
