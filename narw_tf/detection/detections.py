@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from narw_tf.detection.measurement import CallBox, measure_call
-from narw_tf.detection.peaks import Indices, context_windows, pick_peaks
 from narw_tf.detection.scanning import Scan
 from narw_tf.detection.scores import MIN_DECIMALS, Scores, rounded_scores
+from narw_tf.models.windows import Indices, context_windows, pick_peaks
 from narw_tf.recordings import storage
 from narw_tf.recordings.reading import read_spans
 from narw_tf.recordings.recording import Recording

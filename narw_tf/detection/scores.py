@@ -1,56 +1,19 @@
 """What a scan knows of one file: its windows' scores, and how much of it was heard."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from narw_tf.audio.decoder import AudioInfo
-from narw_tf.models.metadata import ModelMetadata
+from narw_tf.models.windows import Grid, Scores
 from narw_tf.recordings.effort import Span
 
 Floats = NDArray[np.float32]
-Scores = NDArray[np.floating]  # float64 where scores near 1 must stay apart.
 
 MIN_DECIMALS, _MAX_DECIMALS = 6, 15
 UNREADABLE, NOT_FETCHED, REMOVED = "unreadable", "not_fetched", "removed"
-
-
-@dataclass(frozen=True, slots=True)
-class Grid:
-    """Window i is `signal[i * step_samples :][:window_samples]`, at the model's rate.
-
-    Attributes:
-        context_windows: How many steps of audio on either side a window's score may depend on.
-        gap_s: The least time between two detections.
-        min_rate_hz: The lowest rate of a file that covers the model's band.
-        band_hz: The model's band, in which the noise is measured.
-    """
-
-    window_samples: int
-    step_samples: int
-    rate_hz: int
-    context_windows: int = 0
-    gap_s: float = 2.0
-    min_rate_hz: float = field(default=0, compare=False)
-    band_hz: Sequence[float] = field(default=(), compare=False)
-
-    @classmethod
-    def of(cls, model: ModelMetadata) -> "Grid":
-        context = model.context_samples // model.step_samples
-        sizes = (model.clip_samples, model.step_samples, model.sample_rate_hz, context)
-        return cls(*sizes, model.gap_s, 2 * model.band_hz[1], model.band_hz)
-
-    @property
-    def window_s(self) -> float:
-        return self.window_samples / self.rate_hz
-
-    def windows(self, samples: int) -> int:
-        return max((samples - self.window_samples) // self.step_samples + 1, 0)
-
-    def samples(self, windows: int) -> int:
-        return (windows - 1) * self.step_samples + self.window_samples
 
 
 @dataclass(frozen=True)

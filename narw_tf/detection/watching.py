@@ -18,10 +18,10 @@ from narw_tf.detection.delivery import Outbox
 from narw_tf.detection.folder import ScanFolder
 from narw_tf.detection.growing import Row, cell_of
 from narw_tf.detection.live_tables import LiveTables
-from narw_tf.detection.peaks import context_windows
 from narw_tf.detection.scanning import Scan, counted
 from narw_tf.detection.scores import NOT_FETCHED, Grid
 from narw_tf.errors import InputError
+from narw_tf.models.windows import context_windows
 from narw_tf.outputs import Result
 from narw_tf.recordings import storage
 from narw_tf.recordings.archive import Archive

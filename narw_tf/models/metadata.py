@@ -23,10 +23,11 @@ BUNDLED_1 = "bundled-1"  # The model that `bundled` stood for in format 1.
 FORMAT_VERSION = 2  # Version 1 lacks the fields after `format_version`, and gets their defaults.
 UPCALL_RATE_HZ = 1000  # The rate of a new model. A saved model states its own.
 CONTEXT_FRAMES = 96  # As far as the notch and then the running median reach, together.
+_FEW_FALSE_ALARMS = 10
 STORED_FIELDS = (
     *("class_names", "sample_rate_hz", "clip_samples", "threshold", "detection_threshold"),
     *("detection_false_per_hour", "simulated", "format_version"),
-    *("gap_s", "multi_label", "class_thresholds", "species", "notch"),
+    *("gap_s", "multi_label", "class_thresholds", "species", "notch", "false_alarms"),
 )
 
 LayerJson = dict[str, Any]  # One layer of a functional model, as Keras serialises it.
@@ -56,6 +57,29 @@ BACKBONES = {
 }
 
 
+class FalseAlarms(NamedTuple):
+    """A scan's false alarms per hour at a threshold, in some hours of held-out background.
+
+    Other background from the same site should give between `low` and `high`.
+    """
+
+    threshold: float
+    per_hour: float
+    low: float
+    high: float
+    hours: float
+
+    def __str__(self) -> str:
+        expected = f"{self.low:,g} to {self.high:,g}" if self.low else f"up to {self.high:,g}"
+        count, minutes = self.per_hour * self.hours, f"{60 * self.hours:,.1f} minutes"
+        doubt = ", which is too little audio to tell more exactly"
+        return (
+            f"at a threshold of {self.threshold:.4g}, expect {expected} false alarms an hour "
+            f"(about {self.per_hour:,g} in {minutes} of held-out background"
+            f"{doubt if count < _FEW_FALSE_ALARMS and self.hours < 1 else ''})"
+        )
+
+
 @dataclass(frozen=True)
 class ModelMetadata:
     """What a program must know to use a model.
@@ -66,8 +90,8 @@ class ModelMetadata:
     Attributes:
         class_names: In output order: the background, the class of interest, then any others.
         threshold: With two classes, a clip that scores above it is a call.
-        detection_threshold: The threshold for scanning, at which background validation clips
-            raised about `detection_false_per_hour` false alarms or fewer.
+        detection_threshold: The threshold for scanning, at which held-out background raised
+            about `detection_false_per_hour` false alarms.
         simulated: Whether the model was trained on simulated audio alone.
         gap_s: The least time between two detections of a class.
         multi_label: Whether each class has a sigmoid of its own. The first output is then the
@@ -76,6 +100,7 @@ class ModelMetadata:
             all have the `detection_threshold`.
         species: NOAA's codes of the classes that have any, each as label, species and call type.
         notch: Whether a scan in one pass takes steady tones out of the audio first.
+        false_alarms: Of each class but the background, if they were measured with an interval.
         band_hz: The lowest and highest frequency that the model hears.
         context_samples: How much audio on either side of a window a scan uses for the background.
             A whole number of steps, and of the periods at which the background is renewed.
@@ -100,6 +125,7 @@ class ModelMetadata:
     class_thresholds: tuple[float, ...] = ()
     species: tuple[tuple[str, str, str], ...] = ()
     notch: bool = False
+    false_alarms: tuple[FalseAlarms, ...] = ()
     band_hz: tuple[float, float] = (0, math.inf)
     context_samples: int = 0
     backbone: str | None = None
@@ -113,6 +139,7 @@ class ModelMetadata:
         object.__setattr__(self, "class_names", tuple(self.class_names))
         object.__setattr__(self, "class_thresholds", tuple(self.class_thresholds))
         object.__setattr__(self, "species", tuple(map(tuple, self.species)))
+        object.__setattr__(self, "false_alarms", tuple(map(FalseAlarms._make, self.false_alarms)))
 
     @property
     def detection_thresholds(self) -> dict[str, float]:
@@ -120,6 +147,12 @@ class ModelMetadata:
         labels = self.class_names[1:]
         values = self.class_thresholds or [self.detection_threshold] * len(labels)
         return dict(zip(labels, values, strict=True))
+
+    @property
+    def false_alarm_notes(self) -> list[str]:
+        """A sentence for each class whose false alarms were measured with an interval."""
+        classes = zip(self.class_names[1:], self.false_alarms, strict=False)
+        return [f"In a scan for {label} {measured}." for label, measured in classes]
 
     @property
     def species_codes(self) -> dict[str, tuple[str, str]]:

@@ -20,7 +20,7 @@ from narw_tf.runtime import start_tensorflow
 _WINDOWS_PER_PASS = 512  # With more, the maps fall out of the processor's cache.
 _WINDOWS_PER_BATCH = 8  # Of a network whose windows share nothing.
 _NOTCH_HOP_FRAMES = CONTEXT_FRAMES // 12  # The context is then three of the notch's periods.
-_HIGHEST_FLOOR = 0.01
+_FLOOR = 1e-4
 _LARGE_BLOCK_BYTES = 30 * 2**20
 _OF_MAPS = ("Conv2D", "MaxPooling2D")  # In a head, these would mix the windows.
 
@@ -30,10 +30,13 @@ class SlidingModel:
 
     They are the model's own outputs for each window, unless it has `context_samples`. Then steady
     tones are taken out if it has a `notch`, and the background is that around the window.
+
+    Args:
+        loaded: The same model in Keras, if the caller has it already.
     """
 
-    def __init__(self, model: ModelMetadata) -> None:
-        self._model = model
+    def __init__(self, model: ModelMetadata, loaded: Any = None) -> None:
+        self._model, self._loaded = model, loaded
         self._layers = read_layers(model.source) if model.is_one_pass else []
         # Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise it
         # hands every map back to the system, and the page faults take as long as the arithmetic.
@@ -114,6 +117,8 @@ class SlidingModel:
 
     @cached_property
     def _keras(self) -> Any:
+        if self._loaded is not None:
+            return self._loaded
         start_tensorflow()
         from narw_tf.models.classifier import load_model
 
@@ -142,6 +147,4 @@ def call_scores(model: ModelMetadata, probabilities: Step, signal: Floats) -> ND
     # the sum in float64 brings those back.
     shares = probabilities(signal).astype(np.float64)
     calls = shares[:, 1:] / (1 if model.multi_label else shares.sum(axis=1, keepdims=True))
-    return np.where(
-        calls >= min(_HIGHEST_FLOOR, min(model.detection_thresholds.values()) / 10), calls, 0
-    )
+    return np.where(calls >= min(_FLOOR, min(model.detection_thresholds.values()) / 10), calls, 0)

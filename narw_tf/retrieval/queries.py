@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from narw_tf.detection.peaks import pick_peaks
 from narw_tf.detection.scorer import load_sliding, scorer_of
 from narw_tf.detection.scores import Floats, Grid, Scorer
 from narw_tf.errors import InputError
 from narw_tf.models.dense import unit_length
 from narw_tf.models.metadata import ModelMetadata
 from narw_tf.models.sliding import SlidingModel
+from narw_tf.models.windows import pick_peaks
 from narw_tf.recordings.reading import probe, read_audio
 from narw_tf.recordings.storage import as_path, find_audio
 

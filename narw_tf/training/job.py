@@ -191,6 +191,7 @@ def _train_and_score(
     """Train from the folder's checkpoint or from `weights`, and return the test clips' metrics."""
     from narw_tf.reports.tensorboard_log import TensorBoardLog
     from narw_tf.training.scoring import score, write_results
+    from narw_tf.training.thresholds import set_scan_thresholds
     from narw_tf.training.trainer import Trainer
 
     if (folder / METRICS_FILE).exists():
@@ -215,6 +216,9 @@ def _train_and_score(
         board.add_examples(plan.clips.train.waveforms, plan.clips.train.labels, plan.class_names)
         trainer.fit(folder / _CHECKPOINT, after_epoch=board.add_epoch)
         model = trainer.best_classifier()
+        for note in set_scan_thresholds(model, plan.clips).false_alarm_notes:
+            log.info(note)
+            notes.append(note)
         with replaced_atomically(folder / _MODEL) as scratch:
             model.save(scratch)
         scored = score(model, plan.clips.test)

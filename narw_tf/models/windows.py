@@ -1,4 +1,4 @@
-"""From the scores of overlapping windows to one peak per call.
+"""The overlapping windows of a scan, and from their scores to one peak per call.
 
 Every window that holds a call scores high, so a call is a plateau, often a saturated one, and its
 highest point says little about the time. The scores are therefore smoothed over about a window, and
@@ -8,16 +8,60 @@ A peak depends only on the scores within `context_windows` of it, and the sums a
 the peaks are the same wherever the scores are cut.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
 import numpy as np
 from numpy.typing import NDArray
 
-from narw_tf.detection.scores import Grid, Scores
+from narw_tf.models.metadata import ModelMetadata
 
 Indices = NDArray[np.int64]
+Scores = NDArray[np.floating]  # float64 where scores near 1 must stay apart.
 
 _UNITS_PER_SCORE = 2**24
 _SUMMIT_TOLERANCE = 0.01
 _WINDOWS_AT_ONCE = 2**16
+
+
+@dataclass(frozen=True, slots=True)
+class Grid:
+    """Window i is `signal[i * step_samples :][:window_samples]`, at the model's rate.
+
+    Attributes:
+        context_windows: How many steps of audio on either side a window's score may depend on.
+        gap_s: The least time between two detections.
+        min_rate_hz: The lowest rate of a file that covers the model's band.
+        band_hz: The model's band, in which the noise is measured.
+    """
+
+    window_samples: int
+    step_samples: int
+    rate_hz: int
+    context_windows: int = 0
+    gap_s: float = 2.0
+    min_rate_hz: float = field(default=0, compare=False)
+    band_hz: Sequence[float] = field(default=(), compare=False)
+
+    @classmethod
+    def of(cls, model: ModelMetadata) -> "Grid":
+        context = model.context_samples // model.step_samples
+        sizes = (model.clip_samples, model.step_samples, model.sample_rate_hz, context)
+        return cls(*sizes, model.gap_s, 2 * model.band_hz[1], model.band_hz)
+
+    @property
+    def window_s(self) -> float:
+        return self.window_samples / self.rate_hz
+
+    @property
+    def step_s(self) -> float:
+        return self.step_samples / self.rate_hz
+
+    def windows(self, samples: int) -> int:
+        return max((samples - self.window_samples) // self.step_samples + 1, 0)
+
+    def samples(self, windows: int) -> int:
+        return (windows - 1) * self.step_samples + self.window_samples
 
 
 def context_windows(grid: Grid) -> int:

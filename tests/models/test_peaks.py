@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from narw_tf.detection import peaks
-from narw_tf.detection.scores import Grid
+from narw_tf.models import windows as peaks
+from narw_tf.models.windows import Grid
 
 GRIDS = [Grid(2000, 128, 1000), Grid(2000, 500, 1000), Grid(3000, 500, 1000), Grid(500, 250, 1000)]
 
