@@ -32,22 +32,30 @@ def serving(command: Sequence[str], cwd: Path | None = None) -> Iterator[str]:
             process.kill()
 
 
-def judge_best(address: str, calls: pd.DataFrame, count: int) -> dict[str, int]:
-    """Judge the best unreviewed detections, and return how many now have each verdict.
+def judge_best(
+    address: str, calls: pd.DataFrame, count: int, sort: str = "score"
+) -> list[dict[str, Any]]:
+    """Judge the first unreviewed detections, and return them, each with the `calls` near it.
 
     Args:
         calls: Rows of `filename,start,end`, with the names that the detections have.
     """
-    centres_s = (calls["start"] + calls["end"]) / 2
-    changes = []
-    for item in _ask(f"{address}api/detections?verdict=unreviewed&size={count}")["items"]:
-        is_near = (centres_s - (item["start"] + item["end"]) / 2).abs() <= TOLERANCE_S
-        is_call = (is_near & (calls["filename"] == item["filename"])).any()
-        changes.append({"id": item["id"], "verdict": "confirmed" if is_call else "rejected"})
-    return dict(_ask(f"{address}api/verdicts", {"changes": changes})["counts"])
+    items = ask(f"{address}api/detections?verdict=unreviewed&size={count}&sort={sort}")["items"]
+    names, centres_s = calls["filename"].to_numpy(), (calls["start"] + calls["end"]).to_numpy() / 2
+    for item in items:
+        is_near = abs(centres_s - (item["start"] + item["end"]) / 2) <= TOLERANCE_S
+        item["calls"] = calls.index[is_near & (names == item["filename"])].tolist()
+        item["verdict"] = "confirmed" if item["calls"] else "rejected"
+    send(address, {item["id"]: item["verdict"] for item in items})
+    return list(items)
 
 
-def _ask(url: str, body: object = None) -> Any:
+def send(address: str, verdicts: dict[str, str]) -> None:
+    changes = [{"id": key, "verdict": verdict} for key, verdict in verdicts.items()]
+    ask(f"{address}api/verdicts", {"changes": changes})
+
+
+def ask(url: str, body: object = None) -> Any:
     data = None if body is None else json.dumps(body).encode()
     request = Request(url, data, {"Content-Type": "application/json"})
     with build_opener(ProxyHandler({})).open(request) as response:

@@ -56,10 +56,13 @@ def test_the_tutorial_leads_from_recordings_to_daily_presence(tmp_path, monkeypa
 
     assert "site_model" in json.loads((folder / "config.json").read_text())["model"]
     assert verdicts[0] <= verdicts[1]
-    results = [json.loads(path.read_text()) for path in tmp_path.glob("runs/*/metrics.json")]
+    assert (tmp_path / "runs/report/report.html").is_file()
+    paths = sorted(tmp_path.glob("runs/*/metrics.json"), key=lambda path: path.stat().st_mtime_ns)
+    results = [json.loads(path.read_text()) for path in paths]
     scores = [each["average_precision"] for each in results if "false_per_hour" in each]
     assert len(scores) == 2
     assert min(scores) > 0.3  # Well above chance, whichever model is bundled.
+    assert scores[1] > scores[0] - 0.02  # Adapting does no harm.
 
     # A day with one or two faint calls depends on the model, which may find none of them.
     shown = pd.read_csv(io.StringIO(blocks("csv")[0]))
