@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from flask import Flask, Response, abort, render_template, request
@@ -13,6 +12,7 @@ from werkzeug.exceptions import HTTPException
 
 from narw_tf.errors import InputError
 from narw_tf.recordings.reading import probe
+from narw_tf.recordings.storage import as_path
 from narw_tf.reviewing import answers, arguments, browsing, media
 from narw_tf.reviewing.answers import Json
 from narw_tf.reviewing.arguments import argument, bounded, field, listed
@@ -20,7 +20,6 @@ from narw_tf.reviewing.paging import LIKELIEST, SORTS, Filter, Integers
 from narw_tf.reviewing.review import GROUPS, Review
 from narw_tf.reviewing.session import LiveReview
 from narw_tf.reviewing.store import STATES
-from narw_tf.settings import usable_path
 
 USUAL_PAGE_SIZE, MAX_PAGE_SIZE = 12, 1000
 MAX_REQUEST_BYTES = 16_000_000
@@ -111,7 +110,7 @@ def make_app(live: LiveReview) -> Flask:
         typed = field(request.json, "folder", str).strip().strip('"')
         if not typed:
             abort(400, "Type the path of the folder that holds the recordings.")
-        return {"found": live.point_to(usable_path("folder", typed))}
+        return {"found": live.point_to(as_path(typed, "folder"))}
 
     @app.get("/spectrogram/<key>.png")
     def spectrogram(key: str) -> Response:
@@ -223,7 +222,7 @@ def _query(review: Review, number: int) -> tuple[media.Excerpt, media.View]:
     paths = review.scan.config.get("query") or ()
     if number >= len(paths):
         abort(404, "There is no such query; reload the page.")
-    path, view = Path(paths[number]), review.view("")
+    path, view = as_path(paths[number]), review.view("")
     info = probe(path)
     span_s = min(max(view.tile_s, info.duration_s), media.MAX_SAMPLES / view.rate_hz)
     start_s = (info.duration_s - span_s) / 2

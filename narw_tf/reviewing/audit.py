@@ -36,7 +36,7 @@ def deal(review: Review, label: str, view: View) -> Iterator[Key]:
     """The stretches that have not been audited, in a random order that is always the same.
 
     Each second that was scanned lies in one stretch, which is dealt on one of its channels.
-    Recordings that are missing, or were not scanned for the label, are passed over.
+    Recordings that are gone, or were not scanned for the label, are passed over.
     """
     scan, length_ms = review.scan, round(view.wide_s * 1000)
     spans = list(_searched_spans_ms(scan))
@@ -61,7 +61,8 @@ def deal(review: Review, label: str, view: View) -> Iterator[Key]:
             continue
         channels = scan.config.get("channels") or range(1, info.channels + 1)
         channel = channels[int(share * len(channels))]
-        if label not in scan.unscanned_labels.get(name, ()) and channel <= info.channels:
+        was_scanned = label not in scan.unscanned_labels.get(name, ()) and channel <= info.channels
+        if was_scanned and review.locations.is_whole(name):
             yield name, channel, start_ms, min(start_ms + length_ms, last_ms), label
 
 

@@ -18,6 +18,7 @@ from narw_tf.errors import InputError
 from narw_tf.outputs import Result
 from narw_tf.presence.daily import RESULTS
 from narw_tf.presence.rule import Rule
+from narw_tf.recordings.storage import as_path
 from narw_tf.reviewing.app import MAX_REQUEST_BYTES, make_app
 from narw_tf.reviewing.audit import estimate_recall
 from narw_tf.reviewing.config import DEFAULT_PORT, ReviewConfig
@@ -54,7 +55,7 @@ def serve_review(config: ReviewConfig) -> Result:
         >>> result.metrics["days"]["DETECTED"]
     """
     folder = Path(config.directory or "").expanduser()
-    recordings = Path(config.recordings).expanduser() if config.recordings else None
+    recordings = as_path(config.recordings) if config.recordings else None
     if config.detections and recordings:
         import_detections(
             folder,

@@ -14,10 +14,11 @@ from narw_tf.annotations.names import NameIndex, name_stem
 from narw_tf.detection import store as scores
 from narw_tf.detection.results import ScanResults
 from narw_tf.errors import InputError
+from narw_tf.recordings import kept
 from narw_tf.recordings.deployment import joined_pairs
 from narw_tf.recordings.reading import AudioInfo, probe, read_spans
 from narw_tf.recordings.recording import Recording, steady
-from narw_tf.recordings.storage import exists, find_audio, open_bytes
+from narw_tf.recordings.storage import as_path, exists, find_audio, open_bytes
 from narw_tf.reviewing.store import STORE_FILE, Store, Verdict
 
 _SETTING = "moved_recordings"
@@ -40,11 +41,16 @@ class Locations:
         self._names: dict[Path, str] = {}  # Of the files that have been opened.
 
     def missing(self) -> list[str]:
-        return [name for name in self._needed if self._path(name) is None]
+        return [name for name in self._needed if not (self._path(name) or self._clips(name))]
+
+    def is_whole(self, filename: str) -> bool:
+        """False if the recording is gone, and only the clips around its detections were kept."""
+        return self.open(filename)[0] != self._clips(filename)
 
     def open(self, filename: str) -> tuple[Path, AudioInfo]:
         """Find and probe a recording. Raises InputError if it is gone, or has been replaced."""
         path = self._path(filename)
+        path = kept.audio_path(self._folder, path) if path else self._clips(filename)
         if path is None:
             raise InputError(f"{filename} is missing; point to the folder that now holds it")
         self._names[path] = filename
@@ -62,7 +68,7 @@ class Locations:
     def neighbour(self, path: Path, step: int) -> Path | None:
         """`joined` as `read_spans` takes it, for a path from `open`."""
         other = self.joined(self._names[path], step)
-        return self._path(other) if other else None
+        return self.open(other)[0] if other else None
 
     def point_to(self, folder: Path) -> int:
         """Look for the recordings under a folder, and return how many are there."""
@@ -151,7 +157,11 @@ class Locations:
 
     def _path(self, filename: str) -> Path | None:
         paths = (self._moved.get(self._origin(filename)), noted_path(self._recordings[filename]))
-        return next((Path(path) for path in paths if path and exists(Path(path))), None)
+        return next(filter(exists, map(as_path, filter(None, paths))), None)
+
+    def _clips(self, filename: str) -> Path | None:
+        clips = kept.clips_path(self._folder, self._recordings[filename].path)
+        return clips if clips.is_file() else None
 
     def _checked(self, filename: str, path: Path) -> AudioInfo:
         info, scanned_s = probe(path), self._scan.durations_s.get(filename)
@@ -179,7 +189,7 @@ def namesakes(
     """
     for name, judged in dict.fromkeys((each.filename, each.path) for each in verdicts):
         scanned = noted_path(recordings[name]) if name in recordings else None
-        if judged and scanned and scanned != judged and _differ(Path(scanned), Path(judged)):
+        if judged and scanned and scanned != judged and _differ(as_path(scanned), as_path(judged)):
             yield name, judged, scanned
 
 

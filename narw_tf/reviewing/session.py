@@ -7,13 +7,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from narw_tf.annotations.formats.reviewed import CONFIRMED
+from narw_tf.detection.conditions import CONDITIONS_FILE
 from narw_tf.detection.results import DETECTIONS_FILE, EFFORT_FILE
 from narw_tf.errors import InputError
-from narw_tf.outputs import CONFIG_FILE
+from narw_tf.outputs import CONFIG_FILE, METRICS_FILE
 from narw_tf.reviewing.learning import Ranker
 from narw_tf.reviewing.review import Change, Review
 from narw_tf.reviewing.store import Store, Verdict
 from narw_tf.reviewing.verdicts import call_id
+
+_SCAN_FILES = (CONFIG_FILE, DETECTIONS_FILE, EFFORT_FILE, CONDITIONS_FILE, METRICS_FILE)
 
 _log = logging.getLogger(__name__)
 
@@ -71,16 +74,17 @@ class LiveReview:
                 self._bring_up_to_date()
 
     def _bring_up_to_date(self) -> None:
-        problem = None
+        problem, versions = None, self._file_versions()
         try:
             if self.review.is_outdated:
                 self.review = Review(self._folder, self._store, self._reviewer, self.review.scan)
-            if (versions := self._file_versions()) != self._versions:
+            if versions != self._versions:
                 self.review = Review(self._folder, self._store, self._reviewer)
                 self._versions = versions
                 self.look_for_recordings()
         except InputError as error:
-            problem = f"The earlier detections are still shown: {error}."
+            if versions == self._file_versions():  # Otherwise `detect` is just writing them.
+                problem = f"The earlier detections are still shown: {error}."
         self.revision += 1
         try:
             self.review.write_tables()
@@ -91,9 +95,7 @@ class LiveReview:
         self.problem = problem
 
     def _file_versions(self) -> list[tuple[int, int] | None]:
-        return [
-            _version(self._folder / name) for name in (CONFIG_FILE, DETECTIONS_FILE, EFFORT_FILE)
-        ]
+        return [_version(self._folder / name) for name in _SCAN_FILES]
 
 
 def _version(path: Path) -> tuple[int, int] | None:

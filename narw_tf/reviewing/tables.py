@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from narw_tf.annotations.columns import header_key
+from narw_tf.annotations.columns import LABEL, header_key
 from narw_tf.annotations.formats import reviewed
 from narw_tf.annotations.labels import DEFAULT_LABEL, without_formula_guard
 from narw_tf.annotations.layout import read_table
@@ -69,10 +69,14 @@ def _read_reviewed(path: Path) -> Iterator[Verdict]:
         raise InputError(
             f"{path} lacks some of the columns {','.join(reviewed.HEADER)}; move it away"
         )
+    # Other readers take a relabelled detection for a call of its new label.
+    is_relabelled = reviewed.other_labels(table) != ""
+    labels = rows["label"].mask(is_relabelled, table.column(LABEL))
     rows = rows.assign(
+        verdict=rows["verdict"].mask(is_relabelled, reviewed.REJECTED),
         start=milliseconds(rows["start"]),
         end=milliseconds(rows["end"]),
-        label=rows["label"].fillna(DEFAULT_LABEL).map(without_formula_guard),
+        label=labels.fillna(DEFAULT_LABEL).map(without_formula_guard),
     )
     for name in _LATER_COLUMNS:
         cells = table.column((header_key(name),))

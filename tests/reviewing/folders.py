@@ -50,9 +50,9 @@ def write_folder(root, detections, effort=None, more=None, **config):
     return folder
 
 
-def write_tones(path, tones=(), seconds=60, channels=1, rate_hz=2000):
+def write_tones(path, tones=(), seconds=60, channels=1, rate_hz=2000, seed=0):
     """Faint noise, with a second of tone for each (start_s, frequency_hz, channel)."""
-    samples = np.random.default_rng(0).normal(0, 0.01, (seconds * rate_hz, channels))
+    samples = np.random.default_rng(seed).normal(0, 0.01, (seconds * rate_hz, channels))
     for start_s, frequency_hz, channel in tones:
         tone = 0.3 * np.sin(2 * np.pi * frequency_hz * np.arange(rate_hz) / rate_hz)
         samples[round(start_s * rate_hz) :][:rate_hz, channel - 1] += tone

@@ -7,6 +7,7 @@ import soundfile
 from PIL import Image
 
 from narw_tf import InputError
+from narw_tf.recordings import kept
 from tests.reviewing.folders import (
     FIRST,
     SECOND,
@@ -150,10 +151,14 @@ def test_other_hosts_and_origins_are_refused(tab, tmp_path, headers):
     assert not verdicts_in(tmp_path / "out")
 
 
-def test_only_the_audio_around_a_detection_is_served(tab, tmp_path):
+def test_only_the_audio_of_the_scan_is_served(tab, tmp_path):
     for address in (f"/audio/{FIRST}", "/audio/0.wav", "/static/../store.py", "/review.sqlite"):
         assert tab.client.get(address).status_code == 404
     assert picture(tab, 0, span=3600).status_code == 400
+    write_tones(other := tmp_path / "audio/other.wav")
+    for file, span_s, status in [(other, 1, 404), (other.name, 1, 404), (FIRST, 1e6, 400)]:
+        window = {"file": file, "start": 0, "span": span_s}
+        assert tab.client.get("/recording.wav", query_string=window).status_code == status
 
 
 @pytest.mark.parametrize(
@@ -181,3 +186,77 @@ def test_one_nan_does_not_blank_the_picture(tab, tmp_path):
     samples[round(18.5 * rate_hz)] = np.nan
     soundfile.write(path, samples, rate_hz, "FLOAT")
     assert brightest(picture(tab, 0)) == pytest.approx((0.5, 100), rel=0.05)
+
+
+def loudest_hz(response):
+    sound, rate_hz = soundfile.read(io.BytesIO(response.data))
+    return np.abs(np.fft.rfft(sound)).argmax() * rate_hz / len(sound)
+
+
+def test_each_class_is_shown_in_its_own_band_and_time_and_is_audible(tmp_path):
+    kinds = {"pulse": (100, [8, 14], 4, 10), "whistle": (48_000, [8000, 22_000], 0.5, 20_000)}
+    tones = [(5.5, 10, 1), (8, 20_000, 1)]
+    write_tones(tmp_path / "audio" / FIRST, tones, seconds=12, rate_hz=48_000)
+    classes = [
+        {"label": label, "sample_rate_hz": rate_hz, "band_hz": band_hz, "clip_s": clip_s}
+        for label, (rate_hz, band_hz, clip_s, _) in kinds.items()
+    ]
+    rows = [(FIRST, 1, 4, 8, "pulse", 0.9), (FIRST, 1, 7.75, 8.25, "whistle", 0.9)]
+    config = {"classes": classes, "class_names": ["noise", *kinds]}
+    tab = Tab(write_folder(tmp_path, rows, [scanned(FIRST, 12)], **config))
+    samples, rate_hz = soundfile.read(path := tmp_path / "audio" / FIRST)
+    samples[round(8.2 * rate_hz) : 9 * rate_hz] = samples[: round(0.8 * rate_hz)]
+    soundfile.write(path, samples, rate_hz)
+    for index, (view, item) in enumerate(zip(tab.status()["views"], tab.items(), strict=True)):
+        *_, clip_s, tone_hz = kinds[view["label"]]
+        place, above_hz = brightest(picture(tab, index), view["high_hz"] - view["low_hz"])
+        assert view["tile_s"] == 3 * clip_s
+        assert (place, view["low_hz"] + above_hz) == pytest.approx((0.53, tone_hz), rel=0.08)
+        heard_hz = loudest_hz(tab.client.get(f"/audio/{item['id']}.wav?speed={view['speed']}"))
+        assert heard_hz == pytest.approx(tone_hz * view["speed"], rel=0.02)
+        assert 300 < heard_hz < 6000
+
+
+def test_context_goes_on_into_the_next_file_but_not_across_a_pause(tmp_path):
+    names = [FIRST, "buoy/20240501T060100Z.wav", "buoy/20240501T060500Z.wav"]
+    for name in names:
+        write_tones(tmp_path / "audio" / name, [(1, 100, 1)])
+    rows = [detection(names[0], 58), detection(names[1], 58)]
+    tab = Tab(write_folder(tmp_path, rows, [scanned(name) for name in names]))
+    assert brightest(picture(tab, 0)) == pytest.approx((5.5 / 6, 100), rel=0.05)
+    assert not np.asarray(Image.open(io.BytesIO(picture(tab, 1).data)))[:, 145:].any()
+    window = {"file": names[1], "start": -5, "span": 10, "low_hz": 80, "high_hz": 130}
+    zoomed = tab.client.get("/recording.png", query_string=window)
+    assert brightest(zoomed, 50) == pytest.approx((0.65, 100 - 80), rel=0.05)
+    (call,) = tab.client.get("/api/stretch", query_string=window).json["items"]
+    assert (call["filename"], call["start"] + call["shift"]) == (FIRST, -2)
+
+
+def test_a_short_sound_shows_in_a_view_of_many_minutes_and_contrast_darkens_the_noise(tmp_path):
+    write_tones(tmp_path / "audio" / FIRST, [(900, 100, 1)], seconds=1200, rate_hz=1000)
+    tab = Tab(write_folder(tmp_path, [], [scanned(FIRST, 1200)]))
+    address = f"/recording.png?file={FIRST}&start=0&span=1200&contrast="
+    usual, stark = (tab.client.get(address + contrast) for contrast in "12")
+    assert brightest(usual) == pytest.approx((0.75, 100), rel=0.05)
+    levels = [np.asarray(Image.open(io.BytesIO(each.data))) for each in (usual, stark)]
+    assert np.median(levels[1]) < np.median(levels[0])
+
+
+def test_the_clips_of_a_deleted_recording_are_shown_but_not_audited(tab, tmp_path):
+    for name in (FIRST, SECOND):
+        clips = kept.clips_path(tmp_path / "out", tmp_path / "audio" / name)
+        clips.parent.mkdir(exist_ok=True)
+        (tmp_path / "audio" / name).rename(clips)
+    assert not tab.status(look=1)["missing"]["count"]
+    assert brightest(picture(tab, 0)) == pytest.approx((0.5, 100), rel=0.05)
+    assert tab.client.get("/api/audit").json["next"] is None
+
+
+def test_a_page_goes_on_from_its_last_tile_when_new_detections_have_come(tmp_path):
+    rows = [detection(FIRST, 3 * n, 0.5 - n / 100) for n in range(4)]
+    tab = Tab(write_folder(tmp_path, rows))
+    last = tab.page(size=2)["items"][-1]
+    write_folder(tmp_path, [*rows, detection(FIRST, 40), detection(FIRST, 50)])
+    tab.live.refresh()
+    page = tab.page(size=2, after=last["key"], anchor=last["id"])
+    assert ([item["start"] for item in page["items"]], page["total"]) == ([6, 9], 6)

@@ -4,12 +4,13 @@ import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import datetime
 from pathlib import Path
 
 import pytest
 
 from narw_tf import InputError
-from narw_tf.reviewing.review import Change
+from narw_tf.reviewing.review import Change, read_review
 from narw_tf.reviewing.store import Store
 from tests.reviewing.folders import (
     FIRST,
@@ -22,6 +23,7 @@ from tests.reviewing.folders import (
     write_folder,
     write_tones,
 )
+from tests.support import ROOT
 
 JUDGED = {1: "confirmed", 11: "rejected", 21: "unsure"}
 
@@ -210,3 +212,61 @@ def test_odd_names_keep_their_own_verdicts_also_when_the_store_is_lost(tmp_path)
     (folder / "review.sqlite").unlink()
     found = {(item["filename"], item["start"], item["verdict"]) for item in Tab(folder).items()}
     assert found == {(row[0], row[2], "confirmed") for row in rows}
+
+
+def test_the_later_change_stands_whenever_it_arrives_and_applies_once(folder):
+    tab = Tab(folder)
+    earlier, later = (
+        {"id": tab.items()[3]["id"], "verdict": verdict, "stamp": stamp}
+        for verdict, stamp in (("confirmed", 10), ("rejected", 20))
+    )
+    assert tab.send(later, earlier)["replaced"] == ["unreviewed", None]
+    assert Tab(folder).send(later)["replaced"] == ["unreviewed"]
+    assert verdicts_in(folder)[31] == "rejected"
+    assert len(Store(folder).history()) == 4
+
+
+def test_verdicts_follow_a_folder_that_was_renamed_and_scanned_again(folder):
+    renamed = FIRST.replace("buoy/", "north/")
+    write_folder(folder.parent, [detection(renamed, 1, 0.3)])
+    assert shown(folder) == {1: "unreviewed"}  # Another recorder's file, with other scores.
+    write_folder(folder.parent, [detection(renamed, s) for s in (1, 11, 21, 31)])
+    assert shown(folder) == JUDGED | {31: "unreviewed"}
+    assert {row["filename"] for row in read_csv(folder / "reviewed.csv")} == {renamed}
+
+
+def dump(folder):
+    with closing(sqlite3.connect(folder / "review.sqlite")) as database:
+        tables = ("verdicts", "history", "settings")
+        return [database.execute(f"SELECT * FROM {name}").fetchall() for name in tables]
+
+
+@pytest.fixture
+def version_1(tmp_path):
+    shutil.copy(ROOT / "tests/release/stored/236b297/detect/review.sqlite", tmp_path)
+    return tmp_path
+
+
+def test_a_store_of_version_1_opens_whole(version_1):
+    before, store = dump(version_1), Store(version_1)
+    for then, now in zip(before, dump(version_1), strict=True):
+        assert then
+        assert [row[: len(then[0])] for row in now] == then
+    judged_at = datetime.fromisoformat(before[0][0][-1])
+    assert store.verdicts()[0].stamp_us == judged_at.timestamp() * 10**6
+
+
+def test_a_migration_that_fails_leaves_version_1_as_it_was(version_1):
+    with closing(sqlite3.connect(version_1 / "review.sqlite")) as database, database:
+        database.execute("UPDATE verdicts SET verdict = 'x' WHERE verdict = 'unsure'")
+    before = dump(version_1)
+    with pytest.raises(InputError, match="damaged"):
+        Store(version_1)
+    assert dump(version_1) == before
+
+
+def test_reading_a_folder_changes_nothing_in_it(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/release/stored/236b297/detect", tmp_path / "old")
+    before = {path: path.read_bytes() for path in folder.glob("*.*")}
+    assert read_review(folder).verdict_counts()["confirmed"] == 3
+    assert {path: path.read_bytes() for path in folder.glob("*.*")} == before

@@ -1,6 +1,7 @@
 """The table that `review` writes: detections with verdicts, which say nothing of other audio.
 
 Its times are read as those of any other table, so it may gain columns or be saved in another form.
+A detection that was rejected under an `other_label` is read as a confirmed call of that label.
 """
 
 import pandas as pd
@@ -28,10 +29,19 @@ def verdict_cells(table: Table, label_column: str | None) -> pd.Series | None:
         return None  # The user's own column of that name.
     problem = f"which is no verdict; write {CONFIRMED}, {REJECTED} or {UNSURE}, or leave it empty"
     table.refuse(cells, ~is_known, problem)
-    return words
+    return words.mask(other_labels(table) != "", CONFIRMED)
 
 
-def label_cells(table: Table) -> pd.Series | None:
+def label_cells(table: Table) -> pd.Series:
     """What the detections were taken for. `--label_column` is about the other tables."""
-    labels = table.column(columns.LABEL)
-    return None if labels is None else labels.mask(labels == "")
+    labels, others = table.column(columns.LABEL), other_labels(table)
+    labels = others if labels is None else others.mask(others == "", labels)
+    return labels.mask(labels == "")
+
+
+def other_labels(table: Table) -> pd.Series:
+    """What each rejected detection is instead, or an empty text."""
+    others, verdicts = table.column(("otherlabel",)), table.column(_VERDICT)
+    if others is None or verdicts is None:
+        return pd.Series("", table.cells.index, object)
+    return others.where(verdicts.map(columns.header_key) == REJECTED, "")
