@@ -1,19 +1,22 @@
-"""Run a named grid of the study, and add one row per run to a table.
+"""Run a named grid of the study with several seeds, and add one row per run to a table.
 
   python -m experiments.sweep manual --data=../shared/data/clips
 
-sizes      Table 4.3: cross-entropy and triplet loss, from scratch and pretrained, at seven sizes
-methods    All 15 methods and lmle at 64 : 1,024, from scratch and pretrained
+few_calls  Cross-entropy and triplet loss from ImageNet weights, at 16 and 64 calls
+sizes      Table 4.3: those two losses, from scratch and pretrained, at seven sizes
+methods    All 15 methods, lmle and three newer ones at 64 : 1,024, from scratch and pretrained
 balanced   Three losses in the balanced scenarios, at three sizes
 baselines  lenet on all the data, and field at seven sizes
-manual     Those four, from which `python -m experiments.study_page` makes docs/study.md
+future     Acoustic pretraining, augmentation, and trained normalisation
+manual     All of those, from which `python -m experiments.study_page` makes docs/study.md
 full       15 methods × 4 scenarios × 7 sizes
 
-Cells that have a row are skipped, a stopped one resumes, and a failed one is tried again next time.
-`tensorboard --logdir WORK_DIR` compares the runs in its hparams view.
+Cells that a finding rests on come first. Finished cells are skipped, a stopped one resumes, and a
+failed one is tried again next time. `tensorboard --logdir WORK_DIR` compares the runs.
 """
 
 import argparse
+import hashlib
 import json
 import subprocess
 import sys
@@ -24,23 +27,12 @@ from pathlib import Path
 import pandas as pd
 
 import narw_tf
-from experiments.study.grids import GRIDS, Budget, Cell
-from experiments.study.results import STUDY_CSV, Outcome, Results
-from experiments.study.running import run_cell, run_here, run_on_dask
+from experiments.study.findings import findings
+from experiments.study.grids import ALL_CLIPS, BASELINE, GRIDS
+from experiments.study.results import DEFAULTS, SEARCHED, STUDY_CSV, Results
+from experiments.study.running import RATE_FACTORS, run_cell, run_here, run_on_dask
 
-BUDGET = Budget(steps=75, seed=42, all_clips=(3952, 3800))
-# On two CPU cores without bfloat16, for clips of 2 s.
-_SECONDS_PER_STEP = {"resnet18": 0.6, "lenet": 0.05, None: 0.12}
-_SECONDS_PER_RUN = 30
-
-
-def estimate_minutes(cells: Sequence[Cell]) -> float:
-    """`field` takes 50 steps for each root of a call, and at least 400."""
-    steps_s = (
-        _SECONDS_PER_STEP[cell.backbone] * (cell.steps or max(50 * cell.positives**0.5, 400))
-        for cell in cells
-    )
-    return float(sum(steps_s) + _SECONDS_PER_RUN * len(cells)) / 60
+_MINUTES_PER_RUN = 3  # Some 250 steps of a ResNet-18, on two CPU cores without bfloat16.
 
 
 def _commit() -> str:
@@ -56,6 +48,10 @@ def _commit() -> str:
     return git("rev-parse", "--short", "HEAD").strip() + "+" * is_edited
 
 
+def _seeds(text: str) -> list[int]:
+    return list(dict.fromkeys(map(int, text.split(","))))
+
+
 def _arguments(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -63,14 +59,14 @@ def _arguments(argv: Sequence[str]) -> argparse.Namespace:
     add = parser.add_argument
     add("grid", choices=GRIDS)
     add("--data", type=Path, required=True, help="as for narw_tf.run")
-    add("--steps", type=int, default=BUDGET.steps, help="of each ResNet (default: %(default)s)")
-    add("--seed", type=int, default=BUDGET.seed, help="of every run (default: %(default)s)")
+    add("--seeds", type=_seeds, default="1,2,3", help="of every cell (default: %(default)s)")
+    add("--defaults", action="store_true", help="train as narw_tf.run does, with no search")
     add(
         "--all_clips",
         type=int,
         nargs=2,
         metavar=("CALLS", "BACKGROUND"),
-        default=BUDGET.all_clips,
+        default=ALL_CLIPS,
         help="the clips that lenet trains on",
     )
     add("--settings", type=json.loads, default={}, help="further flags of narw_tf.run, as JSON")
@@ -86,27 +82,44 @@ def main(argv: Sequence[str]) -> int:
     if not arguments.data.exists():
         raise narw_tf.InputError(f"--data={arguments.data} does not exist")
     results = Results(arguments.results)
-    results.claim({"data": arguments.data.resolve().name, "settings": arguments.settings})
-    grid = GRIDS[arguments.grid](Budget(arguments.steps, arguments.seed, arguments.all_clips))
-    cells = [cell for cell in grid if results.row(cell) is None]
+    inputs = {"data": arguments.data.resolve().name, "settings": arguments.settings}
+    results.claim(inputs)
+    protocol, seeds = DEFAULTS if arguments.defaults else SEARCHED, arguments.seeds
+    needed = {cell for each in findings() for cell in each.better + each.worse}
+    calls, background = arguments.all_clips
+    grid = [
+        cell._replace(positives=calls, negatives=background) if cell == BASELINE else cell
+        for cell in sorted(GRIDS[arguments.grid], key=lambda cell: cell not in needed)
+    ]
+    cells = [cell for cell in grid if set(seeds) - set(results.rows(cell, protocol)["seed"])]
+    runs = len(cells) * (len(seeds) + len(RATE_FACTORS) * (protocol == SEARCHED))
     print(
-        f"{len(cells)} of {len(grid)} runs to do: about {estimate_minutes(cells):.0f} minutes on "
-        "two CPU cores.",
+        f"{len(cells)} of {len(grid)} cells to do, in {runs} runs: roughly "
+        f"{runs * _MINUTES_PER_RUN / 60:.1f} hours on two CPU cores.",
         flush=True,
     )
     if arguments.estimate:
         return 0
     work_dir = (arguments.work_dir or Path("runs", arguments.results.stem)).absolute()
     settings = {"data": arguments.data.absolute(), **arguments.settings}
-    work = partial(run_cell, work_dir=work_dir, settings=settings, commit=_commit())
+    # A run's row is kept there and used again, which must not happen for other data or settings.
+    runs_dir = work_dir / hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:6]
+    work = partial(
+        run_cell,
+        protocol=protocol,
+        seeds=seeds,
+        work_dir=runs_dir,
+        settings=settings,
+        commit=_commit(),
+    )
     run = partial(run_on_dask, scheduler=arguments.scheduler) if arguments.scheduler else run_here
     failures, failures_csv = [], work_dir / "failures.csv"
     work_dir.mkdir(parents=True, exist_ok=True)
     failures_csv.unlink(missing_ok=True)
     for done, (cell, outcome) in enumerate(run(work, cells), 1):
-        if isinstance(outcome, Outcome):
+        if isinstance(outcome, list):
             results.add(outcome)
-            verdict = f"F1 {outcome.row['f1']:.3f}, AUC {outcome.row['roc_auc']:.3f}"
+            verdict = "; ".join(f"F1 {row['f1']:.3f}, AUC {row['roc_auc']:.3f}" for row in outcome)
         else:
             failures.append({**cell._asdict(), "error": repr(outcome)})
             pd.DataFrame(failures).to_csv(failures_csv, index=False)

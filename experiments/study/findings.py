@@ -1,16 +1,17 @@
-"""The study's findings as differences between our runs, with paired bootstrap intervals."""
+"""The study's findings as differences between our runs, with intervals over seeds and clips."""
 
-from collections.abc import Iterable, Iterator
-from itertools import product
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product, starmap
 from typing import NamedTuple
 
 import numpy as np
+from scipy import stats
 
-from experiments.study.grids import BALANCED, GRIDS, IMBALANCED, SIZES, Budget, Cell
+from experiments.study.grids import BALANCED, BASELINE, IMBALANCED, SIZES, Cell, cell
 from experiments.study.published import published
-from experiments.study.results import Outcome, Results
+from experiments.study.results import Results, jackknife_error
 
-RESAMPLES = 2000
+FEWEST_SEEDS = 3
 _AS_GOOD_WITHIN = 0.01
 _SCRATCH, _PRETRAINED = IMBALANCED
 _LOSSES = ("cross_entropy", "triplet")
@@ -33,24 +34,28 @@ class Finding(NamedTuple):
 
 
 class Estimate(NamedTuple):
+    """A mean over seeds with its 95% interval. Of one seed, that covers the test clips alone."""
+
     value: float
     low: float
     high: float
+    by_seed: list[float]
 
     @property
     def verdict(self) -> str:
-        return "agrees" if self.low > 0 else "differs" if self.high < 0 else "cannot tell"
+        """Only enough seeds, which all point one way, give one."""
+        ends = [self.low, self.high, *self.by_seed] if len(self.by_seed) >= FEWEST_SEEDS else [0]
+        return "agrees" if min(ends) > 0 else "differs" if max(ends) < 0 else "cannot tell"
 
 
-def findings(budget: Budget) -> Iterator[Finding]:
+def findings() -> Iterator[Finding]:
     def cells(
         losses: Iterable[str],
         scenarios: Iterable[str],
         sizes: Iterable[int],
         sampling: str = "balanced",
     ) -> list[Cell]:
-        combinations = product(losses, [sampling], scenarios, sizes)
-        return [budget.cell(*combination) for combination in combinations]
+        return list(starmap(cell, product(losses, [sampling], scenarios, sizes)))
 
     entropy, triplet, contrastive = ["cross_entropy"], ["triplet"], ["contrastive"]
     scratch, pretrained, few, many = [_SCRATCH], [_PRETRAINED], SIZES[:2], SIZES[-2:]
@@ -112,25 +117,44 @@ def findings(budget: Budget) -> Iterator[Finding]:
         "512 calls are enough to match the baseline",
         f"Pretrained cross-entropy, plus {_AS_GOOD_WITHIN}, less `lenet` on all the data",
         cells(entropy, pretrained, [512]),
-        GRIDS["baselines"](budget)[:1],
+        [BASELINE],
         "average_precision",
         _AS_GOOD_WITHIN,
     )
 
 
-def estimate(finding: Finding, metric: str, results: Results) -> Estimate | None:
-    """None until every run exists. All runs are scored on the same resamples of the test clips."""
-    cells = finding.better + finding.worse
-    outcomes = [outcome for cell in cells if (outcome := results.outcome(cell))]
-    if len(outcomes) < len(cells):
+def estimate(finding: Finding, metric: str, results: Results, protocol: str) -> Estimate | None:
+    sides = (finding.better, finding.scale), (finding.worse, -finding.scale)
+    terms = [(each, scale / len(cells)) for cells, scale in sides for each in cells]
+    return weighted_sum(terms, metric, results, protocol, finding.allowance)
+
+
+def weighted_sum(
+    terms: Sequence[tuple[Cell, float]],
+    metric: str,
+    results: Results,
+    protocol: str,
+    offset: float = 0,
+) -> Estimate | None:
+    """A sum of cells' figures, over the seeds that all of them have; None if there is none.
+
+    The interval adds, as squares, Student's interval over the seeds and the jackknife's over the
+    test clips. Both are paired: a seed draws the same clips in every cell, and all share the test.
+    """
+    tables = [(results.rows(each, protocol).set_index("seed"), weight) for each, weight in terms]
+    seeds = sorted(set.intersection(*(set(rows.index) for rows, _ in tables)))
+    if not seeds:
         return None
-    clips = len(outcomes[0].is_call)
-    draws = np.random.default_rng(0).multinomial(clips, np.full(clips, 1 / clips), RESAMPLES)
-    weights = np.vstack([np.ones(clips), draws])
-    figures = [_METRICS[metric](outcome, weights) for outcome in outcomes]
-    better, worse = (part.mean(axis=0) for part in np.split(figures, [len(finding.better)]))
-    gaps = finding.scale * (better - worse) + finding.allowance
-    return Estimate(gaps[0], *np.quantile(gaps[1:], [0.025, 0.975]))
+    by_seed = offset + sum(weight * rows.loc[seeds, metric] for rows, weight in tables)
+    half = jackknife_error(
+        (text, weight / len(seeds))
+        for rows, weight in tables
+        for text in rows.loc[seeds, f"{metric}_jackknife"]
+    )
+    if len(seeds) > 1:
+        half = np.hypot(half, stats.t.ppf(0.975, len(seeds) - 1) * stats.sem(by_seed))
+    mean = float(np.mean(by_seed))
+    return Estimate(mean, mean - half, mean + half, np.asarray(by_seed).tolist())
 
 
 def published_gap(finding: Finding, metric: str) -> float | None:
@@ -138,25 +162,3 @@ def published_gap(finding: Finding, metric: str) -> float | None:
     figures = np.array([published(c, metric) for c in finding.better + finding.worse], float)
     better, worse = (part.mean() for part in np.split(figures, [len(finding.better)]))
     return float(finding.scale * (better - worse)) if np.isfinite(figures).all() else None
-
-
-def _accuracy(outcome: Outcome, weights: np.ndarray) -> np.ndarray:
-    return np.asarray(weights @ (outcome.is_call == outcome.is_predicted) / weights.sum(axis=1))
-
-
-def _f1(outcome: Outcome, weights: np.ndarray) -> np.ndarray:
-    hits = weights @ (outcome.is_call & outcome.is_predicted)
-    return np.asarray(2 * hits / (weights @ outcome.is_call + weights @ outcome.is_predicted))
-
-
-def _average_precision(outcome: Outcome, weights: np.ndarray) -> np.ndarray:
-    """scikit-learn's, for every row of `weights` at once: one by one, the page takes minutes."""
-    order = np.argsort(-outcome.scores)
-    last_of_ties = np.flatnonzero(np.diff(outcome.scores[order], append=-np.inf))
-    taken = np.cumsum(weights[:, order], axis=1)[:, last_of_ties]
-    hits = np.cumsum((weights * outcome.is_call)[:, order], axis=1)[:, last_of_ties]
-    precision = hits / np.maximum(taken, 1)
-    return np.asarray((precision * np.diff(hits, prepend=0)).sum(axis=1) / hits[:, -1])
-
-
-_METRICS = {"accuracy": _accuracy, "f1": _f1, "average_precision": _average_precision}

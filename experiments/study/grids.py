@@ -1,8 +1,8 @@
 """Which runs make up each named grid."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 SIZES = (16, 32, 64, 128, 256, 512, 1024)
 NEGATIVES = 1024
@@ -15,76 +15,65 @@ STUDY_METHODS = (
     *product(("triplet", "triplet_pp"), ("balanced", "oversample")),
     *product(("triplet_pa_pp", "triplet_pp_pa", "triplet_pa_pp_pa"), ("balanced",)),
 )
-_BASELINE_STEPS_PER_STEP = 15  # It has many more clips to get through.
+OTHER_METHODS = tuple(
+    product(("lmle", "supervised_contrastive", "multi_similarity", "arcface"), ("balanced",))
+)
+ALL_CLIPS = (3952, 3800)  # The calls and the background clips that our data holds.
+# Further flags of a cell. `acoustic` starts from a ResNet-18 that has learnt simulated upcalls.
+VARIANTS: dict[str, dict[str, Any]] = {
+    "plain": {},
+    "lenet": {"backbone": "lenet", "steps_per_epoch": 100},
+    "trained_norm": {"freeze_norm": False},
+    "augmented": {"augment": "shift,speed,mix,mask"},
+    "acoustic": {"freeze_norm": True},
+}
+_SCRATCH, _PRETRAINED = IMBALANCED
+_LOSSES = ("cross_entropy", "triplet")
 
 
 class Cell(NamedTuple):
-    """The flags of one run. `field` leaves `backbone` and `steps` to its own rules."""
+    """One method on one amount of data. All fields but `variant` are flags of `narw_tf.run`."""
 
     loss: str
     sampling: str
     scenario: str
     positives: int
     negatives: int
-    seed: int
-    backbone: str | None
-    steps: int | None
+    variant: str = "plain"
 
 
-class Budget(NamedTuple):
-    """What all cells share. `all_clips` are the positives and negatives that the data holds."""
-
-    steps: int
-    seed: int
-    all_clips: tuple[int, int]
-
-    def cell(self, loss: str, sampling: str, scenario: str, positives: int) -> Cell:
-        negatives = positives if scenario in BALANCED else NEGATIVES
-        return Cell(
-            loss, sampling, scenario, positives, negatives, self.seed, "resnet18", self.steps
-        )
+def cell(loss: str, sampling: str, scenario: str, positives: int, variant: str = "plain") -> Cell:
+    negatives = positives if scenario in BALANCED else NEGATIVES
+    return Cell(loss, sampling, scenario, positives, negatives, variant)
 
 
-def _sizes(budget: Budget) -> list[Cell]:
-    cells = product(SIZES, IMBALANCED, ("cross_entropy", "triplet"))
-    return [budget.cell(loss, "balanced", scenario, size) for size, scenario, loss in cells]
+BASELINE = Cell("cross_entropy", "balanced", _SCRATCH, *ALL_CLIPS, "lenet")
 
 
-def _methods(budget: Budget) -> list[Cell]:
-    cells = product((*STUDY_METHODS, ("lmle", "balanced")), IMBALANCED)
-    return [budget.cell(*method, scenario, 64) for method, scenario in cells]
+def _cells(
+    losses: Iterable[str], scenarios: Iterable[str], sizes: Iterable[int], variant: str = "plain"
+) -> list[Cell]:
+    combinations = product(sizes, scenarios, losses)
+    return [cell(loss, "balanced", start, size, variant) for size, start, loss in combinations]
 
 
-def _balanced(budget: Budget) -> list[Cell]:
-    cells = product((16, 128, 1024), BALANCED, ("cross_entropy", "triplet", "contrastive"))
-    return [budget.cell(loss, "balanced", scenario, size) for size, scenario, loss in cells]
-
-
-def _baselines(budget: Budget) -> list[Cell]:
-    plain = budget.cell("cross_entropy", "balanced", "imbalanced_scratch", budget.all_clips[0])
-    steps = budget.steps * _BASELINE_STEPS_PER_STEP
-    field = plain._replace(scenario="field", backbone=None, steps=None)
-    return [
-        plain._replace(negatives=budget.all_clips[1], backbone="lenet", steps=steps),
-        *(field._replace(positives=size) for size in SIZES),
-    ]
-
-
-def _manual(budget: Budget) -> list[Cell]:
-    grids = (_sizes, _methods, _balanced, _baselines)
-    return list(dict.fromkeys(cell for grid in grids for cell in grid(budget)))
-
-
-def _full(budget: Budget) -> list[Cell]:
-    cells = product(SIZES, (*BALANCED, *IMBALANCED), STUDY_METHODS)
-    return [budget.cell(*method, scenario, size) for size, scenario, method in cells]
-
-
-GRIDS: dict[str, Callable[[Budget], list[Cell]]] = {
-    "sizes": _sizes,
-    "methods": _methods,
-    "balanced": _balanced,
-    "baselines": _baselines,
-    "manual": _manual,
-    "full": _full,
+GRIDS: dict[str, list[Cell]] = {
+    "few_calls": _cells(_LOSSES, [_PRETRAINED], [16, 64]),
+    "sizes": _cells(_LOSSES, IMBALANCED, SIZES),
+    "methods": [
+        cell(*method, scenario, 64)
+        for method, scenario in product(STUDY_METHODS + OTHER_METHODS, IMBALANCED)
+    ],
+    "balanced": _cells([*_LOSSES, "contrastive"], BALANCED, [16, 128, 1024]),
+    "baselines": [BASELINE, *_cells(["cross_entropy"], ["field"], SIZES)],
+    "future": [
+        *_cells(_LOSSES, [_PRETRAINED], [16, 64], "trained_norm"),
+        *_cells(["triplet"], [_SCRATCH], [16, 64], "acoustic"),
+        *_cells(["triplet"], IMBALANCED, [16, 64], "augmented"),
+    ],
 }
+GRIDS["manual"] = list(dict.fromkeys(each for grid in GRIDS.values() for each in grid))
+GRIDS["full"] = [
+    cell(*method, scenario, size)
+    for size, scenario, method in product(SIZES, BALANCED + IMBALANCED, STUDY_METHODS)
+]

@@ -26,7 +26,7 @@ _AP = {
 def published(cell: Cell, metric: str) -> float | None:
     table = {"f1": _F1, "average_precision": _AP}.get(metric, {})
     column = (cell.scenario, cell.loss)
-    is_theirs = (cell.backbone, cell.sampling) == ("resnet18", "balanced") and column in COLUMNS
+    is_theirs = (cell.variant, cell.sampling) == ("plain", "balanced") and column in COLUMNS
     if is_theirs and cell.positives in table:
         return table[cell.positives][COLUMNS.index(column)]
     return None

@@ -1,36 +1,41 @@
-"""The table of runs, and beside it what each run said of every test clip."""
+"""The table of runs. In place of its scores, each row has what intervals over the clips need."""
 
 import json
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
+from sklearn.metrics import average_precision_score, f1_score, roc_auc_score
 
 import narw_tf
 from experiments.study.grids import Cell
 
 STUDY_CSV = Path(__file__).parents[1] / "results" / "study.csv"
+# How a row was trained: 75 steps; by the defaults of `run`; or with a search and patience.
+SHORT, DEFAULTS, SEARCHED = "short", "defaults", "searched"
+FLAGS = ("seed", "backbone", "freeze_norm", "learning_rate", "steps", "patience")
 METRICS = ("accuracy", "f1", "average_precision", "roc_auc")
-COLUMNS = (*Cell._fields[:6], *METRICS, *Cell._fields[6:], "commit")
+RETRIEVAL = ("precision_at_1", "map_at_r")
+COLUMNS = (
+    *("protocol", *Cell._fields, *FLAGS, "best_step", *METRICS, *RETRIEVAL, "taken_for_calls"),
+    *("commit", *(f"{metric}_jackknife" for metric in METRICS)),
+)
+JACKKNIFE_PARTS = 32
 
+Row = dict[str, Any]
 
-class Outcome(NamedTuple):
-    """A finished run. The arrays have one entry for each test clip."""
-
-    row: dict[str, Any]
-    is_call: np.ndarray
-    is_predicted: np.ndarray
-    scores: np.ndarray
+_KEY = ["protocol", *Cell._fields, "seed"]
+_JACKKNIFE_UNIT = 1e-5
 
 
 class Results:
     def __init__(self, path: Path) -> None:
-        self.path, self._clips_folder = path, path.with_name(f"{path.stem}_clips")
-        has_rows = path.exists()
-        self.table = (
-            pd.read_csv(path, dtype={"commit": str}) if has_rows else pd.DataFrame(columns=COLUMNS)
-        )
+        self.path, self.table = path, pd.DataFrame(columns=COLUMNS)
+        if path.exists():
+            self.table = pd.read_csv(path, dtype={"commit": str})
 
     def claim(self, inputs: dict[str, Any]) -> None:
         """Record what the rows share but do not state, and refuse a table of other runs."""
@@ -43,26 +48,36 @@ class Results:
                 f"{self.path} holds runs with {earlier}, not {inputs}; give another --results"
             )
 
-    def row(self, cell: Cell) -> dict[str, Any] | None:
-        wanted = {name: value for name, value in cell._asdict().items() if value is not None}
-        rows = self.table[(self.table[list(wanted)] == pd.Series(wanted)).all(axis=1)]
-        return dict(rows.iloc[0]) if len(rows) else None
+    def rows(self, cell: Cell, protocol: str) -> pd.DataFrame:
+        """One for each seed that has been run."""
+        return self.table[(self.table[_KEY[:-1]] == [protocol, *cell]).all(axis=1)]
 
-    def outcome(self, cell: Cell) -> Outcome | None:
-        if (row := self.row(cell)) is None:
-            return None
-        with np.load(self._clips_file(row)) as clips:
-            return Outcome(row, *(clips[name] for name in Outcome._fields[1:]))
-
-    def add(self, outcome: Outcome) -> None:
-        self._clips_folder.mkdir(parents=True, exist_ok=True)
-        arrays = {name: getattr(outcome, name) for name in Outcome._fields[1:]}
-        np.savez_compressed(self._clips_file(outcome.row), **arrays)
-        rows = [*self.table.to_dict("records"), outcome.row]
-        self.table = pd.DataFrame(rows, columns=COLUMNS).sort_values(list(Cell._fields))
+    def add(self, rows: Sequence[Row]) -> None:
+        table = pd.DataFrame([*self.table.to_dict("records"), *rows], columns=COLUMNS)
+        table = table.drop_duplicates(_KEY, keep="last").sort_values(_KEY)
+        self.table = table.round(dict.fromkeys([*METRICS, *RETRIEVAL, "taken_for_calls"], 4))
         scratch = self.path.with_suffix(".part")
-        self.table.to_csv(scratch, index=False, float_format="%.4f", lineterminator="\n")
+        self.table.to_csv(scratch, index=False, float_format="%.10g", lineterminator="\n")
         scratch.replace(self.path)
 
-    def _clips_file(self, row: dict[str, Any]) -> Path:
-        return self._clips_folder / f"{'-'.join(str(row[name]) for name in Cell._fields)}.npz"
+
+def clip_columns(is_call: np.ndarray, is_predicted: np.ndarray, scores: np.ndarray) -> Row:
+    """How far each figure moves, in hundred-thousandths, as each 32nd of the clips is left out."""
+
+    def figures(kept: np.ndarray) -> np.ndarray:
+        truth, decisions = is_call[kept], is_predicted[kept]
+        ranked = [score(truth, scores[kept]) for score in (average_precision_score, roc_auc_score)]
+        return np.array([np.mean(truth == decisions), f1_score(truth, decisions), *ranked])
+
+    parts = np.arange(len(is_call)) % JACKKNIFE_PARTS
+    shifts = np.array([figures(parts != n) for n in range(JACKKNIFE_PARTS)]) - figures(parts >= 0)
+    texts = [" ".join(str(round(x / _JACKKNIFE_UNIT)) for x in column) for column in shifts.T]
+    columns = {f"{metric}_jackknife": text for metric, text in zip(METRICS, texts, strict=True)}
+    return {"taken_for_calls": float(is_predicted.mean()), **columns}
+
+
+def jackknife_error(terms: Iterable[tuple[str, float]]) -> float:
+    """Half the 95% interval over the clips of a weighted sum, from its figures' columns."""
+    shifts = np.sum([weight * np.array(text.split(), float) for text, weight in terms], axis=0)
+    freedom = len(shifts) - 1
+    return float(stats.t.ppf(0.975, freedom) * np.sqrt(freedom * shifts.var()) * _JACKKNIFE_UNIT)

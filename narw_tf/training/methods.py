@@ -53,6 +53,9 @@ METHODS = {
         mines_real_clips=True,
         fewest_epochs=4,
     ),
+    "supervised_contrastive": Method("supervised_contrastive", _FIXED_MIX),
+    "multi_similarity": Method("multi_similarity", _FIXED_MIX),
+    "arcface": Method("arcface", _ANY_MIX),
 }
 
 

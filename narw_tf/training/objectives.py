@@ -14,7 +14,7 @@ from narw_tf.data.batches import gathered
 from narw_tf.data.clips import Clips
 from narw_tf.data.clusters import Clusters, cluster_within_classes
 from narw_tf.data.splits import first_of_each_class
-from narw_tf.layers import NearestClusters, NearestNeighbours
+from narw_tf.layers import ArcFaceHead, NearestClusters, NearestNeighbours
 from narw_tf.training import lmle
 from narw_tf.training.methods import LossOptions
 
@@ -34,6 +34,10 @@ class Objective:
     loss: Callable[..., Any]
     terms: dict[str, Callable[..., Any]] = field(default_factory=dict)
     has_softmax: ClassVar[bool] = True
+
+    def with_head(self, network: keras.Model, classes: int) -> keras.Model:
+        """The model that is fitted: the network, and any layer that only the loss needs."""
+        return network
 
     def batches(
         self, clips: Clips, indices: tf.data.Dataset, forward: Forward, first_step: int
@@ -69,6 +73,13 @@ class NeighboursObjective(Objective):
         return NearestNeighbours.from_references(
             forward(clips.waveforms), clips.labels, k=5, name="decision"
         )
+
+
+class ArcFaceObjective(NeighboursObjective):
+    """Trains an embedding through an ArcFace head, which the finished model does without."""
+
+    def with_head(self, network: keras.Model, classes: int) -> keras.Model:
+        return keras.Model(network.input, ArcFaceHead(classes)(network.output))
 
 
 class QuintupletObjective(Objective):
@@ -171,4 +182,13 @@ OBJECTIVES: dict[str, Callable[[LossOptions], Objective]] = {
     "triplets": _triplets,
     "triplets_and_pairs": _triplets_and_pairs,
     "quintuplets": QuintupletObjective,
+    "supervised_contrastive": lambda options: NeighboursObjective(
+        losses.SupervisedContrastiveLoss(), {}, options.balanced_references
+    ),
+    "multi_similarity": lambda options: NeighboursObjective(
+        losses.MultiSimilarityLoss(), {}, options.balanced_references
+    ),
+    "arcface": lambda options: ArcFaceObjective(
+        losses.ArcFaceLoss(options.margin), {}, options.balanced_references
+    ),
 }

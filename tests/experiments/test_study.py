@@ -1,69 +1,92 @@
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import average_precision_score, f1_score
+from sklearn.metrics import f1_score
 
 import narw_tf
 from experiments import study_page, sweep
 from experiments.study import running
-from experiments.study.findings import Finding, estimate, findings, published_gap
+from experiments.study.findings import Finding, estimate, findings, published_gap, weighted_sum
 from experiments.study.grids import GRIDS, Cell
-from experiments.study.results import METRICS, STUDY_CSV, Outcome, Results
+from experiments.study.results import (
+    FLAGS,
+    METRICS,
+    SEARCHED,
+    SHORT,
+    STUDY_CSV,
+    Results,
+    clip_columns,
+)
 
-CELLS = GRIDS["sizes"](sweep.BUDGET)
-IS_CALL = np.arange(400) % 2 == 1
+CELLS = GRIDS["sizes"]
+IS_CALL = np.arange(400) >= 200
+MISTAKES = np.random.default_rng(0).permutation(400)
 
 
-def outcome(cell, wrong_clips):
-    predicted = IS_CALL ^ (np.arange(400) < wrong_clips)
-    row = {**cell._asdict(), **dict.fromkeys(METRICS, 0.5), "commit": "0001e10"}
-    return Outcome(row, IS_CALL, predicted, predicted.astype(np.float32))
+@cache
+def figures(wrong_clips):
+    predicted = IS_CALL ^ (wrong_clips > MISTAKES)
+    scores = {"accuracy": 1 - wrong_clips / 400, "f1": f1_score(IS_CALL, predicted)}
+    return dict.fromkeys(METRICS, 0.5) | scores | clip_columns(IS_CALL, predicted, predicted * 1.0)
+
+
+def rows(cell, wrong_clips_by_seed, protocol=SEARCHED):
+    return [
+        {"protocol": protocol, **cell._asdict(), "seed": seed, **figures(wrong_clips)}
+        for seed, wrong_clips in enumerate(wrong_clips_by_seed)
+    ]
 
 
 def test_the_grids_hold_every_run_that_a_finding_needs():
-    sizes = {name: len(set(grid(sweep.BUDGET))) for name, grid in GRIDS.items()}
-    assert list(sizes.values()) == [28, 32, 18, 8, 82, 420]
-    needed = {cell for each in findings(sweep.BUDGET) for cell in each.better + each.worse}
-    assert needed <= set(GRIDS["manual"](sweep.BUDGET))
+    assert [len(set(grid)) for grid in GRIDS.values()] == [4, 28, 38, 18, 8, 10, 98, 420]
+    needed = {cell for each in findings() for cell in each.better + each.worse}
+    assert needed <= set(GRIDS["manual"])
 
 
 @pytest.mark.parametrize(
-    ("wrong_clips", "verdict"), [(100, "agrees"), (41, "cannot tell"), (0, "differs")]
+    ("wrong_clips", "verdict"),
+    [
+        ([100, 100, 100], "agrees"),
+        ([0, 0, 0], "differs"),
+        ([41, 41, 41], "cannot tell"),  # By the clips.
+        ([41, 100, 100], "cannot tell"),  # By the seeds.
+        ([100] * 9 + [0], "cannot tell"),  # One seed points the other way.
+        ([100, 100], "cannot tell"),
+    ],
 )
-def test_a_verdict_follows_the_paired_difference(tmp_path, wrong_clips, verdict):
+def test_a_verdict_needs_the_clips_and_three_seeds_to_agree(tmp_path, wrong_clips, verdict):
     results, finding = Results(tmp_path / "study.csv"), Finding("", "", CELLS[:1], CELLS[1:2])
-    results.add(ours := outcome(CELLS[0], 40))
-    assert estimate(finding, "f1", results) is None
-    results.add(theirs := outcome(CELLS[1], wrong_clips))
-    gap = estimate(finding, "f1", Results(results.path))
-    first, second = (f1_score(IS_CALL, each.is_predicted) for each in (ours, theirs))
-    assert (gap.value, gap.verdict) == (pytest.approx(first - second), verdict)
-    assert estimate(finding, "accuracy", results).value == pytest.approx((wrong_clips - 40) / 400)
+    results.add(rows(CELLS[0], [40] * 10))
+    assert estimate(finding, "accuracy", results, SEARCHED) is None
+    results.add(rows(CELLS[1], wrong_clips))
+    gap = estimate(finding, "accuracy", Results(results.path), SEARCHED)
+    assert (gap.value, gap.verdict) == (pytest.approx((np.mean(wrong_clips) - 40) / 400), verdict)
 
 
-def test_average_precision_is_scikit_learns_also_with_tied_scores(tmp_path):
-    results, rng = Results(tmp_path / "study.csv"), np.random.default_rng(0)
-    scores = [(rng.normal(size=400) + IS_CALL * gap).round(1) for gap in (2, 1)]
-    for cell, own in zip(CELLS, scores, strict=False):
-        results.add(outcome(cell, 0)._replace(scores=own))
-    gap = estimate(Finding("", "", CELLS[:1], CELLS[1:2]), "average_precision", results)
-    first, second = (average_precision_score(IS_CALL, own) for own in scores)
-    assert gap.value == pytest.approx(first - second)
-    assert 0 < gap.low < gap.value < gap.high
-
-
-def test_the_page_shows_the_table_and_names_runs_at_chance(tmp_path):
+def test_one_seeds_interval_is_about_the_binomial_one(tmp_path):
     results = Results(tmp_path / "study.csv")
-    results.add(outcome(CELLS[0], 40))
+    results.add(rows(CELLS[0], [100]))
+    mean = weighted_sum([(CELLS[0], 1)], "accuracy", results, SEARCHED)
+    assert mean.high - 0.75 == pytest.approx(1.96 * (0.75 * 0.25 / 400) ** 0.5, rel=0.3)
+
+
+def test_the_page_shows_short_runs_until_the_rerun_is_whole(tmp_path):
+    results = Results(tmp_path / "study.csv")
+    results.add(rows(CELLS[0], [0], SHORT) + rows(CELLS[0], [400] * 3))
     page = study_page.page(results)
-    assert "1 of the 82 runs are done" in page
-    assert "| 16 | 0.500 [0.498] | not run [0.181] |" in page
-    assert (
-        "| `cross_entropy` | balanced | `imbalanced_scratch` | 16 | 0.500 | 0.500 | 50% |" in page
-    )
+    assert "1 of its 98 cells are finished" in page
+    assert "| 16 | 1.000 [0.498] | not run [0.181] |" in page
+    assert "| balanced | `imbalanced_scratch` | 16 | 1.000 | 0.500 | 50% |" in page
+    results.add([row for cell in GRIDS["manual"] for row in rows(cell, [400] * 3)])
+    page = study_page.page(results)
+    assert "has not been done" not in page and "none yet" not in page
+    assert "| 16 | 0.000 [0.498] | 0.000 [0.181] |" in page
+    assert "| 16 | `acoustic` | 0.000 | 0.000 |" in page
 
 
 def test_the_manual_shows_the_committed_table():
@@ -72,7 +95,7 @@ def test_the_manual_shows_the_committed_table():
 
 
 def test_a_finding_is_also_taken_from_the_studys_tables_where_they_hold_it():
-    first, *_, baseline = findings(sweep.BUDGET)
+    first, *_, baseline = findings()
     gain = (0.8176 + 0.7972 + 0.8309 + 0.7766 - 0.4978 - 0.1812 - 0.6539 - 0.4874) / 4
     assert published_gap(first, "f1") == pytest.approx(gain)
     assert published_gap(first, "accuracy") is None
@@ -80,21 +103,32 @@ def test_a_finding_is_also_taken_from_the_studys_tables_where_they_hold_it():
 
 
 def test_a_sweep_survives_a_failed_cell_and_its_rows_can_be_rerun(
-    clips_folder, tmp_path, monkeypatch, capsys
+    clips_folder, tiny_backbone, tmp_path, monkeypatch, capsys
 ):
-    good = Cell("triplet", "balanced", "imbalanced_scratch", 8, 8, 1, "lenet", 2)
-    monkeypatch.setitem(GRIDS, "sizes", lambda _: [good._replace(positives=9999), good])
+    good = Cell("triplet", "balanced", "imbalanced_scratch", 8, 8, "acoustic")
+    monkeypatch.setitem(GRIDS, "sizes", [good._replace(positives=9999, variant="plain"), good])
+    monkeypatch.setattr(
+        running, "_PRETRAINING", running._PRETRAINING | {"positives": 8, "steps": 1}
+    )
+    monkeypatch.setattr(running, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
+    monkeypatch.setattr(running, "RATE_FACTORS", [3])
     table = tmp_path / "study.csv"
     flags = ["sizes", f"--data={clips_folder}", f"--results={table}", f"--work_dir={tmp_path}"]
+    flags += ["--seeds=1", '--settings={"steps": 2}']
     assert sweep.main(flags) == 1
     assert "--positives=9999" in pd.read_csv(tmp_path / "failures.csv")["error"].item()
     sweep.main([*flags, "--estimate"])
-    assert "1 of 2 runs to do" in capsys.readouterr().out
+    assert "1 of 2 cells to do" in capsys.readouterr().out
     with pytest.raises(narw_tf.InputError, match="give another --results"):
         sweep.main([*flags, '--settings={"margin": 1}'])
 
     (row,) = json.loads(pd.read_csv(table).to_json(orient="records"))
-    settings = {name: row[name] for name in Cell._fields}
+    tried = [json.loads(file.read_text()) for file in tmp_path.rglob("row.json")]
+    assert sorted(each["learning_rate"] for each in tried) == [0.001, 0.003]
+    best = min(tried, key=lambda each: each["validation_loss"])
+    assert row["learning_rate"] == best["learning_rate"]
+    settings = {name: row[name] for name in (*Cell._fields[:-1], *FLAGS)}
+    settings["init"] = next(tmp_path.rglob("pretraining"))
     again = narw_tf.train(
         narw_tf.RunConfig(data=clips_folder, output_dir=tmp_path / "r", **settings)
     )

@@ -1,4 +1,7 @@
-"""Record pytorch-metric-learning's values and gradients in pml_values.json. Run by `make oracle`."""
+"""Record pytorch-metric-learning's values and gradients in pml_values.json.
+
+Run by `make oracle`.
+"""
 
 import json
 import math

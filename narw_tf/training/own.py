@@ -1,0 +1,112 @@
+"""A researcher's own loss, backbone and callbacks: checking them, and telling them apart."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+
+from narw_tf.errors import InputError
+from narw_tf.losses.batch import EmbeddingLoss
+from narw_tf.models.kernels import LayerKit
+from narw_tf.models.network import EMBEDDING_SIZE
+
+_PROBES = 12  # Examples on which a loss or a backbone is tried.
+
+
+@dataclass(frozen=True)
+class OwnParts:
+    """What `train` was given besides its config. Training never changes `backbone` itself."""
+
+    loss: Callable[..., Any] | None = None
+    backbone: keras.Layer | None = None
+    callbacks: Sequence[keras.callbacks.Callback] = ()
+
+    def features(self, waveforms: Any, kit: LayerKit, features_name: str) -> Any:
+        """Apply a copy of the backbone, in the form of the functions in `models.backbones`."""
+        features = _copy(self.backbone, waveforms)(waveforms)
+        if len(getattr(features, "shape", ())) != 2:
+            raise InputError(
+                f"the backbone gives {getattr(features, 'shape', 'several outputs')}, not "
+                "(batch, features); end it with a layer that pools or flattens"
+            )
+        return keras.layers.Activation("linear", dtype="float32", name=features_name)(features)
+
+    def settings(self, clip_samples: int, classes: int, objective: str) -> dict[str, str | None]:
+        """Each part's name, with a hash of what it does to fixed inputs.
+
+        So an edit to a loss or a layer is noticed, and an earlier result never stands in for it.
+        """
+        callbacks = ",".join(type(callback).__name__ for callback in self.callbacks)
+        return {
+            "own_loss": self._loss_setting(classes, objective) if self.loss else None,
+            "own_backbone": self._backbone_setting(clip_samples) if self.backbone else None,
+            "own_callbacks": callbacks or None,
+        }
+
+    def _loss_setting(self, classes: int, objective: str) -> str:
+        loss: Any = self.loss
+        if isinstance(loss, type) or not callable(loss):
+            raise InputError(f"loss={loss!r} is not allowed; give a Keras loss object or a function")
+        if objective in ("multi_label", "quintuplets"):
+            raise InputError("your own loss cannot replace that of lmle or multi_label; drop one")
+        takes_embeddings = objective not in ("cross_entropy", "arcface")
+        if isinstance(loss, EmbeddingLoss) and not takes_embeddings:
+            raise InputError(
+                f"{loss.name} takes embeddings, which {objective} does not give it; "
+                "add loss='triplet' to the config"
+            )
+        rng, labels = np.random.default_rng(0), np.arange(_PROBES) % min(classes, 3)
+        if takes_embeddings:  # From near to far, so that any margin matters to some.
+            spreads = np.geomspace(0.05, 5, _PROBES)[:, None]
+            outputs = 1 + spreads * rng.normal(size=(_PROBES, EMBEDDING_SIZE))
+            outputs /= np.linalg.norm(outputs, axis=1, keepdims=True)
+        else:
+            outputs = rng.dirichlet(np.ones(classes), _PROBES)
+        value = loss(*map(keras.ops.convert_to_tensor, (labels, outputs.astype("float32"))))
+        name = getattr(loss, "__name__", type(loss).__name__)
+        return _hashed(name, json.dumps(getattr(loss, "get_config", dict)(), default=str), value)
+
+    def _backbone_setting(self, clip_samples: int) -> str:
+        if not isinstance(self.backbone, keras.Layer):
+            raise InputError("the backbone must be a Keras model or layer, such as a Sequential")
+        keras.utils.set_random_seed(0)  # For a backbone that has no weights yet.
+        waveforms = keras.Input((clip_samples,))
+        network = keras.Model(waveforms, self.features(waveforms, LayerKit(), "features"))
+        probes = np.random.default_rng(0).normal(0, 0.1, (_PROBES, clip_samples))
+        config = json.dumps(keras.saving.serialize_keras_object(self.backbone))
+        return _hashed(type(self.backbone).__name__, config, network(probes))
+
+
+def _copy(backbone: Any, waveforms: Any) -> keras.Layer:
+    """Copy a layer as loading would, so that what cannot be loaded fails before training."""
+    try:
+        config = json.loads(json.dumps(keras.saving.serialize_keras_object(backbone)))
+        config["config"]["name"] = "own_backbone"
+        copy = keras.saving.deserialize_keras_object(config, safe_mode=True)
+    except (NotImplementedError, TypeError, ValueError) as error:
+        raise InputError(
+            "the backbone could not be loaded once saved; use no Lambda, and mark your own layers "
+            "with @keras.saving.register_keras_serializable()"
+        ) from error
+    try:
+        copy(waveforms)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"the backbone cannot take waveforms of the shape {waveforms.shape}; begin it with "
+            "narw_tf.layers.Spectrogram(), and leave out keras.Input"
+        ) from error
+    if backbone.built:
+        copy.set_weights(backbone.get_weights())
+    return copy
+
+
+def _hashed(name: str, config: str, outputs: Any) -> str:
+    # Keras numbers its layers' names by how many the process has made.
+    config = re.sub(r'_\d+(?=")|,? ?"shared_object_id": \d+', "", config)
+    size = np.abs(keras.ops.convert_to_numpy(outputs)).mean()
+    return f"{name}:{hashlib.sha256(f'{config}{size:.5g}'.encode()).hexdigest()[:8]}"

@@ -1,0 +1,160 @@
+"""What a researcher can change: the normalisation, the seeds, and their own Keras objects."""
+
+import json
+import runpy
+import sys
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import soundfile
+
+import narw_tf
+from narw_tf import InputError, RunConfig, detect, run
+from narw_tf.training.own import OwnParts
+from narw_tf.training.plan import make_plan
+from narw_tf.training.trainer import Trainer
+from tests.support import ROOT, sound
+
+PRETRAINED = {"scenario": "imbalanced_pretrained"}
+
+
+def small_backbone(filters=4):
+    front = [narw_tf.layers.Spectrogram(), keras.layers.Conv1D(filters, 3)]
+    return keras.Sequential([*front, keras.layers.GlobalMaxPooling1D()])
+
+
+def test_the_manuals_script_trains_a_model_that_detect_scans_with(
+    clips_folder, tmp_path, monkeypatch
+):
+    script = ROOT / "docs/own_model.py"
+    assert len(script.read_text().splitlines()) <= 30
+    monkeypatch.setattr(sys, "argv", ["", str(clips_folder), str(tmp_path / "run")])
+    names = runpy.run_path(str(script))
+    metrics = names["result"].metrics
+    assert metrics["f1"] > 0.9 and metrics["precision_at_1"] > 0.9
+    assert metrics["history"][-1]["step"] < 300 and names["stop"].stopped_epoch
+    assert not names["backbone"].built
+
+    rng = np.random.default_rng(0)
+    audio = np.concatenate([sound(rng, int(clip == 20)) for clip in range(40)])
+    soundfile.write(recording := tmp_path / "buoy_20240501_000000.wav", audio, 1000)
+    flags = [f"--model={tmp_path / 'run'}", f"--output_dir={tmp_path / 'scan'}"]
+    assert detect.main(["", str(recording), *flags]) == 0
+    found = pd.read_csv(tmp_path / "scan/detections.csv")
+    assert found["start"][found["score"].idxmax()] == pytest.approx(10, abs=0.3)
+
+    assert runpy.run_path(str(script))["stop"].stopped_epoch == 0  # It has finished already.
+    own = {"backbone": names["backbone"], "callbacks": [names["stop"]]}
+    with pytest.raises(InputError, match="holds results for own_loss"):
+        narw_tf.train(names["config"], loss=lambda *pair: 2 * names["focal_loss"](*pair), **own)
+
+    vectors, table = narw_tf.embed(tmp_path / "run", [recording, clips_folder / "test"])
+    assert vectors.shape == (len(table), 32) == (60, 32)
+    assert table["start"][table["score"][:40].idxmax()] == 10
+    predictions = pd.read_csv(tmp_path / "run/predictions.csv")
+    np.testing.assert_allclose(table["score"][40:], predictions["score"], atol=1e-4)
+    again = narw_tf.embed(tmp_path / "run", audio.reshape(40, -1), rate_hz=1000)
+    np.testing.assert_allclose(again.vectors, vectors[:40], atol=0.05)  # The file has 16 bits.
+
+
+def test_own_parts_that_cannot_work_are_refused_before_training(clips_folder):
+    config = RunConfig(data=clips_folder, scenario="balanced_scratch")
+    for parts, message in [
+        ({"loss": narw_tf.losses.MultiSimilarityLoss()}, "takes embeddings.*loss='triplet'"),
+        ({"backbone": keras.Sequential([narw_tf.layers.Spectrogram()])}, "pools or flattens"),
+        ({"backbone": keras.Sequential([keras.layers.Lambda(lambda x: x)])}, "use no Lambda"),
+        ({"backbone": keras.Sequential([keras.layers.Conv2D(2, 3)])}, "cannot take waveforms"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            OwnParts(**parts).plan(config)
+
+
+def test_a_backbone_with_weights_starts_from_them(clips_folder):
+    backbone = small_backbone()
+    backbone(np.zeros((1, 500)))
+    own = OwnParts(backbone=backbone)
+    plan = own.plan(RunConfig(data=clips_folder, scenario="balanced_scratch"))
+    np.testing.assert_array_equal(Trainer(plan, {}, own).best_weights[0], backbone.get_weights()[0])
+
+
+def test_arrays_give_the_clips_that_files_give(clips_folder):
+    files = sorted((clips_folder / "train").glob("*/*.wav"))
+    waveforms = [soundfile.read(file, dtype="int16")[0] for file in files]
+    data = narw_tf.array_clips(waveforms, [file.parent.name == "upcall" for file in files], 1000)
+    ours, theirs = (
+        make_plan(RunConfig(data=each, test_data=each, scenario="imbalanced_scratch")).clips.test
+        for each in (data, clips_folder / "train")
+    )
+    np.testing.assert_array_equal(ours.waveforms, theirs.waveforms)
+    np.testing.assert_array_equal(ours.labels, theirs.labels)
+    assert ours.filenames[-1] == "1/000059.wav"
+    for labels, message in [(["a"], "one for each"), (["a", "../b"], "cannot name a class")]:
+        with pytest.raises(InputError, match=message):
+            narw_tf.array_clips(waveforms[:2], labels, 1000)
+
+
+def test_the_normalisation_is_frozen_for_imagenet_unless_the_folder_began_otherwise(clips_folder):
+    def settings(is_early=False, **flags):
+        plan = make_plan(RunConfig(data=clips_folder, **flags), is_early=is_early)
+        names = ("freeze_norm", "learning_rate", "steps_per_epoch", "patience")
+        return [plan.settings[name] for name in names]
+
+    assert settings(**PRETRAINED) == [True, 1e-4, 5, 4]
+    before = [None, 3e-4, 25, None]
+    assert settings(**PRETRAINED, freeze_norm=False) == settings(True, **PRETRAINED) == before
+    assert settings(scenario="imbalanced_scratch") == [None, 3e-3, 25, None]
+
+
+def test_arcface_trains_its_head_past_a_frozen_norm_and_stops_when_nothing_improves(
+    clips_folder, tiny_backbone, tmp_path
+):
+    flags = {"loss": "arcface", "steps_per_epoch": 2, "patience": 2, "learning_rate": 1e-4}
+    trainer = Trainer(make_plan(RunConfig(data=clips_folder, **PRETRAINED, **flags)), {})
+    before = trainer.checkpoint().weights
+    trainer.fit(tmp_path / "checkpoint.npz", after_epoch=lambda epoch: None)
+    assert trainer.step in (trainer.best_epoch["step"] + 4, 200)
+    moved = [(a != b).any() for a, b in zip(before, trainer.checkpoint().weights, strict=True)]
+    # The convolution, the normalisation, the projection and the head.
+    assert moved == [True] * 2 + [False] * 4 + [True] * 3
+    assert trainer.best_classifier().output_shape == (None, 2)
+
+    trainer.history = [{"step": n, "validation/loss": x} for n, x in enumerate([3, 1, 2, 2])]
+    trainer.fit(tmp_path / "checkpoint.npz", after_epoch=pytest.fail)
+
+
+def test_each_seed_gets_a_run_and_all_are_compared(clips_folder, tmp_path, tiny_backbone, capsys):
+    flags = ["", f"--data={clips_folder}", f"--output_dir={tmp_path}", "--steps=2"]
+    flags += ["--scenario=balanced_scratch"]
+    assert run.main([*flags, "--seeds=1"]) == run.main([*flags, "--seeds=1,2"]) == 0
+    assert "1 2" in capsys.readouterr().out
+    runs = [json.loads((tmp_path / f"seed_{n}/metrics.json").read_text()) for n in (1, 2)]
+    (row,) = pd.read_csv(tmp_path / "comparison.csv").to_dict("records")
+    assert row["roc_auc"] == pytest.approx(np.mean([each["roc_auc"] for each in runs]))
+    written = (tmp_path / "report.html").stat().st_mtime_ns
+    assert run.main([*flags, "--seeds=1,2"]) == 0
+    assert (tmp_path / "report.html").stat().st_mtime_ns == written
+    assert run.main([*flags, "--seeds=1,x"]) == 2
+
+
+def test_a_batch_holds_p_classes_of_k_examples():
+    labels = np.repeat(np.arange(20), [2] + [5] * 19)
+    batches = narw_tf.stratified_batches(np.arange(97), labels, per_class=3, classes_per_batch=4)
+    seen = set()
+    for rows, classes in batches.take(60).as_numpy_iterator():
+        assert np.unique(classes, return_counts=True)[1].tolist() == [3] * 4
+        assert len(set(rows)) == 12 - (0 in classes)
+        seen.update(classes)
+    assert len(seen) == 20
+
+
+def test_a_run_draws_some_of_its_classes_for_each_batch(tiny_backbone):
+    rng, labels = np.random.default_rng(0), np.arange(60) % 5
+    data = narw_tf.array_clips([sound(rng, 0) for _ in labels], labels, 1000)
+    flags = {"scenario": "balanced_scratch", "loss": "supervised_contrastive", "batch_size": 6}
+    trainer = Trainer(make_plan(RunConfig(data=data, classes_per_batch=2, **flags)), {})
+    drawn = [classes for _, classes in trainer.batches().take(4).as_numpy_iterator()]
+    assert all(np.unique(each, return_counts=True)[1].tolist() == [3, 3] for each in drawn)
+    trainer.history = [{"step": 3}]
+    np.testing.assert_array_equal(next(iter(trainer.batches()))[1], drawn[3])
