@@ -3,12 +3,14 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 ORACLE ?= .venv-oracle
 LOWEST ?= .venv-lowest
+LIGHT ?= .venv-light
+BACKEND ?= jax
 S3_SERVER := .venv-s3/bin/minio
 INSTALLED := $(VENV)/.installed
 QUICK := -m quick --hypothesis-profile=quick --numprocesses=2 --dist=loadfile --durations=5
 
 .PHONY: demo test test-quick test-lowest test-torch lint benchmark oracle benchmark-losses wheel install
-.PHONY: s3-server test-s3
+.PHONY: s3-server test-s3 test-light
 
 demo: $(INSTALLED)
 	$(BIN)/python -m narw_tf.run --loss=triplet --scenario=balanced_scratch --steps=75 --learning_rate=0.001
@@ -27,6 +29,14 @@ test-s3: $(INSTALLED) $(S3_SERVER)
 	$(BIN)/python -m pytest tests/detection/test_buckets.py
 
 s3-server: $(S3_SERVER)
+
+test-light:
+	$(PYTHON) -m venv --clear $(LIGHT)
+	$(LIGHT)/bin/python -m pip install --quiet keras lazy_loader $(BACKEND) pytest hypothesis
+	$(LIGHT)/bin/python -m pip install --quiet --no-deps .
+	! $(LIGHT)/bin/python -m pip show --quiet tensorflow
+	KERAS_BACKEND=$(BACKEND) $(LIGHT)/bin/pytest --noconftest --override-ini=pythonpath= \
+		tests/losses/test_pml.py tests/losses/test_addons.py
 
 test-torch: $(VENV)/.torch
 	$(BIN)/python -m pytest -m torch

@@ -80,7 +80,9 @@ def await_embeddings(address: str) -> None:
 def rejections(address: str, calls: pd.DataFrame, sort: str, page_size: int) -> float:
     """How many come before `RECALL` of the calls are confirmed. The verdicts are then withdrawn."""
     judged, found, rejected = [], set[int](), 0
-    while len(found) < RECALL * len(calls) and (page := judge_best(address, calls, page_size, sort)):
+    while len(found) < RECALL * len(calls) and (
+        page := judge_best(address, calls, page_size, sort)
+    ):
         judged += page
         for item in page:
             rejected += not item["calls"] and len(found) < RECALL * len(calls)

@@ -1,12 +1,14 @@
 from . import layers as layers
 from . import losses as losses
 from .annotations.reading import read_annotations as read_annotations
+from .data.arrays import array_clips as array_clips
 from .data.batches import stratified_batches as stratified_batches
 from .data.clusters import cluster_within_classes as cluster_within_classes
 from .detection.config import DetectConfig as DetectConfig
 from .detection.job import scan_recordings as scan_recordings
 from .errors import InputError as InputError
 from .evaluation.config import EvaluateEventsConfig as EvaluateEventsConfig
+from .evaluation.embedding import embed as embed
 from .evaluation.job import evaluate_events as evaluate_events
 from .exports.config import ExportConfig as ExportConfig
 from .exports.job import export_model as export_model
@@ -21,6 +23,8 @@ from .reviewing.adapt_config import AdaptConfig as AdaptConfig
 from .reviewing.adapting import adapt_model as adapt_model
 from .reviewing.config import ReviewConfig as ReviewConfig
 from .reviewing.job import serve_review as serve_review
+from .training.comparison import compare_runs as compare_runs
+from .training.config import CompareConfig as CompareConfig
 from .training.config import EvaluateConfig as EvaluateConfig
 from .training.config import RunConfig as RunConfig
 from .training.job import evaluate_clips as evaluate_clips

@@ -2,12 +2,12 @@
 
 import sys
 
-from narw_tf import adapt, detect, evaluate, export, report, review, run, search
+from narw_tf import adapt, compare, detect, evaluate, export, report, review, run, search
 
 
 def main(arguments: list[str]) -> int:
     print("narw_tf finds North Atlantic right whale upcalls. Each command has --help.\n")
-    for command in (detect, review, adapt, report, run, search, evaluate, export):
+    for command in (detect, review, adapt, report, run, compare, search, evaluate, export):
         print(f"  python -m {command.__name__:<18} {str(command.__doc__).splitlines()[0]}")
     return 0 if set(arguments) <= {"-h", "--help"} else 2
 

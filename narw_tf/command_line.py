@@ -11,7 +11,7 @@ from absl import flags
 
 from narw_tf.errors import InputError
 from narw_tf.outputs import Result
-from narw_tf.reports.table import CHANCE_WARNING, result_table
+from narw_tf.reports.table import CHANCE_WARNING, comparison_table, result_table
 from narw_tf.settings import Config, settings_of
 
 ConfigT = TypeVar("ConfigT", bound=Config)
@@ -40,6 +40,11 @@ def print_clip_result(result: Result) -> int:
         summary += f"\nModel:  {folder / 'model.keras'}"
         summary += f"\nCurves: tensorboard --logdir {shlex.quote(str(board))}"
     return print_result(result, summary)
+
+
+def print_comparison(result: Result) -> int:
+    table, report = comparison_table(result.metrics["rows"]), result.output_dir / "report.html"
+    return print_result(result, f"\nMeans, with 95% intervals\n{table}\n\nReport: {report}")
 
 
 def run_command(

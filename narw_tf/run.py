@@ -10,15 +10,15 @@ import sys
 from collections.abc import Sequence
 
 import narw_tf
-from narw_tf.command_line import print_clip_result, run_command
+from narw_tf.command_line import print_clip_result, print_comparison, run_command
 from narw_tf.training.config import RunConfig
 
 
 def main(argv: Sequence[str]) -> int:
-    # The lambda leaves the job's imports until the flags have passed.
-    return run_command(
-        __doc__, RunConfig, lambda config: print_clip_result(narw_tf.train(config)), argv
-    )
+    def job(config: RunConfig) -> int:  # Its imports wait until the flags have passed.
+        return (print_comparison if config.seeds else print_clip_result)(narw_tf.train(config))
+
+    return run_command(__doc__, RunConfig, job, argv)
 
 
 if __name__ == "__main__":

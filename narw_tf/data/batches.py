@@ -18,6 +18,7 @@ def stratified_batches(
     per_class: int | Mapping[int, int],
     seed: int = 0,
     shuffle_buffer: int = 10_000,
+    classes_per_batch: int | None = None,
 ) -> tf.data.Dataset:
     """Endless `(x, y)` batches with an exact count of every class, for `model.fit`.
 
@@ -33,6 +34,8 @@ def stratified_batches(
             leaves out are not drawn.
         seed: The same seed gives the same batches.
         shuffle_buffer: For a dataset, how many examples of each class are shuffled at a time.
+        classes_per_batch: For arrays with many classes, how many of them each batch draws at
+            random. An example then comes twice in a batch only if its class is too small.
 
     Example:
         >>> x, y = np.zeros((100, 8)), np.array([0] * 97 + [1] * 3)
@@ -43,6 +46,8 @@ def stratified_batches(
     if not isinstance(seed, Integral) or seed < 0:
         raise ValueError(f"`seed` must be an integer, 0 or more. Received: seed={seed!r}")
     if isinstance(x, tf.data.Dataset):
+        if classes_per_batch is not None:
+            raise ValueError("`classes_per_batch` needs arrays. Received: a dataset as `x`")
         if y is not None:
             raise ValueError(f"`y` must be None when `x` is a dataset. Received: y={type(y)}")
         return _dataset_batches(x, per_class, seed, shuffle_buffer)
@@ -54,7 +59,16 @@ def stratified_batches(
             raise ValueError(
                 f"`x` must have one row per label ({len(labels)}). Received: x.shape={array.shape}"
             )
-    return gathered(index_batches(labels, _counts(per_class, labels), seed=seed), (x, y))
+    counts = _counts(per_class, labels)
+    if classes_per_batch is None:
+        return gathered(index_batches(labels, counts, seed=seed), (x, y))
+    drawn = arguments.positive_integer("classes_per_batch", classes_per_batch)
+    if drawn > len(counts) or len(set(counts.values())) > 1:
+        raise ValueError(
+            f"`classes_per_batch` must be at most {len(counts)}, with one `per_class` for all. "
+            f"Received: classes_per_batch={drawn}, per_class={per_class}"
+        )
+    return gathered(batches_of_some_classes(labels, counts, drawn, seed=seed), (x, y))
 
 
 def index_batches(
@@ -70,6 +84,29 @@ def index_batches(
         for stream, (label, count) in enumerate(counts.items())
     ]
     return _interleaved(per_class, counts)
+
+
+def batches_of_some_classes(
+    labels: NDArray[np.integer],
+    counts: Mapping[int, int],
+    classes: int,
+    *,
+    seed: int,
+    first_batch: int = 0,
+) -> tf.data.Dataset:
+    """Like `index_batches`, but each batch draws only so many `classes`, of equal `counts`."""
+    members, count = [np.flatnonzero(labels == label) for label in counts], min(counts.values())
+
+    def draw(batch: int) -> NDArray[np.int64]:
+        rng = np.random.default_rng([seed, batch])
+        chosen = rng.choice(len(members), classes, replace=False)
+        return np.concatenate([np.resize(rng.permutation(members[c]), count) for c in chosen])
+
+    def indices(batch: tf.Tensor) -> tf.Tensor:
+        drawn = tf.numpy_function(draw, [batch], tf.int64, stateful=False)
+        return tf.ensure_shape(drawn, [classes * count])
+
+    return tf.data.Dataset.counter(first_batch).map(indices)
 
 
 def gathered(indices: tf.data.Dataset, arrays: Any) -> tf.data.Dataset:

@@ -1,6 +1,6 @@
 """Scores for classified clips. Class 0 is the background and class 1 the class of interest."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
@@ -71,34 +71,11 @@ class Predictions:
         }
         return {
             **self.headline(),
-            "intervals": self.intervals(),
+            "intervals": score_intervals(self.headline(), self.confusion),
             "threshold": self.threshold,
             "class_names": list(self.class_names),
             "per_class": per_class,
             "confusion_matrix": self.confusion.tolist(),
-        }
-
-    def intervals(self) -> dict[str, list[float]]:
-        """95% score intervals of the headline, which stay wide when a few clips are all right.
-
-        They take the clips as independent, and do not cover other seeds or sites.
-        """
-        values, clips = self.headline(), self.confusion.sum(axis=1)
-        calls, hits, claimed = clips[1], self.confusion[1, 1], self.confusion[:, 1].sum()
-        others, either = clips.sum() - calls, calls + claimed - hits
-        recalls = [wilson(self.confusion[n, n] / c, c) for n, c in enumerate(clips) if c]
-        # Hanley and McNeil's variance, with both classes at their mean size as Newcombe has it.
-        spread = 1 + (clips.sum() / 2 - 1) * (
-            (1 - _SHARES) / (2 - _SHARES) + _SHARES / (1 + _SHARES)
-        )
-        return {
-            "accuracy": wilson(values["accuracy"], clips.sum()),
-            "balanced_accuracy": np.mean(recalls, axis=0).tolist(),
-            "precision": wilson(values["precision"], claimed),
-            "recall": wilson(values["recall"], calls),
-            "f1": [2 * share / (1 + share) for share in wilson(hits / either, either)],
-            "average_precision": wilson(values["average_precision"], calls),
-            "roc_auc": wilson(values["roc_auc"], calls * others / spread),
         }
 
     def balanced_brier(self) -> float:
@@ -246,6 +223,30 @@ def _figures(
         "f1": float(2 * hits / (actual + claimed)),
         "average_precision": float(metrics.average_precision_score(truth, scores)),
         "roc_auc": float(metrics.roc_auc_score(truth, scores)),
+    }
+
+
+def score_intervals(
+    values: Mapping[str, Any], confusion: NDArray[np.integer]
+) -> dict[str, list[float]]:
+    """95% score intervals of the headline, which stay wide when a few clips are all right.
+
+    They take the clips as independent, and do not cover other seeds or sites.
+    """
+    clips = confusion.sum(axis=1)
+    calls, hits, claimed = clips[1], confusion[1, 1], confusion[:, 1].sum()
+    others, either = clips.sum() - calls, calls + claimed - hits
+    recalls = [wilson(confusion[n, n] / c, c) for n, c in enumerate(clips) if c]
+    # Hanley and McNeil's variance, with both classes at their mean size as Newcombe has it.
+    spread = 1 + (clips.sum() / 2 - 1) * ((1 - _SHARES) / (2 - _SHARES) + _SHARES / (1 + _SHARES))
+    return {
+        "accuracy": wilson(values["accuracy"], clips.sum()),
+        "balanced_accuracy": np.mean(recalls, axis=0).tolist(),
+        "precision": wilson(values["precision"], claimed),
+        "recall": wilson(values["recall"], calls),
+        "f1": [2 * share / (1 + share) for share in wilson(hits / either, either)],
+        "average_precision": wilson(values["average_precision"], calls),
+        "roc_auc": wilson(values["roc_auc"], calls * others / spread),
     }
 
 

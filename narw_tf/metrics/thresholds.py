@@ -5,7 +5,6 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 DEFAULT_THRESHOLD = 0.5
-_FALSE_ALARM_SHARE = 0.01
 _CANDIDATES = np.arange(1, 100) / 100
 _BLUR = 0.05  # Each score counts as a small cloud, so that no single clip sets the threshold.
 _PRIOR_CALLS = 16
@@ -23,16 +22,6 @@ def fit_threshold(
     recall = hits / (len(call_scores) + _PRIOR_CALLS)
     false_share = _count_above(background_scores) / len(background_scores)
     return float(_CANDIDATES[np.argmax(recall / (1 + recall + false_share))])
-
-
-def fit_detection_threshold(
-    background_scores: NDArray[np.floating], threshold: float
-) -> tuple[float, float]:
-    """A threshold for scanning, no lower than `threshold`, and the share of background above it."""
-    rarely_passed = np.quantile(background_scores, 1 - _FALSE_ALARM_SHARE, method="higher")
-    # Few background clips cannot vouch for a share below one among them.
-    share = max(_FALSE_ALARM_SHARE, 1 / len(background_scores))
-    return max(DEFAULT_THRESHOLD, threshold, float(rarely_passed)), share
 
 
 def _count_above(scores: NDArray[np.floating]) -> NDArray[np.floating]:

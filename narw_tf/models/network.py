@@ -1,5 +1,6 @@
 """The trainable network: from waveforms to an embedding or to a softmax."""
 
+from collections.abc import Callable
 from functools import partial
 
 import keras
@@ -15,7 +16,7 @@ EMBEDDING_SIZE = 512
 
 
 def build_network(
-    backbone: str,
+    backbone: str | Callable[..., keras.KerasTensor],
     clip_samples: int,
     softmax_classes: int | None,
     kit: LayerKit = PLAIN_LAYERS,
@@ -25,12 +26,13 @@ def build_network(
 ) -> keras.Model:
     """Build a network that ends in a softmax or, without `softmax_classes`, a unit embedding.
 
+    `backbone` is one of the functions in `backbones.py`, by name, or another of their form.
     Only the backbone follows the precision of `kit`. Networks that differ in `kit` alone have
     their weights in the same order. Only `field` takes a `transform`; without one it hears upcalls.
     With `multi_label`, each class but the background has a sigmoid in place of the softmax.
     """
     waveforms = keras.Input((clip_samples,), dtype="float32", name="waveforms")
-    to_features = getattr(backbones, backbone)
+    to_features = getattr(backbones, backbone) if isinstance(backbone, str) else backbone
     if transform:
         to_features = partial(to_features, transform=transform)
     features = to_features(waveforms, kit, "embedding" if softmax_classes else "features")

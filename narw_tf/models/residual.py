@@ -137,7 +137,9 @@ def residual_step(layer: SavedLayer) -> Callable[[Floats, Floats], Floats]:
     return apply
 
 
-def _kernel_factor(directions: Floats, surprises: Floats, sharpness: float, limit: int) -> tuple[list[int], Floats]:
+def _kernel_factor(
+    directions: Floats, surprises: Floats, sharpness: float, limit: int
+) -> tuple[list[int], Floats]:
     """A pivoted Cholesky factor F of the kernel, so that FᵀF is near it, and the pivots.
 
     Each pivot is the verdict that those before it explain least, and that the model expected least.

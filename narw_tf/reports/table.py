@@ -1,6 +1,6 @@
 """The table that a command prints when it has finished."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 METRIC_TITLES = {
@@ -12,6 +12,8 @@ METRIC_TITLES = {
     "average_precision": "Average precision",
     "roc_auc": "ROC AUC",
 }
+RETRIEVAL_TITLES = {"precision_at_1": "Precision at 1", "map_at_r": "MAP@R"}
+COMPARED = ("f1", "average_precision", "roc_auc")
 _FEW_TEST_CLIPS = 30
 CHANCE_WARNING = "THE MODEL IS NO BETTER THAN CHANCE"
 # What is printed from `metrics.json`, so a file that lacks one of them is damaged.
@@ -22,6 +24,25 @@ def with_interval(metrics: Mapping[str, Any], name: str) -> str:
     """Format a figure, with its 95% interval if the results have one."""
     interval = metrics.get("intervals", {}).get(name)
     return f"{metrics[name]:.3f}" + ("  ({:.3f} to {:.3f})".format(*interval) if interval else "")
+
+
+def compared(row: Mapping[str, Any], name: str) -> tuple[str, str]:
+    """Format a figure of `comparison.csv`, and its interval. Either may be empty."""
+    value, low, high = row[name], row.get(f"{name}_low"), row.get(f"{name}_high")
+    return (
+        "" if value is None else f"{value:.3f}",
+        "" if low is None else f"({low:.3f} to {high:.3f})",
+    )
+
+
+def comparison_table(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Format the rows of `comparison.csv`."""
+    lines = [["Run", "Seeds", *(METRIC_TITLES[name] for name in COMPARED)]]
+    for row in rows:
+        title = row["run"] + " (simulated)" * row["simulated"]
+        lines.append([title, row["seeds"], *(" ".join(compared(row, name)) for name in COMPARED)])
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
 def cautions(metrics: Mapping[str, Any]) -> list[str]:

@@ -221,6 +221,35 @@ class RunConfig(ClipJobConfig):
         tuple,
     )
 
+    freeze_norm: bool | None = setting(
+        None,
+        "Keep the batch normalisation as --init has it; --nofreeze_norm trains it. Default: frozen "
+        "for pretrained weights and under 512 calls.",
+        bool,
+    )
+    patience: int | None = setting(
+        None,
+        "Stop after this many validations that bring nothing better. Default: 4 for ImageNet "
+        "weights with a frozen normalisation, and else never.",
+        int,
+        minimum=1,
+    )
+    classes_per_batch: int | None = setting(
+        None, "Draw this many of the classes for each balanced batch. Default: all.", int, minimum=2
+    )
+    seeds: str | Iterable[int] | None = setting(
+        None,
+        "Several seeds, between commas. Each gets a run folder seed_N/, and they are compared.",
+        list,
+        decides_result=False,
+    )
+
+    def seed_numbers(self) -> list[int]:
+        """`seeds` as numbers, each once."""
+        if not re.fullmatch(r" *\d{1,9} *(, *\d{1,9} *)*", str(self.seeds or 0)):
+            raise InputError(f"--seeds={self.seeds} is not allowed; give numbers, such as 1,2,3")
+        return list(dict.fromkeys(map(int, str(self.seeds).split(",")))) if self.seeds else []
+
     def band(self) -> tuple[float, float] | None:
         """`band_hz` as numbers."""
         if self.band_hz is None:
@@ -254,6 +283,9 @@ class RunConfig(ClipJobConfig):
         super().__post_init__()
         method = METHODS[self.loss]
         self.species_codes()
+        self.seed_numbers()
+        if self.classes_per_batch and (self.sampling or method.samplings[0]) != "balanced":
+            raise InputError("--classes_per_batch needs --sampling=balanced; drop one")
         if self.band() and not self.data:
             raise InputError("simulated audio holds upcalls; drop --band_hz, or give --data")
         if self.multi_label and method.objective != "cross_entropy":
@@ -276,3 +308,22 @@ class RunConfig(ClipJobConfig):
             )
         if self.test_data and not self.data:
             raise InputError("--test_data needs --data; or train first, and use narw_tf.evaluate")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareConfig(Config):
+    """The settings of `compare_runs`, named as the flags of `python -m narw_tf.compare`.
+
+    Example:
+        >>> CompareConfig(runs=["runs/a", "runs/b"]).runs
+        ('runs/a', 'runs/b')
+    """
+
+    runs: Paths = setting((), "Folders of finished runs, or folders that hold some.", tuple)
+    output_dir: PathLike | None = shared_setting("output_dir")
+    overwrite: bool = shared_setting("overwrite")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.runs:
+            raise InputError("give the runs: python -m narw_tf.compare RUN...")

@@ -2,10 +2,11 @@
 
 import hashlib
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from narw_tf import __version__
 from narw_tf.data.selection import read_test_clips
@@ -23,8 +24,11 @@ from narw_tf.outputs import (
 )
 from narw_tf.reports.table import TABLE_KEYS
 from narw_tf.runtime import start_tensorflow
-from narw_tf.training.config import EvaluateConfig, RunConfig
+from narw_tf.training.config import CompareConfig, EvaluateConfig, RunConfig
 from narw_tf.training.plan import Plan, data_request, make_plan
+
+if TYPE_CHECKING:
+    from narw_tf.training.own import OwnParts
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +41,9 @@ _TRAINING_KEYS = ("notes", "device", "trained_in", "best_step", "history")
 _ALWAYS_IN_FOLDER_NAME = ("anchor_classes", "channel", "clip_seconds", "init_fingerprint")
 
 
-def train(config: RunConfig) -> Result:
+def train(
+    config: RunConfig, *, loss: Any = None, backbone: Any = None, callbacks: Sequence[Any] = ()
+) -> Result:
     """Train a classifier, score it once on the test clips, and fill the output folder.
 
     A run that was killed resumes, and one that has finished is only read. Training seeds Python,
@@ -45,9 +51,13 @@ def train(config: RunConfig) -> Result:
 
     Args:
         config: The data and the settings, named as the flags of `python -m narw_tf.run`.
+        loss: A Keras loss of your own. The config's `loss` still decides the network's outputs.
+        backbone: A Keras model of your own, from waveforms to `(batch, features)`.
+        callbacks: Keras callbacks, which get the validation figures as `val_f1` and the like.
 
     Returns:
-        The output folder, which holds `model.keras`, and the content of its `metrics.json`.
+        The output folder, which holds `model.keras`, and the content of its `metrics.json`. With
+        `seeds`, it holds a run folder for each, and the metrics are those of `compare_runs`.
 
     Raises:
         InputError: If the data, the settings or the output folder cannot be used.
@@ -56,7 +66,34 @@ def train(config: RunConfig) -> Result:
         >>> result = train(RunConfig(data="clips", loss="triplet"))  # doctest: +SKIP
         >>> result.metrics["f1"], result.output_dir / "model.keras"  # doctest: +SKIP
     """
-    plan = _early_plan(config) or make_plan(config)
+    own = None
+    if loss is not None or backbone is not None or callbacks:
+        start_tensorflow()
+        from narw_tf.training.own import OwnParts
+
+        own = OwnParts(loss, backbone, callbacks)
+    return _train_seeds(config, own) if config.seeds else _train_once(config, own)
+
+
+def _train_seeds(config: RunConfig, own: "OwnParts | None") -> Result:
+    from narw_tf.training.comparison import PRODUCTS, SEED_FOLDER, compare_runs
+
+    settings = config.values(deciding=True) | config.values(deciding=False)
+    named = {name: settings[name] for name in settings.keys() - {"seeds", "overwrite"}}
+    path = output_path(config.output_dir, f"seeds_{config.scenario}_{config.loss}", named)
+    # Another command's folder is refused before the training, not after it.
+    OutputFolder(path, {"command": "compare"}, {}, PRODUCTS, config.overwrite).finished()
+    folders = {seed: path / SEED_FOLDER.format(seed) for seed in config.seed_numbers()}
+    for seed, folder in folders.items():
+        _train_once(replace(config, seeds=None, seed=seed, output_dir=folder), own)
+    comparison = CompareConfig(runs=folders.values(), output_dir=path)
+    with suppress(InputError):  # It is of other seeds.
+        return compare_runs(comparison)
+    return compare_runs(replace(comparison, overwrite=True))
+
+
+def _train_once(config: RunConfig, own: "OwnParts | None") -> Result:
+    plan = own.plan(config) if own else _early_plan(config) or make_plan(config)
     folder = _run_folder(plan, config.values(deciding=False))
     model_path = folder.path / _MODEL
     if (result := folder.finished(_REPORTS, TABLE_KEYS)) and _is_model(model_path):
@@ -71,7 +108,7 @@ def train(config: RunConfig) -> Result:
         if _is_model(model_path) and not (folder.path / _CHECKPOINT).exists():
             metrics = _score_again(plan, folder.path, title, shown)
         else:
-            metrics = _train_and_score(plan, weights, folder.path, title, shown)
+            metrics = _train_and_score(plan, weights, own, folder.path, title, shown)
         result = folder.finish(metrics)
         (folder.path / _CHECKPOINT).unlink(missing_ok=True)
     return result
@@ -186,7 +223,12 @@ def _is_model(path: Path) -> bool:
 
 
 def _train_and_score(
-    plan: Plan, weights: LayerWeights, folder: Path, title: str, settings: dict[str, Any]
+    plan: Plan,
+    weights: LayerWeights,
+    own: "OwnParts | None",
+    folder: Path,
+    title: str,
+    settings: dict[str, Any],
 ) -> dict[str, Any]:
     """Train from the folder's checkpoint or from `weights`, and return the test clips' metrics."""
     from narw_tf.reports.tensorboard_log import TensorBoardLog
@@ -197,7 +239,7 @@ def _train_and_score(
     if (folder / METRICS_FILE).exists():
         log.info("%s is missing or damaged, so it is trained again.", folder / _MODEL)
         (folder / METRICS_FILE).unlink()  # It would vouch for the new model.
-    trainer, notes = Trainer(plan, weights), list(plan.notes)
+    trainer, notes = Trainer(plan, weights, own), list(plan.notes)
     machine = {"device": trainer.hardware.device, "trained_in": trainer.hardware.precision}
     audio = "simulated audio" if plan.clips.train.simulated else "your clips"
     log.info("Training %s on %s (%s, %s), into %s", title, audio, *machine.values(), folder)

@@ -1,6 +1,7 @@
 """The losses, ways of sampling and scenarios, as tables."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 SAMPLINGS = ("balanced", "random", "oversample", "positive_only")
 
@@ -90,6 +91,8 @@ class Scenario:
         negatives: None for as many as the positives.
         anneals: Whether the rate follows a cosine to 0 and the last weights are kept. Otherwise it
             falls on plateaus, and the best weights on the validation clips are kept.
+        steps_per_epoch: The least; a long run that anneals has more.
+        patience: Validations without progress after which training stops, or None for never.
     """
 
     init: str
@@ -108,6 +111,8 @@ class Scenario:
     anneals: bool = False
     fits_threshold: bool = False
     adapts: bool = False
+    steps_per_epoch: int = 25
+    patience: int | None = None
 
 
 _ALL_THAT_FITS = 20_000  # Clips of a class; 240 MB at 3 s each.
@@ -135,6 +140,9 @@ SCENARIOS = {
     "imbalanced_scratch": Scenario("scratch", 3e-3, steps=300, negatives=1024),
     "imbalanced_pretrained": Scenario("imagenet", 3e-4, steps=200, negatives=1024),
 }
+
+# ImageNet's features, if they are left whole, learn a few calls by heart within some 25 steps.
+FROZEN_IMAGENET: dict[str, Any] = {"learning_rate": 1e-4, "steps_per_epoch": 5, "patience": 4}
 
 # What `field` meant before it had a network of its own. Folders that began with it go on with it.
 FIRST_FIELD = replace(

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
@@ -14,6 +14,8 @@ from narw_tf.errors import InputError
 from narw_tf.losses.batch import EmbeddingLoss
 from narw_tf.models.kernels import LayerKit
 from narw_tf.models.network import EMBEDDING_SIZE
+from narw_tf.training.config import RunConfig
+from narw_tf.training.plan import Plan, make_plan
 
 _PROBES = 12  # Examples on which a loss or a backbone is tried.
 
@@ -36,22 +38,32 @@ class OwnParts:
             )
         return keras.layers.Activation("linear", dtype="float32", name=features_name)(features)
 
-    def settings(self, clip_samples: int, classes: int, objective: str) -> dict[str, str | None]:
-        """Each part's name, with a hash of what it does to fixed inputs.
+    def plan(self, config: RunConfig) -> Plan:
+        """The config's plan, whose settings name each part with a hash of what it does.
 
         So an edit to a loss or a layer is noticed, and an earlier result never stands in for it.
         """
-        callbacks = ",".join(type(callback).__name__ for callback in self.callbacks)
-        return {
-            "own_loss": self._loss_setting(classes, objective) if self.loss else None,
-            "own_backbone": self._backbone_setting(clip_samples) if self.backbone else None,
-            "own_callbacks": callbacks or None,
-        }
+        plan = make_plan(config)
+        own = {"own_callbacks": ",".join(type(each).__name__ for each in self.callbacks) or None}
+        if self.loss is not None:
+            own["own_loss"] = self._loss_setting(len(plan.class_names), plan.loss.objective)
+        if self.backbone is not None:
+            if config.backbone or plan.init.name != "scratch":
+                raise InputError(
+                    "your backbone brings its own layers and weights; drop the config's backbone, "
+                    "and use init='scratch'"
+                )
+            own["backbone"] = None
+            own["own_backbone"] = self._backbone_setting(plan.clips.train.clip_samples)
+            plan = replace(plan, transform=None, traits=plan.traits | {"notch": False})
+        return replace(plan, settings=plan.settings | own)
 
     def _loss_setting(self, classes: int, objective: str) -> str:
         loss: Any = self.loss
         if isinstance(loss, type) or not callable(loss):
-            raise InputError(f"loss={loss!r} is not allowed; give a Keras loss object or a function")
+            raise InputError(
+                f"loss={loss!r} is not allowed; give a Keras loss object or a function"
+            )
         if objective in ("multi_label", "quintuplets"):
             raise InputError("your own loss cannot replace that of lmle or multi_label; drop one")
         takes_embeddings = objective not in ("cross_entropy", "arcface")

@@ -18,12 +18,19 @@ from narw_tf.simulation.channel import SHORTEST_COLOURED_SAMPLES
 from narw_tf.simulation.upsweeps import SHORTEST_CLIP_SAMPLES, look_like_upcalls
 from narw_tf.training.config import ClipJobConfig, RunConfig
 from narw_tf.training.hearing import Hearing, choose_hearing
-from narw_tf.training.methods import FIRST_FIELD, METHODS, SCENARIOS, LossOptions, Scenario
+from narw_tf.training.methods import (
+    FIRST_FIELD,
+    FROZEN_IMAGENET,
+    METHODS,
+    SCENARIOS,
+    LossOptions,
+    Scenario,
+)
 from narw_tf.training.pretrained import InitialWeights, find_initial_weights
 
 _FEW_CALLS, _PLENTY_OF_CALLS = 64, 512
 _MOST_GROWTH = 10
-_STEPS_PER_EPOCH, _MOST_ANNEALED_EPOCHS = 25, 12
+_MOST_ANNEALED_EPOCHS = 12
 _FINE_TUNING_RATE = 1e-3  # A higher one would undo what the --init model has learnt.
 _LEAST_SIMULATED_SHARE, _MOST_SIMULATED_SHARE = 0.05, 0.6
 _STRENGTH_WITH_PLENTY = 0.4
@@ -38,7 +45,8 @@ class Plan:
 
     Attributes:
         batch_counts: Clips of each label per batch, or None to draw `batch_size` at random.
-        anneals: As in `Scenario`.
+        classes_per_batch: How many labels of `batch_counts` a batch draws, or None for all.
+        anneals: As in `Scenario`, and so is `patience`.
         traits: Further fields of the model's metadata, which training does not change.
         settings: What decides the result, by the names of the flags, for the record.
         notes: What the user should know about how the data was used.
@@ -53,8 +61,11 @@ class Plan:
     augmenter: Augmenter | None
     batch_size: int
     batch_counts: dict[int, int] | None
+    classes_per_batch: int | None
     steps: int
     steps_per_epoch: int
+    patience: int | None
+    freeze_norm: bool
     learning_rate: float
     weight_decay: float
     anneals: bool
@@ -88,6 +99,16 @@ def make_plan(config: RunConfig, *, is_early: bool = False) -> Plan:
     seen = [trained[name] + validated[name] for name in names]
     calls = min(seen[1:])  # Of the rarest class, so that a common third one does not count.
     has_plenty = calls >= _PLENTY_OF_CALLS
+    is_pretrained = init.name != "scratch"
+    if config.freeze_norm and not is_pretrained:
+        raise InputError("--freeze_norm keeps what --init has learnt; add --init, or drop it")
+    freeze_norm = config.freeze_norm
+    if freeze_norm is None:
+        freeze_norm = is_pretrained and not (has_plenty or is_early)
+    if freeze_norm and init.name == "imagenet" and not scenario.anneals:
+        scenario = replace(scenario, **FROZEN_IMAGENET)
+    if config.patience and scenario.anneals:
+        raise InputError("field anneals its rate over all its --steps; drop --patience")
 
     augmentations = _augmentations(str(config.augment or scenario.augment), clips.train)
     simulated_share = 0.0
@@ -129,17 +150,23 @@ def make_plan(config: RunConfig, *, is_early: bool = False) -> Plan:
     )
     sampling = config.sampling or method.samplings[0]
     batch_size = config.batch_size or scenario.batch_size
+    if (drawn := config.classes_per_batch or len(names)) > len(names):
+        raise InputError(f"--classes_per_batch={drawn}, but there are {len(names)}; lower it")
     batch_counts = _batch_counts(
-        sampling, batch_size, config.loss, len(names), config.oversample_ratio, anchors
+        sampling, batch_size, config.loss, drawn, config.oversample_ratio, anchors
     )
+    if batch_counts and config.classes_per_batch:
+        batch_counts = dict.fromkeys(range(len(names)), batch_counts[0])
     steps = config.steps or _usual_steps(scenario, calls)
-    steps_per_epoch = config.steps_per_epoch or _usual_steps_per_epoch(steps, scenario.anneals)
-    highest_rate = math.inf if init.name == "scratch" else _FINE_TUNING_RATE
+    steps_per_epoch = config.steps_per_epoch or _usual_steps_per_epoch(scenario, steps)
+    highest_rate = _FINE_TUNING_RATE if is_pretrained else math.inf
     usual_decay = max(method.weight_decay, scenario.weight_decay)
     numbers: dict[str, Any] = {
         "backbone": backbone,
         "steps": steps,
         "batch_size": batch_size,
+        "classes_per_batch": config.classes_per_batch,
+        "patience": config.patience or scenario.patience,
         "learning_rate": config.learning_rate or min(scenario.learning_rate, highest_rate),
         "weight_decay": usual_decay if config.weight_decay is None else config.weight_decay,
     }
@@ -160,6 +187,8 @@ def make_plan(config: RunConfig, *, is_early: bool = False) -> Plan:
         "band_hz": None if hearing.is_usual else "{:g},{:g}".format(*hearing.band_hz),
         "clip_seconds": hearing.clip_s,
         "multi_label": config.multi_label or None,
+        "freeze_norm": freeze_norm or None,
+        **dict.fromkeys(["own_loss", "own_backbone", "own_callbacks"]),  # See `own.py`.
         "species": ",".join(map(":".join, traits["species"])) or None,
     }
     return Plan(
@@ -172,6 +201,7 @@ def make_plan(config: RunConfig, *, is_early: bool = False) -> Plan:
         augmenter=augmenter if augmentations or simulated_share else None,
         batch_counts=batch_counts,
         steps_per_epoch=min(steps_per_epoch, max(1, steps // method.fewest_epochs)),
+        freeze_norm=freeze_norm,
         anneals=scenario.anneals,
         fits_threshold=scenario.fits_threshold,
         precision=config.precision,
@@ -271,8 +301,10 @@ def _usual_steps(scenario: Scenario, calls: int) -> int:
     return round(scenario.steps * growth) if scenario.grows_with_data else scenario.steps
 
 
-def _usual_steps_per_epoch(steps: int, anneals: bool) -> int:
-    return max(_STEPS_PER_EPOCH, math.ceil(steps / _MOST_ANNEALED_EPOCHS) if anneals else 0)
+def _usual_steps_per_epoch(scenario: Scenario, steps: int) -> int:
+    return max(
+        scenario.steps_per_epoch, math.ceil(steps / _MOST_ANNEALED_EPOCHS) * scenario.anneals
+    )
 
 
 def _anchor_labels(anchor_classes: object, class_names: tuple[str, ...]) -> list[int]:

@@ -16,6 +16,7 @@ from narw_tf.metrics.clips import (
     embedding_spread,
     predictions_for,
 )
+from narw_tf.metrics.retrieval import retrieval_scores
 from narw_tf.models.classifier import ClipClassifier
 from narw_tf.models.inference import batched
 from narw_tf.outputs import write_csv
@@ -105,6 +106,7 @@ def write_results(
             columns[f"holds_{name}"] = ["" if value < 0 else int(value) for value in column]
     write_csv(folder / "predictions.csv", list(columns), zip(*columns.values(), strict=True))
     metrics = predictions.summary() | {"simulated": scored.simulated, "warnings": scored.warnings}
+    metrics |= retrieval_scores(scored.embeddings, predictions.labels)
     metrics |= extras
     write_report(folder / "report.html", scored, metrics, title, settings)
     return metrics

@@ -11,10 +11,16 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
-from narw_tf.data.batches import index_batches, transformed, with_targets, without_autotuning
+from narw_tf.data.batches import (
+    batches_of_some_classes,
+    index_batches,
+    transformed,
+    with_targets,
+    without_autotuning,
+)
 from narw_tf.errors import InputError
 from narw_tf.metrics.clips import COLLAPSED_SPREAD, Predictions, embedding_spread, predictions_for
-from narw_tf.metrics.thresholds import DEFAULT_THRESHOLD, fit_detection_threshold, fit_threshold
+from narw_tf.metrics.thresholds import DEFAULT_THRESHOLD, fit_threshold
 from narw_tf.models.classifier import ClipClassifier
 from narw_tf.models.imagenet import LayerWeights
 from narw_tf.models.inference import batched
@@ -23,6 +29,7 @@ from narw_tf.models.network import build_network, set_fitting_weights
 from narw_tf.training.checkpoint import Checkpoint, Epoch
 from narw_tf.training.hardware import choose_hardware, make_reproducible
 from narw_tf.training.objectives import OBJECTIVES
+from narw_tf.training.own import OwnParts
 from narw_tf.training.plan import Plan
 
 MONITOR = "validation/loss"
@@ -33,15 +40,18 @@ _SPREAD = "validation/embedding_spread"
 class Trainer:
     """A compiled network, its schedule, and the best weights so far."""
 
-    def __init__(self, plan: Plan, initial_weights: LayerWeights) -> None:
+    def __init__(
+        self, plan: Plan, initial_weights: LayerWeights, own: OwnParts | None = None
+    ) -> None:
         make_reproducible(plan.seed)
+        own = own or OwnParts()
         self.plan = plan
         self.hardware = choose_hardware(plan.precision)
         self.objective = OBJECTIVES[plan.loss.objective](plan.loss)
         classes = len(plan.class_names) if self.objective.has_softmax else None
         self._build = partial(
             build_network,
-            plan.backbone,
+            plan.backbone if own.backbone is None else own.features,
             plan.clips.train.clip_samples,
             classes,
             transform=plan.transform,
@@ -49,22 +59,31 @@ class Trainer:
         )
         self.network = self._build(self.hardware.kit)
         self.fresh_layers = set_fitting_weights(self.network, initial_weights)
+        for layer in self.network.layers:
+            if plan.freeze_norm and isinstance(layer, keras.layers.BatchNormalization):
+                layer.trainable = False
+        self.fitted = self.objective.with_head(self.network, len(plan.class_names))
         rate = _annealed(plan.learning_rate, plan.steps) if plan.anneals else plan.learning_rate
-        self.network.compile(
+        terms = self.objective.terms if own.loss is None else {}
+        self.fitted.compile(
             self.hardware.adam(rate, weight_decay=plan.weight_decay or None),
-            self.objective.loss,
-            metrics=[
-                keras.metrics.MeanMetricWrapper(term, name=name)
-                for name, term in self.objective.terms.items()
-            ],
+            self.objective.loss if own.loss is None else own.loss,
+            metrics=[keras.metrics.MeanMetricWrapper(terms[name], name=name) for name in terms],
             jit_compile=False,  # XLA gains nothing on a CPU, and is not deterministic on a GPU.
         )
-        self.network.optimizer.build(self.network.trainable_variables)
+        self.fitted.optimizer.build(self.fitted.trainable_variables)
+        self._callbacks = keras.callbacks.CallbackList(
+            list(own.callbacks),
+            model=self.fitted,
+            epochs=math.ceil(plan.steps / plan.steps_per_epoch),
+            steps=plan.steps_per_epoch,
+            verbose=0,
+        )
         self._forward = batched(self.network, "Validating")
         self._plateau = keras.callbacks.ReduceLROnPlateau(
             MONITOR, factor=0.3, patience=3, mode="min"
         )
-        self._plateau.set_model(self.network)
+        self._plateau.set_model(self.fitted)
         self.history: list[Epoch] = []
         self.best_weights: list[np.ndarray] = self.network.get_weights()
         self.steps_per_s = math.nan  # Not in the history, which is the same on every repeat.
@@ -80,27 +99,44 @@ class Trainer:
             return self.history[-1]
         return min(self.history, key=lambda epoch: (_is_collapsed(epoch), epoch[MONITOR]))
 
+    @property
+    def is_finished(self) -> bool:
+        """Whether the steps are used up, the patience is, or a callback has asked to stop."""
+        if self.step >= self.plan.steps or getattr(self.fitted, "stop_training", False):
+            return True
+        if not (self.plan.patience and self.history) or _is_collapsed(self.best_epoch):
+            return False
+        return len(self.history) - self.history.index(self.best_epoch) > self.plan.patience
+
     def fit(self, checkpoint_path: Path, after_epoch: Callable[[Epoch], object]) -> None:
         """Train for the remaining steps, with a progress bar and a checkpoint after each epoch."""
         # Without smoothing, the time remaining includes the validations.
         steps = self.plan.steps
+        self._callbacks.on_train_begin()
         with tqdm(desc="Training", total=steps, initial=self.step, unit="step", smoothing=0) as bar:
-            while self.step < steps:
+            while not self.is_finished:
                 epoch = self.train_epoch(after_step=bar.update)
                 self.checkpoint().save(checkpoint_path)
                 after_epoch({**epoch, "train/steps_per_s": self.steps_per_s})
                 loss, auc = epoch["train/loss"], epoch["validation/roc_auc"]
                 bar.set_postfix_str(f"loss {loss:.3f}, validation AUC {auc:.3f}")
+        self._callbacks.on_train_end()
 
     def train_epoch(self, after_step: Callable[[], object]) -> Epoch:
         """Train and validate once, and return the epoch's figures."""
         steps = min(self.plan.steps_per_epoch, self.plan.steps - self.step)
-        learning_rate = float(self.network.optimizer.learning_rate)
+        self._callbacks.on_epoch_begin(len(self.history))
+        learning_rate = float(self.fitted.optimizer.learning_rate)
         ticker = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: after_step())
+        # Each call of `fit` is one epoch, so the user's callbacks get only the batches from it.
+        relay = keras.callbacks.LambdaCallback(
+            on_train_batch_begin=self._callbacks.on_train_batch_begin,
+            on_train_batch_end=self._callbacks.on_train_batch_end,
+        )
         batches = self.batches()
         start_s = time.perf_counter()
-        logs = self.network.fit(
-            batches, steps_per_epoch=steps, shuffle=False, verbose=0, callbacks=[ticker]
+        logs = self.fitted.fit(
+            batches, steps_per_epoch=steps, shuffle=False, verbose=0, callbacks=[ticker, relay]
         ).history
         self.steps_per_s = steps / (time.perf_counter() - start_s)
         predictions, spread = self._validate()
@@ -123,6 +159,11 @@ class Trainer:
         # Triplet losses often pass through a collapse, and need the full rate to leave it.
         if not (_is_collapsed(epoch) or self.plan.anneals):
             self._plateau.on_epoch_end(len(self.history), dict(epoch))
+        as_keras = {
+            name.removeprefix("train/").replace("validation/", "val_"): value
+            for name, value in epoch.items()
+        }
+        self._callbacks.on_epoch_end(len(self.history) - 1, as_keras)
         return epoch
 
     def batches(self) -> tf.data.Dataset:
@@ -131,7 +172,11 @@ class Trainer:
         labels, counts = clips.labels, plan.batch_counts
         if counts is None:  # Drawing at random is drawing from one class that holds every clip.
             labels, counts = np.zeros_like(labels), {0: plan.batch_size}
-        indices = index_batches(labels, counts, seed=plan.seed, first_batch=self.step)
+        start = {"seed": plan.seed, "first_batch": self.step}
+        if plan.classes_per_batch:
+            indices = batches_of_some_classes(labels, counts, plan.classes_per_batch, **start)
+        else:
+            indices = index_batches(labels, counts, **start)
         batches = self.objective.batches(clips, indices, self._forward, self.step)
         if clips.targets is not None:
             augment = plan.augmenter.multi_label_batch if plan.augmenter else None
@@ -141,24 +186,27 @@ class Trainer:
         return without_autotuning(batches)
 
     def best_classifier(self) -> ClipClassifier:
-        """Rebuild the best network in float32 from plain layers, with its decision rule."""
+        """Rebuild the best network in float32 from plain layers, with its decision rule.
+
+        Its thresholds for scanning are only the lowest; `set_scan_thresholds` finishes them.
+        """
         network, clips = self._build(), self.plan.clips.validation
         network.set_weights(self.best_weights)
         forward = batched(network, "Finishing the model")
         decide = self.objective.decision(self.plan.clips.train, forward)
         probabilities = np.asarray(decide(forward(clips.waveforms)))
         labels = range(1, 2 if clips.targets is None else len(clips.class_names))
-        fits = [self._thresholds(probabilities[:, label], label) for label in labels]
-        threshold, detection_threshold, false_share = fits[0]
+        thresholds = [self._threshold(probabilities[:, label], label) for label in labels]
+        for_scans = [max(DEFAULT_THRESHOLD, threshold) for threshold in thresholds]
         metadata = ModelMetadata(
             class_names=clips.class_names,
             sample_rate_hz=clips.rate_hz,
             clip_samples=clips.clip_samples,
-            threshold=threshold,
-            detection_threshold=detection_threshold,
-            detection_false_per_hour=3600 * clips.rate_hz / clips.clip_samples * false_share,
+            threshold=thresholds[0],
+            detection_threshold=for_scans[0],
+            detection_false_per_hour=0,
             simulated=clips.simulated,
-            class_thresholds=() if clips.targets is None else tuple(fit[1] for fit in fits),
+            class_thresholds=() if clips.targets is None else tuple(for_scans),
             **self.plan.traits,
         )
         return ClipClassifier(keras.Model(network.input, decide(network.output)), metadata)
@@ -167,8 +215,8 @@ class Trainer:
         return Checkpoint(
             history=self.history,
             plateau={"best": self._plateau.best, "wait": self._plateau.wait},
-            weights=self.network.get_weights(),
-            optimizer=[variable.numpy() for variable in self.network.optimizer.variables],
+            weights=self.fitted.get_weights(),
+            optimizer=[variable.numpy() for variable in self.fitted.optimizer.variables],
             best_weights=self.best_weights,
         )
 
@@ -182,19 +230,19 @@ class Trainer:
         self.history, self.best_weights = checkpoint.history, checkpoint.best_weights
         self._plateau.best = checkpoint.plateau["best"]
         self._plateau.wait = checkpoint.plateau["wait"]
-        self.network.set_weights(checkpoint.weights)
-        self.network.optimizer.set_weights(checkpoint.optimizer)
+        self.fitted.set_weights(checkpoint.weights)
+        self.fitted.optimizer.set_weights(checkpoint.optimizer)
 
-    def _thresholds(self, scores: np.ndarray, label: int) -> tuple[float, float, float]:
-        """A class's thresholds for clips and for scans, and the share of background above that."""
-        clips, threshold = self.plan.clips.validation, DEFAULT_THRESHOLD
+    def _threshold(self, scores: np.ndarray, label: int) -> float:
+        """A class's threshold for clips."""
+        clips = self.plan.clips.validation
         is_call, is_free = clips.labels == label, clips.labels == 0
         if clips.targets is not None:
             is_call, is_absent = (clips.targets[:, label - 1] == value for value in (1, 0))
             is_free = is_absent if is_absent.any() else is_free
         if self.plan.fits_threshold and (len(clips.class_names) == 2 or clips.targets is not None):
-            threshold = fit_threshold(scores[is_call], scores[is_free])
-        return threshold, *fit_detection_threshold(scores[is_free], threshold)
+            return fit_threshold(scores[is_call], scores[is_free])
+        return DEFAULT_THRESHOLD
 
     def _validate(self) -> tuple[Predictions, Epoch]:
         """The validation clips' predictions, and their spread if the network embeds them."""

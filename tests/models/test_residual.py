@@ -40,7 +40,9 @@ def test_the_fit_is_the_mode_of_the_gaussian_process(seed, count):
 def test_few_references_stand_in_for_many_verdicts():
     rng = np.random.default_rng(0)
     (values, is_call), (others, _) = clustered(rng, 400), clustered(rng, 100)
-    exact, small = (fit_residual(values, np.zeros(400), is_call, ORIGIN, max_references=n) for n in (400, 40))
+    exact, small = (
+        fit_residual(values, np.zeros(400), is_call, ORIGIN, max_references=n) for n in (400, 40)
+    )
     assert len(small.weights) == 40
     assert np.corrcoef(exact.shifts(others), small.shifts(others))[0, 1] > 0.99
 

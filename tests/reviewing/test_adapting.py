@@ -85,7 +85,9 @@ def test_it_exports(result, tmp_path, format):
 def test_verdicts_that_follow_no_sound_are_not_called_a_gain(folder, tmp_path, monkeypatch):
     monkeypatch.setattr("narw_tf.reviewing.adapting._save", lambda *_: None)
     review, rng = song.opened(folder), np.random.default_rng(0)
-    review.judge([Change(key, str(rng.choice(["confirmed", "rejected"]))) for key in review.verdicts])
+    review.judge(
+        [Change(key, str(rng.choice(["confirmed", "rejected"]))) for key in review.verdicts]
+    )
     metrics = adapted(folder, tmp_path / "model").metrics
     assert metrics["outcome"] != "better"
     assert metrics["average_precision_after"] < 0.75
