@@ -11,6 +11,7 @@ calls, laid into held-out background. Finished steps in the work folder are not 
 import argparse
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -99,7 +100,8 @@ def lay_held_out_calls(work_dir: Path) -> None:
 def background_spectrum(audio: np.ndarray) -> np.ndarray:
     hz, power = signal.welch(audio, RATE_HZ, nperseg=128, average="median")
     smooth = ndimage.gaussian_filter1d(ndimage.median_filter(np.log(power), 5, mode="nearest"), 1)
-    return np.exp(np.interp(np.fft.rfftfreq(CLIP_SAMPLES, 1 / RATE_HZ), hz, smooth) / 2)
+    bins_hz = np.fft.rfftfreq(CLIP_SAMPLES, 1 / RATE_HZ)
+    return np.asarray(np.exp(np.interp(bins_hz, hz, smooth) / 2))
 
 
 def write_hard_clips(hardest: pd.DataFrame, work_dir: Path) -> None:
@@ -126,10 +128,10 @@ def laid_call_scores(model: Path, work_dir: Path) -> np.ndarray:
     every_s = LAID_EVERY_SAMPLES / RATE_HZ
     call, offset_s = np.divmod((found["start"] + found["end"]) / 2, every_s)
     best = found["score"][abs(offset_s - every_s / 2) <= 1.5].groupby(call).max()
-    return best.reindex(range(HELD_OUT_CLIPS), fill_value=0).to_numpy()
+    return np.asarray(best.reindex(range(HELD_OUT_CLIPS), fill_value=0))
 
 
-def train(work_dir: Path, name: str, folders: list[str], **settings: object) -> Path:
+def train(work_dir: Path, name: str, folders: list[str], **settings: Any) -> Path:
     config = narw_tf.RunConfig(
         data=[work_dir / folder for folder in folders],
         test_data=work_dir / "held_out_clips",

@@ -1,10 +1,14 @@
 """Speed and peak memory of `python -m narw_tf.detect`, start-up and report included.
 
   python -m experiments.scan_speed [memory] [speed] [high_rate] [--model=bundled]
+  python -m experiments.scan_speed beside --checkout=FOLDER
+  python -m experiments.scan_speed two_models --second_model=MODEL
 
 speed      24 h at 2 kHz, against a plain float32 ResNet-18 on windows every 0.5 s
 high_rate  48 kHz audio, against only decoding and resampling it
 memory     2 h, 24 h, and 10,000 files of many lengths, all contiguous
+beside     24 h at 2 kHz, in turns with another checkout of narw_tf and its bundled model
+two_models 12 h at 48 kHz with two models at once, against a scan with each
 
 The audio is simulated: noise, with a rising sweep every minute.
 """
@@ -12,6 +16,7 @@ The audio is simulated: noise, with a rising sweep every minute.
 import argparse
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -25,6 +30,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import soundfile
 
+TURNS = 3
 BASELINE_STEP_S = 0.5
 BASELINE_BATCH, BASELINE_BATCHES = 64, 20
 # The libraries alone, and all the work that reading needs: nothing of narw_tf is in it.
@@ -59,9 +65,10 @@ def write_recordings(folder: Path, rate_hz: int, durations_s: Iterable[int]) -> 
     return folder
 
 
-def run(*arguments: object) -> Cost:
+def run(*arguments: object, checkout: Path | None = None) -> Cost:
     start_s = time.perf_counter()
-    with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL) as job:
+    command = [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=checkout) as job:
         _, status, usage = os.wait4(job.pid, 0)
     if status:
         raise SystemExit(f"{arguments} failed")
@@ -69,9 +76,15 @@ def run(*arguments: object) -> Cost:
     return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
 
 
-def detect(folder: Path, model: str, *flags: str) -> Cost:
+def detect(folder: Path, model: str, *flags: str, checkout: Path | None = None) -> Cost:
     return run(
-        "-m", "narw_tf.detect", folder, f"--model={model}", f"--output_dir={folder}_out", *flags
+        "-m",
+        "narw_tf.detect",
+        folder,
+        f"--model={model}",
+        f"--output_dir={folder}_out",
+        *flags,
+        checkout=checkout,
     )
 
 
@@ -114,14 +127,45 @@ def speed(scratch: Path, flags: argparse.Namespace) -> None:
     print(f"  another threshold: {detect(folder, flags.model, '--threshold=0.4').seconds:.1f} s")
 
 
-def high_rate(scratch: Path, flags: argparse.Namespace) -> None:
-    """One hour is written, and linked under other names, so the disk's speed plays no part."""
-    folder = write_recordings(scratch / "high", 48_000, [3600])
+def beside(scratch: Path, flags: argparse.Namespace) -> None:
+    folder = write_recordings(scratch / "day", 2000, [900] * 96)
+    sides = {"theirs": ("bundled", flags.checkout), "ours": (flags.model, None)}
+    costs: dict[str, list[Cost]] = {side: [] for side in sides}
+    for _ in range(TURNS):
+        for side, (model, checkout) in sides.items():
+            costs[side].append(detect(folder, model, checkout=checkout))
+            shutil.rmtree(f"{folder}_out")
+    theirs, ours = (np.median(costs[side], axis=0) for side in sides)
+    for name, their_cost, our_cost in zip(Cost._fields, theirs, ours, strict=True):
+        print(f"{name}: {our_cost:.1f} against {their_cost:.1f}; ratio {our_cost / their_cost:.2f}")
+
+
+def link_hours(folder: Path, hours: int) -> None:
+    """The folder's one hour is linked under other names, so the disk's speed plays no part."""
     (first,) = folder.iterdir()
+    for hour in range(1, hours):
+        start = datetime(2024, 3, 1) + timedelta(hours=hour)
+        (folder / f"{start:%Y%m%d_%H%M%S}.wav").hardlink_to(first)
+
+
+def two_models(scratch: Path, flags: argparse.Namespace) -> None:
+    link_hours(folder := write_recordings(scratch / "high", 48_000, [3600]), 12)
+    seconds, rows = [], []
+    for models in [flags.model], [flags.second_model], [flags.model, flags.second_model]:
+        more = [f"--model={model}" for model in models[1:]]
+        seconds.append(detect(folder, models[0], *more, "--overwrite").seconds)
+        rows.append(Path(f"{folder}_out/detections.csv").read_text().splitlines()[1:])
+    is_same = sorted(rows[0] + rows[1]) == sorted(rows[2])
+    print(
+        f"Apart: {seconds[0]:.1f} s and {seconds[1]:.1f} s; together: {seconds[2]:.1f} s; ratio "
+        f"{seconds[2] / sum(seconds[:2]):.2f}; the same {len(rows[2]):,} detections: {is_same}"
+    )
+
+
+def high_rate(scratch: Path, flags: argparse.Namespace) -> None:
+    folder = write_recordings(scratch / "high", 48_000, [3600])
     for hours in 1, 24:
-        for hour in range(1, hours):
-            start = datetime(2024, 3, 1) + timedelta(hours=hour)
-            (folder / f"{start:%Y%m%d_%H%M%S}.wav").hardlink_to(first)
+        link_hours(folder, hours)
         reading = run("-c", ONLY_READING, folder)
         scan = detect(folder, flags.model, "--overwrite")
         print(
@@ -144,16 +188,21 @@ def memory(scratch: Path, flags: argparse.Namespace) -> None:
 
 def main() -> None:
     # Memory comes first, as a child's peak counts from its parent's.
-    parts = {part.__name__: part for part in (memory, speed, high_rate)}
+    parts = {part.__name__: part for part in (memory, speed, high_rate, beside, two_models)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("parts", nargs="*", help="Default: all.")
+    parser.add_argument("parts", nargs="*", help="Default: the first three.")
     parser.add_argument("--model", default="bundled")
+    parser.add_argument("--second_model")
+    parser.add_argument("--checkout", type=Path)
     flags = parser.parse_args()
+    for part, flag in ("beside", "checkout"), ("two_models", "second_model"):
+        if part in flags.parts and not vars(flags)[flag]:
+            parser.error(f"{part} needs --{flag}")
     if unknown := set(flags.parts) - parts.keys():
         parser.error(f"{', '.join(unknown)} is unknown; choose from {', '.join(parts)}")
-    for name in flags.parts or parts:
+    for name in flags.parts or list(parts)[:3]:
         with tempfile.TemporaryDirectory() as scratch:
             parts[name](Path(scratch), flags)
 

@@ -46,7 +46,7 @@ def harmonics(pitch_hz: Samples, amplitudes: Iterable[float]) -> Samples:
 
 
 def steady(hz: float, time_s: Samples, rng: np.random.Generator) -> Samples:
-    return np.sin(2 * np.pi * hz * time_s)
+    return np.asarray(np.sin(2 * np.pi * hz * time_s))
 
 
 def wandering(time_s: Samples, rng: np.random.Generator) -> Samples:
@@ -75,7 +75,8 @@ def winch(time_s: Samples, rng: np.random.Generator) -> Samples:
     period_s, low_hz = rng.uniform(2.5, 6), rng.uniform(55, 110)
     progress = time_s % period_s / (period_s * rng.uniform(0.6, 0.85))
     is_running = np.clip(20 * np.minimum(progress, 1 - progress), 0, 1)
-    return is_running * harmonics(low_hz * (1 + rng.uniform(0.7, 1.6) * progress), [1, 0.4, 0.2])
+    pitch_hz = low_hz * (1 + rng.uniform(0.7, 1.6) * progress)
+    return np.asarray(is_running * harmonics(pitch_hz, [1, 0.4, 0.2]))
 
 
 def engine(time_s: Samples, rng: np.random.Generator) -> Samples:
@@ -96,7 +97,7 @@ def airguns(time_s: Samples, rng: np.random.Generator) -> Samples:
     return np.asarray(mode * swell + 2 * rumble * np.exp(-since_s / spread_s))
 
 
-TONES = {
+TONES: dict[str, Callable[..., Samples]] = {
     **{f"steady at {hz} Hz": partial(steady, hz) for hz in (90, 120, 180)},
     "wandering": wandering,
     "with harmonics": with_harmonics,

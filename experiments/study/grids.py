@@ -74,6 +74,6 @@ GRIDS: dict[str, list[Cell]] = {
 }
 GRIDS["manual"] = list(dict.fromkeys(each for grid in GRIDS.values() for each in grid))
 GRIDS["full"] = [
-    cell(*method, scenario, size)
-    for size, scenario, method in product(SIZES, BALANCED + IMBALANCED, STUDY_METHODS)
+    cell(loss, sampling, scenario, size)
+    for size, scenario, (loss, sampling) in product(SIZES, BALANCED + IMBALANCED, STUDY_METHODS)
 ]

@@ -22,7 +22,7 @@ PATIENCE = 6  # Twice the plateau's, so that a lower rate gets its chance.
 MOST_STEPS = {"resnet18": 1000, "lenet": 10_000}
 
 _CELLS_PER_PROCESS = 2  # TensorFlow never frees a traced model.
-_PRETRAINING = {"scenario": "balanced_scratch", "positives": 2048, "steps": 500}
+_PRETRAINING: dict[str, Any] = {"scenario": "balanced_scratch", "positives": 2048, "steps": 500}
 
 
 def run_cell(

@@ -119,7 +119,7 @@ class Augmenter:
     ) -> Waveform:
         """From a clip and its partner of the background, and the spectra of both."""
         if label == 0 and rng.random() < _SILENCE_CHANCE:
-            return np.zeros_like(pair[0])  # Recorders drop out, and that is no call.
+            return np.zeros(pair.shape[1], pair.dtype)  # Recorders drop out, and that is no call.
         samples, spectrum = pair.shape[1], spectra[0]
         partner = partial(self._warped, spectra[1], *self._warp(rng))  # Often it is not needed.
         example: Waveform
@@ -168,10 +168,11 @@ class Augmenter:
         index = int(rng.integers(min(_BANK_SAMPLES // samples, sounds)))
         if (key := (is_look_alike, index)) not in self._bank:
             own = np.random.default_rng([self.seed, index, 2 + is_look_alike])
-            self._bank[key] = np.float32(
+            self._bank[key] = np.asarray(
                 interference.upcall_look_alike(own, samples)
                 if is_look_alike
-                else interference.machinery(own, samples, rate_hz, self.band_hz)
+                else interference.machinery(own, samples, rate_hz, self.band_hz),
+                np.float32,
             )
         # The ratio is to the noise in half of the band, about what an upcall spans.
         return self._bank[key] * math.sqrt(

@@ -81,9 +81,9 @@ def survey(sources: Sources, request: DataRequest, wanted: ClipCounts, seed: int
     class_names = training_classes(sources, request)
     paths = [file.path for file in sources.clip_files]
     clip_infos = _probed(paths[:: len(paths) // _PROBED_CLIPS + 1]).values()
-    rates_hz = [each.rate_hz for each in (*clip_infos, *sources.tables)]
+    rates_hz = [info.rate_hz for info in clip_infos] + [table.rate_hz for table in sources.tables]
     lengths_s = [round(info.duration_s, 2) for info in clip_infos]
-    usual_s, count = (Counter(lengths_s).most_common(1) or [(None, 0)])[0]
+    usual_s, count = Counter(lengths_s).most_common(1)[0] if lengths_s else (None, 0)
     if is_uneven := count < len(lengths_s) / 3:
         usual_s = min(MAX_CLIP_S, *(info.duration_s for info in _probed(paths).values()))
     ready_made_s = usual_s or next((t.samples / t.rate_hz for t in sources.tables), None)
@@ -191,7 +191,8 @@ def _levels_db(waveforms: Floats, rate_hz: float) -> tuple[Floats, Floats]:
     """
     waveforms = waveforms - waveforms.mean(axis=1, keepdims=True)
     window, bins = periodic_hann(_WINDOW_SAMPLES), range(_OCTAVE_BINS.start, _TOP_BIN + 1)
-    powers, centres_hz = [], []
+    powers: list[np.ndarray] = []
+    centres_hz: list[np.ndarray] = []
     while waveforms.shape[1] >= _WINDOW_SAMPLES and not (
         centres_hz and centres_hz[0][0] < _LOWEST_HZ
     ):

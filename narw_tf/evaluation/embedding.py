@@ -88,7 +88,7 @@ def _read(
     audio: Any, array_rate_hz: int | None, rate_hz: int, min_rate_hz: float
 ) -> Iterator[tuple[str | int, Floats]]:
     """Each file's or row's name, and its `(samples, channels)` at `rate_hz`."""
-    items = [audio] if isinstance(audio, str | os.PathLike) else list(audio)
+    items: list[Any] = [audio] if isinstance(audio, str | os.PathLike) else list(audio)
     if items and all(isinstance(item, str | os.PathLike) for item in items):
         for root in (usable_path("audio", item) for item in items):
             for name, path in find_audio(root).items():

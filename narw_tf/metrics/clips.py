@@ -47,10 +47,10 @@ class Predictions:
         return self.labels == label, self.probabilities[:, label]
 
     def true_names(self, clip: int) -> str:
-        return self.class_names[self.labels[clip]]
+        return self.class_names[int(self.labels[clip])]
 
     def predicted_names(self, clip: int) -> str:
-        return self.class_names[self.predicted[clip]]
+        return self.class_names[int(self.predicted[clip])]
 
     def headline(self) -> dict[str, float]:
         """Two accuracies over all classes, and five figures for the class of interest."""
@@ -181,7 +181,8 @@ class MultiLabelPredictions(Predictions):
     def worst_mistakes(self, count: int) -> list[int]:
         is_wrong = (self.is_found != (self.targets > 0)) & (self.targets >= 0)
         errors = (np.abs(self.probabilities[:, 1:] - self.targets) * is_wrong).max(axis=1)
-        return np.argsort(-errors, kind="stable")[: min(count, is_wrong.any(axis=1).sum())].tolist()
+        order = np.argsort(-errors, kind="stable")
+        return [int(clip) for clip in order[: min(count, is_wrong.any(axis=1).sum())]]
 
     @cached_property
     def _columns(self) -> list[int]:

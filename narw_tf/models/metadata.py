@@ -193,7 +193,11 @@ class ModelMetadata:
         if shared and (self.notch or shared[0]["class_name"] == "DualContrast"):
             least = math.lcm(CONTEXT_FRAMES * frame, step)
             context = least * math.ceil(2 * self.clip_samples / least)
-        sizes = {"step_samples": step, "frame_samples": frame, "context_samples": context}
+        sizes: dict[str, Any] = {
+            "step_samples": step,
+            "frame_samples": frame,
+            "context_samples": context,
+        }
         return replace(self, band_hz=band_hz, backbone=backbone, shared_layers=len(shared), **sizes)
 
 

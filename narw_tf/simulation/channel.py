@@ -27,7 +27,8 @@ def echo_gains(rng: np.random.Generator, samples: int, rate_hz: int) -> Spectrum
 def colour_gains(colour: Waveform, wanted: Waveform, bins: int) -> Waveform:
     """The gain of each bin of a spectrum that turns one `background_colour` into another."""
     places = np.arange(bins) * ((len(colour) - 1) / (bins - 1))
-    return np.exp(np.interp(places, np.arange(len(colour)), (wanted - colour) / 2), dtype="float32")
+    log_gains = np.interp(places, np.arange(len(colour)), (wanted - colour) / 2)
+    return np.asarray(np.exp(log_gains, dtype="float32"))
 
 
 def background_colour(waveform: Waveform) -> Waveform | None:

@@ -18,7 +18,7 @@ def machinery(rng: np.random.Generator, samples: int, rate_hz: int, band_hz: Ran
     low_hz, high_hz = band_hz
     wander = _log_uniform(rng, 0.0005, 0.05) * (high_hz - low_hz) / high_hz
     tone_hz = rng.uniform(low_hz, (low_hz + 2 * high_hz) / 3)
-    contour = np.exp(wander * _smooth_noise(rng, samples, rng.integers(2, 7)))
+    contour = np.exp(wander * _smooth_noise(rng, samples, int(rng.integers(2, 7))))
     if rng.random() < 0.5:
         return _unit_power(_harmonics(rng, tone_hz * contour, rate_hz, 1))
     spacing_hz = min(_log_uniform(rng, 0.03, 0.3) * (high_hz - low_hz), tone_hz)
@@ -49,7 +49,7 @@ def _song_unit(rng: np.random.Generator) -> Signal:
         progress = np.linspace(0, 1, round(_log_uniform(rng, 0.12, 3) * RATE_HZ))
         glide = rng.normal(0.15, 0.55) * progress ** _log_uniform(rng, 0.4, 4)
         wobble = _log_uniform(rng, 0.01, 0.3) * _smooth_noise(
-            rng, len(progress), rng.integers(3, 9)
+            rng, len(progress), int(rng.integers(3, 9))
         )
         contour_hz = _log_uniform(rng, 30, 420) * np.exp(glide + wobble)
         if not _is_like_an_upcall(contour_hz):
@@ -82,7 +82,9 @@ def _winch(rng: np.random.Generator, samples: int) -> Signal:
     contour_hz = start_hz + _log_uniform(rng, 40, 320) * progress ** _log_uniform(rng, 0.6, 2)
     if rng.random() < 0.2:  # It runs down again.
         contour_hz = np.concatenate([contour_hz, contour_hz[:: -rng.integers(1, 5)]])
-    sweep = _harmonics(rng, contour_hz, RATE_HZ, 1 if rng.random() < 0.5 else rng.integers(2, 7))
+    sweep = _harmonics(
+        rng, contour_hz, RATE_HZ, 1 if rng.random() < 0.5 else int(rng.integers(2, 7))
+    )
     sweep *= np.abs(np.sin(np.linspace(0, np.pi, len(sweep)))) ** max(rng.uniform(-0.4, 0.4), 0)
     return _repeated(rng, np.pad(sweep, (0, round(pause_s * RATE_HZ))), samples)
 

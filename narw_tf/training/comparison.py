@@ -7,7 +7,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy import stats
@@ -66,7 +66,8 @@ def compare_runs(config: CompareConfig) -> Result:
         >>> compare_runs(CompareConfig(runs=["runs/a", "runs/b"])).metrics["rows"]  # doctest: +SKIP
     """
     warnings: list[str] = []
-    found = [run for path in config.runs for run in _runs_in(Path(path).expanduser(), warnings)]
+    paths = cast(tuple[str, ...], config.runs)
+    found = [run for path in paths for run in _runs_in(Path(path).expanduser(), warnings)]
     runs = list({run.path.resolve(): run for run in found}.values())
     groups = _grouped(runs)
     if len({run.config.get("test_fingerprint") for run in runs}) > 1:

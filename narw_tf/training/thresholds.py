@@ -46,7 +46,8 @@ def set_scan_thresholds(model: ClipClassifier, clips: Splits) -> ModelMetadata:
     grid, most, validation = Grid.of(metadata), _MOST_CLIPS[metadata.is_one_pass], clips.validation
     tracks = list(_scanned_spans(clips.quiet_spans, metadata, score, most))
     scanned_hours = sum(track.any(axis=1).sum() for track in tracks) * grid.step_s / 3600
-    thresholds, stated, looped = [], [], {}
+    thresholds, stated = [], []
+    looped: dict[int, Scores] = {}
 
     def best_scores(is_chosen: NDArray[np.bool_], most: int) -> Scores:
         chosen = np.flatnonzero(is_chosen)
@@ -110,8 +111,9 @@ def _scanned_spans(
             pieces += [(path, channel, a, b - a) for a, b in pairwise(edges.tolist())]
     clips = sum(piece[-1] for piece in pieces) / model.clip_samples
     for path, channel, start, samples in pieces[:: int(clips // most) + 1]:
-        rates = {"rate_hz": model.sample_rate_hz, "min_rate_hz": 2 * model.band_hz[1]}
-        (excerpt,) = read_excerpts(path, [start], samples, **rates)
+        (excerpt,) = read_excerpts(
+            path, [start], samples, model.sample_rate_hz, min_rate_hz=2 * model.band_hz[1]
+        )
         signal = np.ascontiguousarray(excerpt[:, channel - 1])
         is_heard = np.ptp(runs(signal, model.clip_samples, model.step_samples), axis=1) > 0
         yield np.fmax(score(signal), np.finfo(float).tiny) * is_heard[:, None]

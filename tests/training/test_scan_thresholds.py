@@ -43,7 +43,7 @@ def test_the_stated_false_alarms_are_those_that_a_scan_finds(tmp_path):
     model.save(tmp_path / "model.keras")
     config = narw_tf.DetectConfig(paths=path, model=tmp_path, output_dir=tmp_path / "scan")
     narw_tf.scan_recordings(config)
-    found = [row for row in rows(tmp_path / "scan/detections.csv")]
+    found = list(rows(tmp_path / "scan/detections.csv"))
     assert stated.hours == pytest.approx(90 / 3600, rel=0.01) and len(found) > 1
     assert stated.per_hour * stated.hours - 1 == pytest.approx(len(found), abs=0.5)
     assert str(stated) in (tmp_path / "scan/report.html").read_text()
