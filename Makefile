@@ -50,8 +50,9 @@ lint: $(INSTALLED)
 benchmark: $(VENV)/.torch
 	$(BIN)/python -m experiments.training_speed
 
-oracle: $(ORACLE)/.installed
+oracle: $(ORACLE)/.installed $(ORACLE)-pml/.installed
 	$(ORACLE)/bin/python tests/oracle/record.py
+	$(ORACLE)-pml/bin/python tests/oracle/record_pml.py
 
 benchmark-losses: $(INSTALLED) $(ORACLE)/.installed
 	$(BIN)/python -m experiments.loss_speed $(ORACLE)/bin/python
@@ -81,6 +82,8 @@ $(LOWEST)/.installed: setup.py
 	touch $@
 
 $(ORACLE)/.installed: tests/oracle/requirements.txt
-	$(PYTHON) -m venv $(ORACLE)
-	$(ORACLE)/bin/python -m pip install --quiet -r $<
+$(ORACLE)-pml/.installed: tests/oracle/requirements-pml.txt
+$(ORACLE)/.installed $(ORACLE)-pml/.installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet -r $<
 	touch $@
