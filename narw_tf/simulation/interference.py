@@ -29,7 +29,7 @@ def machinery(rng: np.random.Generator, samples: int, rate_hz: int, band_hz: Ran
 
 def upcall_look_alike(rng: np.random.Generator, samples: int) -> Signal:
     """A sound in the band of upcalls, at `RATE_HZ`. Any of them could pass for some other call."""
-    kinds = (_song, _song, _song, _winch, _winch, _engine, _engine, _knocks, _airgun)
+    kinds = [_song] * 3 + [_winch, _engine, _guided_airgun] * 2 + [_knocks, _airgun]
     sound = kinds[rng.integers(len(kinds))](rng, samples + _LEAD_SAMPLES)
     if rng.random() < 0.6:
         echo = echo_response(rng, _LEAD_SAMPLES, RATE_HZ, (0.02, 0.3), 2)
@@ -122,6 +122,21 @@ def _airgun(rng: np.random.Generator, samples: int) -> Signal:
     delay_s = onset_s + spread_s * (lateness - 0.5) + paths * rng.uniform(0.05, 0.4) * lateness
     response = np.exp(-2j * np.pi * np.cumsum(delay_s, axis=1) * frequency_hz[1]).sum(axis=0)
     return np.asarray(fft.irfft(fft.rfft(blast, samples) * response, samples))
+
+
+def _guided_airgun(rng: np.random.Generator, samples: int) -> Signal:
+    """A far blast, drawn out into sweeps that reach below any upcall, amid its reverberation."""
+    time_s = np.arange(samples) / RATE_HZ - rng.uniform(0.6, samples / RATE_HZ - 0.6)
+    is_rising, modes = rng.random() < 0.75, np.zeros(samples)
+    for _ in range(1 + (rng.random() < 0.3)):
+        progress = np.clip(time_s / _log_uniform(rng, 0.3, 2.5), 0, 1)
+        height = (progress if is_rising else 1 - progress) ** _log_uniform(rng, 0.6, 1.7)
+        contour_hz = rng.uniform(10, 65) + height * _log_uniform(rng, 50, 280)
+        swell = np.abs(np.sin(np.pi * progress)) ** rng.uniform(0.3, 1.2)
+        modes += swell * _harmonics(rng, contour_hz, RATE_HZ, 1)
+    noise = np.resize(_burst(rng, np.inf, _log_uniform(rng, 25, 120), (0.7, 2)), samples)
+    reverberation = noise * (time_s > 0) * np.exp(-np.abs(time_s) / _log_uniform(rng, 0.2, 2))
+    return _unit_power(modes) + _log_uniform(rng, 0.25, 2.5) * _unit_power(reverberation)
 
 
 def _burst(rng: np.random.Generator, decay_s: float, centre_hz: float, octaves: Range) -> Signal:
