@@ -51,9 +51,7 @@ def many(server: s3_server.Server, work: Path, model: str, files: int) -> None:
             time.sleep(0.1)
         server.stop()
         stopped = time.monotonic()
-    print(
-        f"Without its server it ended with {process.returncode} in {time.monotonic() - stopped:.0f} s"
-    )
+    print(f"Without its server: status {process.returncode} in {time.monotonic() - stopped:.0f} s")
     server.start()
     timed(url, work / "bucket", model)
     statuses = json.loads((work / "bucket/metrics.json").read_text())["statuses"]

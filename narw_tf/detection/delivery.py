@@ -12,14 +12,14 @@ import sqlite3
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from narw_tf.detection.growing import Row, read_rows
-from narw_tf.detection.tables import DETECTIONS_FILE
+from narw_tf.detection.tables import DETECTIONS_FILE, Row, cell_of, read_rows
 from narw_tf.errors import InputError
 from narw_tf.outputs import FORMULA
+from narw_tf.recordings.recording import Recording
 
 log = logging.getLogger(__name__)
 
@@ -57,11 +57,8 @@ class Outbox:
     """The detections that have been delivered, and those that wait."""
 
     def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
-        self._table, self._database, self._lock = (
-            folder / DETECTIONS_FILE,
-            database,
-            threading.Lock(),
-        )
+        self._table, self._database = folder / DETECTIONS_FILE, database
+        self._lock = threading.Lock()
         (version,) = database.execute("PRAGMA user_version").fetchone()
         if version > FORMAT_VERSION:
             raise InputError(f"{folder} was written by a newer narw_tf; upgrade narw_tf")
@@ -70,9 +67,7 @@ class Outbox:
                 database.execute("BEGIN")
                 for statement in _SCHEMA:
                     database.execute(statement)
-                old = (
-                    ((_id(row),) for row in read_rows(self._table)) if self._table.exists() else ()
-                )
+                old = zip(map(_id, read_rows(self._table) if self._table.exists() else ()))
                 database.executemany("INSERT OR IGNORE INTO deliveries (id) VALUES (?)", old)
 
     def offer(
@@ -90,9 +85,9 @@ class Outbox:
             )
 
     def offer_table(
-        self, filenames: Collection[str], delay_s: Callable[[Row], float] = lambda row: 0
+        self, recordings: Iterable[Recording], delay_s: Callable[[Row], float] = lambda row: 0
     ) -> None:
-        self.offer(read_rows(self._table), filenames, delay_s)
+        self.offer(read_rows(self._table), [cell_of(each.name) for each in recordings], delay_s)
 
     def next_due(self, until: float) -> tuple[str, str, int] | None:
         """Return an id, its message and its tries. One that keeps failing holds up no other."""
@@ -202,7 +197,7 @@ def _id(row: Row) -> str:
     return hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]
 
 
-def _message(row: Mapping[str, str]) -> str:
+def _message(row: Row) -> str:
     def value(column: str, cell: str) -> object:
         if not cell:
             return None

@@ -15,7 +15,6 @@ from narw_tf.detection.cluster import dask_scan
 from narw_tf.detection.config import DetectConfig
 from narw_tf.detection.delivery import DELIVERIES_FILE, delivering, program_arguments
 from narw_tf.detection.folder import OUTPUTS, ScanFolder
-from narw_tf.detection.growing import cell_of
 from narw_tf.detection.scanning import Detector, counted, require_channels
 from narw_tf.detection.scores import rounded_scores
 from narw_tf.detection.store import STORE_FILE, STORE_FILES, open_store, store_path
@@ -113,7 +112,7 @@ def scan_recordings(config: DetectConfig) -> Result:
         recordings = folder.describe(stats, removed)
         result = folder.update(folder.scans(recordings, stats))
         if outbox:
-            outbox.offer_table([cell_of(each.name) for each in recordings])
+            outbox.offer_table(recordings)
         return result
 
 

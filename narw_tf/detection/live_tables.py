@@ -4,6 +4,8 @@ A new file is scanned and set among its neighbours, and its rows are appended to
 `detections.csv`. What depends on the whole archive is written anew on another thread.
 """
 
+import csv
+import io
 import shutil
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -12,9 +14,9 @@ from typing import Any
 
 from narw_tf.detection import tables
 from narw_tf.detection.folder import OUTPUTS, ScanFolder, finish_scan
-from narw_tf.detection.growing import Row, cell_of, put_rows, read_rows
 from narw_tf.detection.scanning import Scan
-from narw_tf.outputs import FORMAT_VERSION, METRICS_FILE, write_json
+from narw_tf.detection.tables import Row, cell_of, read_rows
+from narw_tf.outputs import FORMAT_VERSION, METRICS_FILE, replaced_atomically, write_json
 
 Rows = dict[str, list[Row]]  # By the cell `filename`.
 
@@ -78,8 +80,8 @@ class LiveTables:
 
         That work returns the last step, which puts the outputs in place, and is for this thread.
         """
-        self._since_refresh = since = {table: {} for table in _TABLES}
-        self.is_behind = False
+        since: dict[str, Rows] = {table: {} for table in _TABLES}
+        self._since_refresh, self.is_behind = since, False
 
         def work() -> Callable[[], None]:
             shutil.rmtree(self._scratch, ignore_errors=True)
@@ -125,7 +127,7 @@ class LiveTables:
         """Change a table, and the totals that its readers check it by."""
         if not (replaced or any(rows.values())):
             return
-        taken = put_rows(path, rows, set(replaced))
+        taken = _put_rows(path, rows, set(replaced))
         added = [row for some in rows.values() for row in some]
         if path.name == tables.EFFORT_FILE:
             before, after = ({row["filename"] for row in some} for some in (taken, added))
@@ -141,3 +143,29 @@ class LiveTables:
         write_json(
             self._folder.path / METRICS_FILE, {"format_version": FORMAT_VERSION, **self._metrics}
         )
+
+
+def _put_rows(path: Path, rows: Rows, replaced: Collection[str]) -> list[Row]:
+    """Add rows at the end of a table, and return the rows of the `replaced` files, which go."""
+    added = io.StringIO()
+    csv.writer(added).writerows(row.values() for own in rows.values() for row in own)
+    if not replaced:
+        with path.open("ab") as end:
+            end.write(added.getvalue().encode())
+        return []
+    taken: list[Row] = []
+    csv.field_size_limit(2**30)
+    with (
+        replaced_atomically(path) as scratch,
+        path.open(encoding="utf-8", errors="replace", newline="") as old,
+        scratch.open("w", encoding="utf-8", newline="") as new,
+    ):
+        reader, writer = csv.reader(old), csv.writer(new)
+        writer.writerow(header := next(reader, []))
+        for cells in filter(None, reader):
+            if cells[0] in replaced:
+                taken.append(dict(zip(header, cells, strict=False)))
+            else:
+                writer.writerow(cells)
+        new.write(added.getvalue())
+    return taken

@@ -3,6 +3,7 @@
 The writers for Raven and Audacity hand the detections on, so that one pass feeds every output.
 """
 
+import csv
 import json
 import math
 import os
@@ -49,6 +50,8 @@ _MESSAGES = {
 }
 _BOX_DECIMALS = (3, 3, 1, 1, 1, 1)
 _MAX_NAME_BYTES = 255
+
+Row = Mapping[str, str]  # Cells as they stand in a table, by column.
 
 
 class EffortRow(NamedTuple):
@@ -159,6 +162,17 @@ def writing_audacity(
             for each in own:
                 file.write(f"{each.start_s:.6f}\t{each.end_s:.6f}\t{_cell(each.label)}\n")
                 yield each
+
+
+def cell_of(name: str) -> str:
+    """Return a recording's name as the tables write it."""
+    return str(as_text(name)).encode(errors="backslashreplace").decode()
+
+
+def read_rows(path: Path) -> Iterator[dict[str, str]]:
+    csv.field_size_limit(2**30)  # A file's dropouts are all listed in one cell.
+    with path.open(encoding="utf-8", errors="replace", newline="") as file:
+        yield from csv.DictReader(file)
 
 
 def _effort_row(scan: Scan, recording: Recording, channel: int) -> EffortRow:

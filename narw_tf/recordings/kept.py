@@ -51,7 +51,7 @@ def write_clips(
     kind = {"format": "FLAC" if is_flac else "W64", "subtype": "PCM_24" if is_flac else "FLOAT"}
     clips = list(clips)
     peak = max((np.abs(clip).max(initial=1) for _, clip in clips if is_flac), default=1)
-    silence = np.zeros((_BLOCK_SAMPLES, channels), np.int16)
+    silence = np.zeros((_BLOCK_SAMPLES, channels), np.float32)
     with (
         replaced_atomically(path) as scratch,
         scratch.open("wb") as raw,

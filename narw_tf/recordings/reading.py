@@ -17,13 +17,14 @@ from narw_tf.audio.decoder import AudioInfo, Decoder, Samples, open_decoder
 from narw_tf.audio.headers import HEADER_REPAIRED, TRUNCATED
 from narw_tf.audio.resampling import resampled, resampled_excerpt
 from narw_tf.errors import InputError
-from narw_tf.recordings.storage import as_path, open_bytes
+from narw_tf.recordings.storage import as_path, is_remote, open_bytes, read_ahead, stat
 from narw_tf.settings import PathLike
 
 # The file that a file is joined to: before it for −1, after it for 1.
 Neighbour = Callable[[Path, int], Path | None]
 
 INVALID_SAMPLES = "samples that are NaN or infinite, or too large to be audio"
+_DENSE_BYTES = 2**20  # With an excerpt in every so many, a URL is quicker to read through.
 _FAULTS = {TRUNCATED: "it ends early", HEADER_REPAIRED: "it states a wrong length or none"}
 
 
@@ -145,11 +146,21 @@ def read_spans(
 
     What lies outside comes from the files that are joined to it, or is 0 where there is none.
     """
-    with open_audio(path) as decoder:
+
+    def fetched(first: int) -> Samples:
+        with open_audio(path) as decoder:
+            return resampled_excerpt(decoder, first, length, rate_hz)
+
+    has_many = is_remote(path) and len(starts) > 1
+    is_dense = has_many and stat(path).size_bytes < len(starts) * _DENSE_BYTES
+    with open_audio(path, whole=is_dense) as decoder:
         total = decoder.info.samples_at(rate_hz)
         length = min(samples, total)
         firsts = np.clip(starts, 0, total - length).tolist()
-        own = list(_excerpts(decoder, firsts, length, rate_hz))
+        if has_many and not is_dense and decoder.seeks_exactly:
+            own = list(read_ahead(fetched, firsts, lambda _: path))
+        else:
+            own = list(_excerpts(decoder, firsts, length, rate_hz))
     spans = []
     for start, first, audio in zip(starts, firsts, own, strict=True):
         before, after = np.clip([-start, start + samples - total], 0, samples).tolist()

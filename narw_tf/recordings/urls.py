@@ -166,13 +166,13 @@ class _File(io.RawIOBase):
         return content
 
 
-@lru_cache(16)
+@lru_cache(8)
 def _excerpt_cache(url: Url, key: str, state: Stat) -> Any:
     """Recent files keep their blocks, as a header is read anew for each excerpt."""
     from fsspec.caching import BlockCache
 
     fetcher = _fetcher(url, key, state.size_bytes)
-    return BlockCache(_EXCERPT_BLOCK_BYTES, fetcher, state.size_bytes, maxblocks=8)
+    return BlockCache(_EXCERPT_BLOCK_BYTES, fetcher, state.size_bytes, maxblocks=24)
 
 
 def _fetcher(url: Url, key: str, size_bytes: int) -> Callable[[int, int], bytes]:
@@ -188,7 +188,7 @@ def _fetcher(url: Url, key: str, size_bytes: int) -> Callable[[int, int], bytes]
 
 
 def _child(root: Url, root_key: str, fs: Any, info: Mapping[str, Any]) -> Url:
-    url = root / info["name"].removeprefix(root_key.rstrip("/")).lstrip("/")
+    url: Url = root / info["name"].removeprefix(root_key.rstrip("/")).lstrip("/")
     if info["type"] != "directory" and not info["name"].endswith("/"):
         url.listed = info["name"], _stat(fs, info)
     return url
@@ -218,7 +218,8 @@ def _stat(fs: Any, info: Mapping[str, Any]) -> Stat:
     )
     seconds = time.timestamp() if isinstance(time, datetime) else time
     size_bytes = int(info["size"] or 0)
-    return Stat(size_bytes, f"{size_bytes}:{tag or time}", 0 if isinstance(time, str) else seconds)
+    modified_s = 0 if isinstance(seconds, str) else seconds
+    return Stat(size_bytes, f"{size_bytes}:{tag or time}", modified_s)
 
 
 def _ask(url: Url, action: Callable[[Any, str], T]) -> T:

@@ -14,11 +14,11 @@ import narw_tf
 from experiments import s3_server
 from narw_tf import InputError
 from narw_tf.detect import main
-from narw_tf.detection import watching
+from narw_tf.detection import intake
 from narw_tf.detection.store import Store
 from narw_tf.recordings import storage, urls
 from narw_tf.recordings.kept import audio_path
-from narw_tf.recordings.reading import read_excerpts
+from narw_tf.recordings.reading import read_spans
 from tests.detection.tones import audio, centres, rows, write
 from tests.detection.watched import wait_for, watching_in_process
 
@@ -123,6 +123,7 @@ def test_a_fetch_that_fails_within_a_file_is_no_damage(server, detect, data, mon
         patch.setattr(urls, "_STREAM_BLOCK_BYTES", (data / f"a.{ending}").stat().st_size // 5)
         patch.setattr(urls, "_fetcher", failing)
         folder = detect(paths=url)
+    urls._excerpt_cache.cache_clear()  # It holds the failing fetcher.
     assert statuses(folder) == ["not_fetched"]
     assert json.loads((folder / "metrics.json").read_text())["faulty_files"] == 1
     assert statuses(detect(paths=url)) == ["ok"] and len(centres(folder)) == 2
@@ -173,8 +174,8 @@ def test_an_excerpt_fetches_little_and_dates_fetch_nothing_else(server, detect, 
     long = write(data / "20240502_000000.wav", np.tile(audio(10), 300))
     url = server.upload(data, "little")
     server.fetched_bytes = 0
-    (fetched,) = read_excerpts(storage.as_path(f"{url}/{long.name}"), [10**6], 6000, 1000)
-    assert np.array_equal(fetched, *read_excerpts(long, [10**6], 6000, 1000))
+    paths, starts = (storage.as_path(f"{url}/{long.name}"), long), [-1000, 10**6]
+    assert np.array_equal(*(read_spans(p, starts, 6000, 1000, lambda *_: None) for p in paths))
     assert len(centres(detect(paths=url, end="2024-05-01"))) == 1
     assert server.fetched_bytes < long.stat().st_size / 10
 
@@ -208,7 +209,7 @@ def test_workers_read_the_bucket_themselves(server, detect, data):
 
 
 def test_a_bucket_is_watched_and_its_removed_files_are_kept(server, detect, data, monkeypatch):
-    monkeypatch.setattr(watching, "BUCKET_POLL_S", 0.05)
+    monkeypatch.setattr(intake, "BUCKET_POLL_S", 0.05)
     write_series(data, 3)
     first, *others = sorted(data.rglob("*.wav"))
     server.client.mkdir("live")

@@ -14,14 +14,15 @@ import numpy as np
 import pytest
 
 from narw_tf import InputError
-from narw_tf.detection import delivery, watching
+from narw_tf.detection import background, delivery, intake, scorer, watching
 from narw_tf.detection.folder import ScanFolder
+from narw_tf.detection.scores import Grid, Scorer
 from narw_tf.detection.store import Store
 from narw_tf.recordings import arrivals
 from narw_tf.recordings.kept import audio_path
 from narw_tf.recordings.reading import probe, read_excerpts
 from narw_tf.settings import without_credentials
-from tests.detection.tones import audio, centres, rows, write, write_facts
+from tests.detection.tones import audio, centres, rows, tone_scorer, write, write_facts
 from tests.detection.watched import wait_for, watching_in_process
 from tests.recordings.harp import write_harp
 from tests.support import ROOT
@@ -29,11 +30,11 @@ from tests.support import ROOT
 WITH_THE_STAND_IN = """
 import sys
 from narw_tf import detect
-from narw_tf.detection import scorer, watching
+from narw_tf.detection import background, intake, scorer, watching
 from tests.detection.tones import tone_scorer
 scorer.make_scorer = lambda model: tone_scorer()
-watching.POLL_S = watching.STEADY_S = watching._MIN_REFRESH_PAUSE_S = 0.02
-watching._BACKGROUND_SHARE = 1
+watching.POLL_S = intake.STEADY_S = watching.MIN_REFRESH_PAUSE_S = 0.02
+background.SHARE = 1
 sys.exit(detect.main(sys.argv))
 """
 TABLES = ("detections.csv", "effort.csv", "conditions.csv", "detections.selections.txt")
@@ -75,12 +76,26 @@ def keys(table):
     return sorted((row["filename"], float(row["start"]), row["label"]) for row in table)
 
 
+@pytest.fixture
+def with_context(tone_model, monkeypatch):
+    """Make the stand-in's scores depend on the audio up to 4.6 s on either side."""
+    grid, alone = Grid(2000, 128, 1000, context_windows=36), tone_scorer().score
+
+    def score(signal):
+        scores = alone(signal)
+        near = abs(np.subtract.outer(*[range(len(scores))] * 2)) <= grid.context_windows
+        return scores * (1 - near @ scores / 400)
+
+    monkeypatch.setattr(Grid, "of", lambda model: grid)
+    monkeypatch.setattr(scorer, "make_scorer", lambda model: Scorer(grid, score))
+
+
 @pytest.mark.slow
 def test_the_tables_are_a_plain_scans_after_every_file_in_any_order(
-    detect, data, tmp_path, monkeypatch
+    detect, data, tmp_path, monkeypatch, with_context
 ):
-    monkeypatch.setattr(watching, "_MIN_REFRESH_PAUSE_S", 1000)
-    files = [*series(tmp_path / "new", 6, seconds=4), *series(tmp_path / "new", 2, "b")]
+    monkeypatch.setattr(watching, "MIN_REFRESH_PAUSE_S", 1000)
+    files = [*series(tmp_path / "new", 6, seconds=5), *series(tmp_path / "new", 2, "b")]
     files.append(shutil.copy(files[1], tmp_path / "new" / files[1].name.replace("a_", "copy_")))
     random.Random(1).shuffle(files)
     data.mkdir()
@@ -95,13 +110,15 @@ def test_the_tables_are_a_plain_scans_after_every_file_in_any_order(
             assert metrics(folder)["detections"] == len(centres(plain))
 
     folder = watching_in_process(detect, feed, monkeypatch)
-    assert [lines(folder, n) for n in TABLES] == [lines(detect("plain"), n) for n in TABLES]
+    fresh = detect("fresh")
+    assert [lines(folder, n) for n in TABLES] == [lines(fresh, n) for n in TABLES]
+    assert len(centres(fresh)) > 10
 
 
 @pytest.mark.slow
 def test_a_refresh_loses_no_file_that_arrives_during_it(detect, data, tmp_path, monkeypatch):
-    monkeypatch.setattr(watching, "_MIN_REFRESH_PAUSE_S", 0)
-    monkeypatch.setattr(watching, "_BACKGROUND_SHARE", 1000)
+    monkeypatch.setattr(watching, "MIN_REFRESH_PAUSE_S", 0)
+    monkeypatch.setattr(background, "SHARE", 1000)
     files, write_outputs = series(tmp_path / "new", 3), ScanFolder.write_outputs
     has_begun, may_end = threading.Event(), threading.Semaphore(0)
     data.mkdir()
@@ -139,7 +156,7 @@ def test_a_refresh_loses_no_file_that_arrives_during_it(detect, data, tmp_path, 
 
 @pytest.mark.slow
 def test_a_new_file_costs_the_same_however_many_came_before(detect, data, tmp_path, monkeypatch):
-    monkeypatch.setattr(watching, "_MIN_REFRESH_PAUSE_S", 1000)
+    monkeypatch.setattr(watching, "MIN_REFRESH_PAUSE_S", 1000)
     *earlier, next_to_last, last = series(tmp_path / "new", 12, seconds=20)
     write(last, audio(20, [10]))
     write(next_to_last, audio(20, [10]))
@@ -183,7 +200,7 @@ def test_a_file_in_the_making_waits_until_it_is_whole_or_abandoned(
         (data / second.name).write_bytes(second.read_bytes()[:15000])
         wait_for(lambda: first.name in scanned(folder))
         assert second.name not in scanned(folder)
-        monkeypatch.setattr(watching, "ABANDONED_S", 0.1)
+        monkeypatch.setattr(intake, "ABANDONED_S", 0.1)
         wait_for(lambda: second.name in scanned(folder))
 
     folder = watching_in_process(detect, feed, monkeypatch)
@@ -192,7 +209,7 @@ def test_a_file_in_the_making_waits_until_it_is_whole_or_abandoned(
 
 @pytest.mark.slow
 def test_files_deleted_at_once_keep_their_calls_and_each_is_delivered_once(
-    detect, data, tmp_path, monkeypatch
+    detect, data, tmp_path, monkeypatch, with_context
 ):
     files, (program, inbox) = series(tmp_path / "new", 4, seconds=30), collector(tmp_path)
     data.mkdir()
@@ -214,6 +231,26 @@ def test_files_deleted_at_once_keep_their_calls_and_each_is_delivered_once(
         paths = audio_path(folder, data / name), tmp_path / "new" / name
         kept, whole = (next(read_excerpts(path, [start], 6000, 1000)) for path in paths)
         assert np.allclose(kept, whole, atol=1e-5) and probe(paths[0]).duration_s == 30
+
+
+@pytest.mark.slow
+def test_a_call_at_the_end_of_a_file_waits_for_the_next_unless_on_a_duty_cycle(
+    detect, data, tmp_path, monkeypatch
+):
+    program, inbox = collector(tmp_path)
+    for name in "a_20240501_000000", "a_20240501_000100", "b_20240501_000000", "b_20240501_010000":
+        write(data / f"{name}.wav", audio(60 if name < "b" else 10, seed=ord(name[0])))
+    detect()
+
+    def feed(folder):
+        write(data / "a_20240501_000200.wav", audio(60, [59]))
+        wait_for(lambda: centres(folder))
+        write(data / "b_20240501_020000.wav", audio(10, [9]))
+        wait_for(inbox)
+        assert [each["filename"][0] for each in inbox()] == ["b"]
+
+    watching_in_process(detect, feed, monkeypatch, on_detection=program)
+    assert [each["filename"][0] for each in inbox()] == ["b", "a"]
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import Queue
 
-from narw_tf.detection import watching
+from narw_tf.detection import intake, watching
 
 
 def wait_for(condition, limit_s=60):
@@ -23,7 +23,7 @@ def wait_for(condition, limit_s=60):
 def watching_in_process(detect, feed, monkeypatch, **settings):
     """Call `feed(output folder)` once the watch has begun, and send SIGTERM when it returns."""
     monkeypatch.setattr(watching, "POLL_S", 0.02)
-    monkeypatch.setattr(watching, "STEADY_S", 0.05)
+    monkeypatch.setattr(intake, "STEADY_S", 0.05)
     begun, begin, is_running = Queue(), watching.Watch.begin, True
 
     def noting(self, *arguments):
