@@ -1,17 +1,19 @@
 """Measuring a detected call: its limits in time and frequency, its peak, and its level."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from narw_tf.audio.spectrogram import POWER_FLOOR, Floats, periodic_hann, power_spectrogram
+from narw_tf.audio.spectrogram import POWER_FLOOR, Floats, periodic_hann
 
 _FRAMES_PER_WINDOW, _HOPS_PER_FRAME, _BINS_PER_RESOLUTION = 16, 4, 2
 _AUDIBLE_OVER_NOISE = 5.0  # In power: 7 dB.
 _AUDIBLE_UNDER_PEAK = 10**-1.5  # What is 15 dB under a call's peak is mostly its echo.
 _EDGE_OF_BAND = 0.25  # 6 dB under the contour, where a Hann window has spread a tone by one bin.
 _CONTOUR_STEP_BINS, _MAX_FADED_FRAMES = 4, 3
+_SOUNDS_TRIED, _SOUND_BINS = 3, 8  # Within so many bins of a contour, it is the same sound.
 
 
 class CallBox(NamedTuple):
@@ -38,23 +40,24 @@ def measure_call(signal: Floats, rate_hz: int, band_hz: Sequence[float]) -> Call
     Returns:
         Times from the signal's start, or None if nothing stands out.
     """
-    frame = max(len(signal) // 3 // _FRAMES_PER_WINDOW // _HOPS_PER_FRAME, 4) * _HOPS_PER_FRAME
-    frame = min(frame, 512)  # A long frame at a high rate would smear a fast whistle.
+    # A power of two is transformed fastest. A long frame at a high rate would smear a whistle.
+    frame = 2 ** min(max(round(math.log2(len(signal) / 3 / _FRAMES_PER_WINDOW)), 4), 9)
     hop, bin_hz = frame // _HOPS_PER_FRAME, rate_hz / frame / _BINS_PER_RESOLUTION
     first_bin = max(round(band_hz[0] / bin_hz), 2 * _BINS_PER_RESOLUTION)
-    window = periodic_hann(frame).astype(np.float32)
-    power = power_spectrogram(signal, window, hop, fft_samples=frame * _BINS_PER_RESOLUTION)
-    power = power[:, first_bin : round(band_hz[1] / bin_hz) + 1]
+    power = _power(signal, frame, hop, slice(first_bin, round(band_hz[1] / bin_hz) + 1))
     heard = np.delete(power, np.s_[len(power) // 3 : -len(power) // 3], 0)[:: _HOPS_PER_FRAME // 2]
     heard = heard[heard.any(axis=1)]  # Beyond a file's ends the signal is 0.
     if len(heard) < _FRAMES_PER_WINDOW and not (heard := power[power.any(axis=1)]).size:
         return None
-    noise = np.sort(heard, axis=0)[len(heard) // 2] / np.log(2) + POWER_FLOOR
+    noise = np.sort(heard, axis=0)[len(heard) // 2] / math.log(2) + POWER_FLOOR
     contrast = power / noise
-    if not (cells := _contour(contrast, power, first_bin)):
+    if not (contours := list(_contours(contrast, power, first_bin))):
         return None
-    frames, bins = np.transpose(sorted(cells))
-    edges = [_band_around(contrast[at], peak) for at, peak in zip(frames, bins, strict=True)]
+    # A knock may be louder than the call, but the call lasts, and the scan has centred it.
+    centrality = 1 - abs(np.linspace(-3, 3, len(contrast))).clip(0, 1) ** 2
+    contour = max(contours, key=lambda at: centrality[at[0]] @ np.log(contrast[tuple(at)]))
+    frames, bins = contour
+    edges = [_band_around(contrast[at], peak) for at, peak in contour.T.tolist()]
     # An abrupt start or end spreads over many bins, so there only the contour counts.
     inner = edges[_HOPS_PER_FRAME // 2 : -_HOPS_PER_FRAME // 2] or edges
     low = max(min(bins.min() - 1, *(edge[0] for edge in inner)), 0)
@@ -70,33 +73,47 @@ def measure_call(signal: Floats, rate_hz: int, band_hz: Sequence[float]) -> Call
     )
 
 
-def _contour(contrast: Floats, power: Floats, first_bin: int) -> list[tuple[int, int]]:
-    """Return the frame and the strongest bin of each audible moment of the call."""
+def _power(signal: Floats, frame: int, hop: int, bins: slice) -> Floats:
+    """NumPy is three times as fast on frames that are padded already, and with a `norm`."""
+    frames = np.lib.stride_tricks.sliding_window_view(signal, frame)[::hop]
+    padded = np.zeros((len(frames), frame * _BINS_PER_RESOLUTION), np.float32)
+    padded[:, :frame] = frames * (periodic_hann(frame) * math.sqrt(2 * frame)).astype(np.float32)
+    return np.asarray(np.abs(np.fft.rfft(padded, norm="ortho")[:, bins]) ** 2)
+
+
+def _contours(contrast: Floats, power: Floats, first_bin: int) -> Iterator[np.ndarray]:
+    """Yield the frames and the bins of each of the strongest sounds in the middle third."""
     third = len(contrast) // 3
     # One loud cell is as likely to be noise; a call lasts.
     lasting = np.minimum(contrast[third - 1 : 2 * third - 1], contrast[third + 1 : 2 * third + 1])
     lasting = np.minimum(lasting, contrast[third : 2 * third])
-    frame, peak = map(int, np.unravel_index(np.argmax(lasting), lasting.shape))
-    if lasting[frame, peak] < _AUDIBLE_OVER_NOISE:
-        return []
-    frame += third
-    half = (first_bin + peak) // 2 - first_bin
-    if half >= 0 and contrast[frame, half] > _AUDIBLE_OVER_NOISE:
-        peak = half if power[frame, half] > power[frame, peak] else peak  # It was a harmonic.
-    faintest = power[frame, peak] * _AUDIBLE_UNDER_PEAK
+    for _ in range(_SOUNDS_TRIED):
+        row, strongest = divmod(int(np.argmax(lasting)), lasting.shape[1])
+        if lasting[row, strongest] < _AUDIBLE_OVER_NOISE:
+            return
+        frame, peak, half = third + row, strongest, (first_bin + strongest) // 2 - first_bin
+        if half >= 0 and contrast[frame, half] > _AUDIBLE_OVER_NOISE:
+            peak = half if power[frame, half] > power[frame, peak] else peak  # It was a harmonic.
+        cells = _contour(contrast, power, frame, peak)
+        yield np.transpose(sorted(cells))
+        for at, centre in [(frame, strongest), *cells]:
+            if 0 <= at - third < third:
+                lasting[at - third, max(centre - _SOUND_BINS, 0) : centre + _SOUND_BINS + 1] = 0
+
+
+def _contour(contrast: Floats, power: Floats, frame: int, peak: int) -> list[tuple[int, int]]:
+    """Return the frame and the strongest bin of each audible moment of the sound at a cell."""
+    faintest = power.item(frame, peak) * _AUDIBLE_UNDER_PEAK
 
     def follow(step: int) -> Iterator[tuple[int, int]]:
         at, last, faded = frame + step, peak, 0
         while 0 <= at < len(contrast) and faded <= _MAX_FADED_FRAMES:
-            first = max(last - _CONTOUR_STEP_BINS - faded, 0)
-            best = first + int(
-                np.argmax(contrast[at, first : last + _CONTOUR_STEP_BINS + faded + 1])
-            )
+            reach = _CONTOUR_STEP_BINS + faded
+            first = max(last - reach, 0)
+            best = first + int(contrast[at, first : last + reach + 1].argmax())
             # After a fade it takes more, or the contour would wander off through the noise.
-            if (
-                contrast[at, best] > _AUDIBLE_OVER_NOISE * (1 + bool(faded))
-                and power[at, best] > faintest
-            ):
+            least = _AUDIBLE_OVER_NOISE * (2 if faded else 1)
+            if contrast.item(at, best) > least and power.item(at, best) > faintest:
                 last, faded = best, 0
                 yield at, best
             else:
@@ -108,10 +125,10 @@ def _contour(contrast: Floats, power: Floats, first_bin: int) -> list[tuple[int,
 
 def _band_around(contrast: Floats, peak: int) -> tuple[int, int]:
     """Return the first and last of the audible bins that adjoin a frame's peak."""
-    is_faint = contrast < max(contrast[peak] * _EDGE_OF_BAND, _AUDIBLE_OVER_NOISE)
+    least = max(contrast.item(peak) * _EDGE_OF_BAND, _AUDIBLE_OVER_NOISE)
     low = high = peak
-    while low and not is_faint[low - 1]:
+    while low and contrast.item(low - 1) >= least:
         low -= 1
-    while high + 1 < len(contrast) and not is_faint[high + 1]:
+    while high + 1 < len(contrast) and contrast.item(high + 1) >= least:
         high += 1
     return low, high

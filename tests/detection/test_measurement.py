@@ -36,5 +36,13 @@ def test_the_box_is_the_fundamentals_in_any_band(rate_hz, window_s, low_hz, high
     assert low < peak < high and snr_db == pytest.approx(level_db, abs=1.5)
 
 
+@pytest.mark.parametrize("at_s", [2.1, 3.0, 3.7])
+def test_a_louder_thump_in_the_window_does_not_take_the_box(at_s):
+    signal = sweep_in_noise(1000, 2, 90, 200, 10, seed=0)
+    signal[round(at_s * 1000) :][:200] += 30 * np.hanning(200) * np.sin(0.25 * np.arange(200))
+    box = measure_call(signal, 1000, (26, 438))
+    assert (box.low_hz, box.high_hz) == pytest.approx((90, 200), abs=12)
+
+
 def test_silence_has_no_box():
     assert measure_call(np.zeros(6000, np.float32), 1000, (26, 438)) is None
