@@ -1,7 +1,7 @@
 """The listening conditions of each hour of each channel, and `conditions.csv`."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -12,12 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from narw_tf.detection.noise import (
-    FEW_VALUES,
-    FRAME_STEP_S,
-    FRAMES_PER_MINUTE,
-    MINUTE,
-)
+from narw_tf.detection.noise import FEW_VALUES, FRAME_STEP_S, FRAMES_PER_MINUTE, MINUTE
 from narw_tf.detection.scanning import Scan
 from narw_tf.outputs import write_csv
 from narw_tf.recordings.effort import seconds_within
@@ -68,13 +63,15 @@ def write_conditions(
     bands_hz: Sequence[Sequence[float]],
     sensitivity_db: float | None,
 ) -> dict[str, int]:
-    """Write a row for each band, recorder, channel and hour, and count the rows by state.
+    """Write a row for each band, recorder, channel and hour, and count the hours by state.
+
+    An hour that has a state in several bands counts once.
 
     Args:
         bands_hz: The band of each scan's model. Models of one band share their rows.
         sensitivity_db: The level of full scale re 1 µPa, or its negative.
     """
-    states: Counter[str] = Counter()
+    hours_of: dict[str, set[tuple[object, ...]]] = defaultdict(set)
     gain_db, unit = (abs(sensitivity_db), "1 uPa") if sensitivity_db else (0, "full scale")
     by_band: dict[tuple[float, ...], Scan] = {}
     for band_hz, scan in zip(bands_hz, scans, strict=True):
@@ -83,8 +80,8 @@ def write_conditions(
     def rows() -> Iterator[tuple[object, ...]]:
         for band_hz, scan in by_band.items():
             for channel, hour in _hours(scan):
-                states[hour.state] += 1
-                recording, start_s, _, start, _ = hour.first
+                recording, start_s, _, start, order = hour.first
+                hours_of[hour.state].add((recording.recorder, channel, *order))
                 yield (
                     *(recording.recorder, channel, start.isoformat() if start else ""),
                     _rounded(hour.seconds, 3),
@@ -95,7 +92,7 @@ def write_conditions(
                 )
 
     write_csv(path, _COLUMNS.split(), rows())
-    return dict(states)
+    return {state: len(hours) for state, hours in hours_of.items()}
 
 
 def _hours(scan: Scan) -> Iterator[tuple[int, _Hour]]:
@@ -169,6 +166,8 @@ def _measured_hour(parts: Sequence[tuple[_Piece, float, NDArray[np.void] | None]
     # Chance alone makes a short sample's spectrum uneven and its level unsteady.
     chance, unsteadiness = 1 / math.sqrt(frames.sum()), _median(minutes["unsteadiness"])
     spectrum_db = np.median(minutes["spectrum_db"], axis=0)
+    # A hum lifts one part. The lowest is kept in any case, as the sea shows there first.
+    spectrum_db = np.delete(spectrum_db, 1 + np.argmax(spectrum_db[1:]))
     is_flat = np.ptp(spectrum_db) < 1.0 + 8 * chance and not unsteadiness > 1.2 + 5 * chance
     is_steady = unsteadiness < 1.25 - 2 * chance and len(minutes) >= 5
     is_dead = (is_flat and rms < _FAINT_RMS) or (has_few_values and (is_flat or is_steady))

@@ -28,7 +28,7 @@ MINUTE = np.dtype(
 FEW_VALUES = 32  # Noise of up to about 4 counts takes no more values in a minute.
 
 _SAMPLES_PER_MINUTE = 1024
-_BINS_IN_BAND = 64  # Enough for their median to pass over a few tones.
+_BINS_IN_BAND = 96  # Enough for their median to pass over a few tones.
 _BATCH_FRAMES = 512
 _MAX_GAP_SHARE = 0.15  # Of a frame. It lowers the level by about a decibel.
 _STEADY_VARIANCE_DB2 = 51.0  # Of one bin of Gaussian noise, with its Hann neighbours' covariance.
@@ -56,7 +56,7 @@ class NoiseMeter:
         window = np.hanning(size + 1)[:-1]
         # The median of a bin's power is ln 2 times its mean.
         scale = 2 * (high_hz - low_hz) / grid.rate_hz / (window @ window) / np.log(2)
-        self._window = (window * np.sqrt(scale)).astype(np.float32)
+        self._window = (window * np.sqrt(scale * size)).astype(np.float32)
         self._waiting: list[Samples] = []
         self._waiting_samples = self._passed_samples = self._frames = self._passed_frames = 0
         self._batch: list[NDArray[np.float32]] = []
@@ -114,7 +114,8 @@ class NoiseMeter:
             return
         frames, self._batch = np.concatenate(self._batch), []
         frames -= frames.mean(axis=-1, keepdims=True)
-        bins_db = 20 * np.log10(np.abs(np.fft.rfft(frames * self._window)) + _TINY)
+        spectra = np.fft.rfft(frames * self._window, norm="ortho")  # Else NumPy works in float64.
+        bins_db = 20 * np.log10(np.abs(spectra) + _TINY)
         in_band, edges = np.sort(bins_db[..., self._band]), self._edges
         level_db = (
             in_band[..., in_band.shape[-1] // 2] + in_band[..., (in_band.shape[-1] - 1) // 2]

@@ -13,6 +13,7 @@ from narw_tf.audio.decoder import AudioInfo
 from narw_tf.detection import scorer
 from narw_tf.detection.noise import NoiseMeter
 from narw_tf.detection.scores import Grid, Scorer
+from narw_tf.outputs import read_json
 from tests.detection.tones import rows, write, write_facts
 from tests.recordings.harp import write_harp
 
@@ -86,6 +87,12 @@ def test_a_wholly_dead_deployment_is_dead_at_any_gain(scan, samples, subtype):
     assert states(scan([samples], subtype)) == ["dead"]
 
 
+def test_an_hour_that_is_dead_in_two_bands_is_one_hour(scan, tmp_path):
+    other = write_facts(tmp_path / "fin.keras", ("noise", "fin"), sample_rate_hz=500)
+    assert states(scan([counts(120)], model=[tmp_path / "model.keras", other])) == ["dead"] * 2
+    assert read_json(tmp_path / "out" / "metrics.json")["hours_by_state"] == {"dead": 1}
+
+
 def test_dead_hours_are_not_the_quiet_ones(scan):
     hum = signal.lfilter([1], [1, -0.8], white(1200, 1e-5))
     assert states(scan([counts(120), hum, sea(120), counts(120)])) == ["dead", "dead", "ok", "dead"]
@@ -134,7 +141,7 @@ def test_dropouts_are_left_out_of_the_seconds_and_the_level(scan):
 
 def test_a_new_zone_and_sensitivity_need_no_scan(scan, monkeypatch):
     before = scan({"b_20240501_235900.wav": np.concatenate([sea(60), sea(30, 6)])})
-    monkeypatch.setattr(scorer, "make_scorer", None)
+    monkeypatch.setattr(scorer, "make_scorer", lambda _: pytest.fail("It scanned again."))
     after = scan(timezone="+05:30", sensitivity_db=-170)
     assert [(h["start_time"], h["seconds"], h["level_re"]) for h in after] == [
         ("2024-05-01T23:00:00+05:30", "60.0", "1 uPa"),
@@ -145,7 +152,9 @@ def test_a_new_zone_and_sensitivity_need_no_scan(scan, monkeypatch):
 
 
 def test_the_stretches_of_a_harp_file_lie_in_their_own_hours(scan, tmp_path):
-    blocks = [(datetime(2017, 7, 16, 3 * n), sea(75, 20 * n)) for n in (0, 1)]
+    blocks = [
+        (datetime(2017, 7, 16, 3 * n), (sea(75, 20 * n) * 32768).astype("<i2")) for n in (0, 1)
+    ]
     (tmp_path / "audio").mkdir()
     write_harp(tmp_path / "audio" / "A_170716_000000.x.wav", blocks, RATE_HZ)
     assert [(h["start_time"][11:], h["seconds"], h["state"]) for h in scan()] == [
