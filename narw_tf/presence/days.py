@@ -18,6 +18,10 @@ from narw_tf.recordings.recording import Recording
 
 NO_DAY = -1
 UNKNOWN_ZONE = "unknown"
+NO_ZONE_WARNING = (
+    "state no time zone, so their days are those of the names and the zone is reported as "
+    f"{UNKNOWN_ZONE}; give it to review, such as --timezone=-05:00"
+)
 
 _ZONE_STEP_S = 60  # No zone's midnight lies within a minute.
 
@@ -215,7 +219,7 @@ def _clock_warnings(recordings: Collection[Recording], zone: tzinfo | None) -> I
 
     yield from warning(
         [each.name for each in recordings if not each.start],
-        "have no clock time in their names, so they are in no day; give --time_pattern, such as "
+        "have no clock time in their names, so they are in no day; give review a pattern, such as "
         "--time_pattern=%y%m%d-%H%M%S",
     )
     yield from warning(
@@ -228,11 +232,7 @@ def _clock_warnings(recordings: Collection[Recording], zone: tzinfo | None) -> I
         yield from warning(
             [name for name, start in unzoned.items() if not in_zone(start, zone)],
             f"begin at a time that daylight saving repeats or skips in {zone}, so they may be an "
-            "hour off; give the recorder's offset from UTC, such as --timezone=-05:00",
+            "hour off; give review the recorder's offset from UTC, such as --timezone=-05:00",
         )
     else:
-        yield from warning(
-            unzoned,
-            "state no time zone, so their days are those of the names and the zone is reported as "
-            f"{UNKNOWN_ZONE}; give it with --timezone, such as --timezone=-05:00",
-        )
+        yield from warning(unzoned, NO_ZONE_WARNING)

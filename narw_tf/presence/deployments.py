@@ -1,7 +1,7 @@
 """`deployments.csv`: what only the user knows of each recorder, under NOAA's names."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
@@ -26,7 +26,7 @@ METADATA_FIELDS = (
     *("recording_sample_rate_khz", "recording_bit_depth", "recording_n_channels"),
     *("recording_timezone", "points_of_contact", "project_funding"),
 )
-HEADER = (
+_HEADER = (
     *("recorder", *METADATA_FIELDS, "analysis_organization_code", "analysis_processing_code"),
     *("analysis_protocol_reference", "analysis_detector_code"),
 )
@@ -102,10 +102,17 @@ def as_cell(value: object) -> object:
     return value.isoformat(timespec="seconds") if isinstance(value, datetime) else value
 
 
-def template_rows(records: Iterable[Record]) -> list[list[object]]:
-    """The cells under `HEADER` of a table to fill in."""
+def template(records: Sequence[Record]) -> tuple[list[str], list[list[object]]]:
+    """The header and the rows of a table to fill in. It also asks what a scan does not state."""
+    header = list(_HEADER)
+    if not all(each.version for each in records):
+        header += ["analysis_detector_version", "analysis_sample_rate_khz"]
+    if not all(each.version and each.sound.bands_hz for each in records):
+        header += ["analysis_min_frequency_khz", "analysis_max_frequency_khz"]
+    if any(each.sound.species and not each.sound.call_type for each in records):
+        header.append("detection_call_type_code")
     told = {r.recorder: told_fields(r, r.zone) | {"recorder": r.recorder} for r in records}
-    return [[as_cell(row.get(field, "")) for field in HEADER] for row in told.values()]
+    return header, [[as_cell(row.get(field, "")) for field in header] for row in told.values()]
 
 
 def read_deployments(path: Path) -> dict[str, Deployment]:
@@ -132,10 +139,8 @@ def read_deployments(path: Path) -> dict[str, Deployment]:
                 )
             filled = {k: without_formula_guard(c) for k, c in zip(keys, cells, strict=False) if c}
             deployment = Deployment(place, filled, sheet.separator != ",")
-            if (
-                deployments.setdefault(name := deployment.text("recorder"), deployment).cells
-                != filled
-            ):
+            name = deployment.text("recorder")
+            if deployments.setdefault(name, deployment).cells != filled:
                 raise InputError(f"{place} is the second row of {shown(name)}; keep one")
     return deployments
 

@@ -36,7 +36,8 @@ class Listening:
     Attributes:
         usable_s: The effort less the hours in which no channel could hear. It includes
             `unmeasured_s`, whose conditions are unknown.
-        area: The mean listening area over the measured effort, or None without any.
+        area: The mean listening area over the measured effort, in which an unusable hour has
+            none. None without such effort.
         notes: Why effort is lacking or in doubt, in words.
     """
 
@@ -131,7 +132,7 @@ def _daily_sums(
     seconds = {name: (state == name) * hours["seconds"].to_numpy() for name in (OK, NOT_MEASURED)}
     seconds |= {name: (state == name) * hours["effort_s"].to_numpy() for name in _LOST}
     area = np.nan_to_num(listening_area(hours["noise_rise_db"].to_numpy(), spreading))
-    seconds["area"] = area * hours["seconds"].to_numpy()
+    seconds["area"] = area * seconds[OK]
     # In a zone half an hour from the scan's, or at a file's start, an hour spans midnight.
     midnights_s = np.array([day.start_s for day in days])
     first, last = (

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime, tzinfo
+from datetime import UTC, datetime, tzinfo
 from typing import Any, NamedTuple
 
 from narw_tf.annotations.table import shown
@@ -108,7 +108,7 @@ def submission(records: Sequence[Record], deployments: Mapping[str, Deployment])
         if metadata["deployment_code"] in (row["deployment_code"] for row in rows["metadata.csv"]):
             raise given.fault("deployment_code", "like another recorder's; give each its own")
         rows["metadata.csv"].append(metadata)
-        warnings += _doubts(own[0], metadata, given)
+        warnings += _doubts(own[0], zone, metadata, given)
         # NOAA takes one analysis of a species for each deployment, whatever its types of call.
         for species in dict.fromkeys(each.sound.species for each in own):
             of_species = [each for each in own if each.sound.species == species]
@@ -205,20 +205,36 @@ def _value(field: str, given: Deployment) -> object:
         if text.upper() not in _CHOICES[field]:
             raise given.fault(field, f"and not {' or '.join(_CHOICES[field])}; correct it")
         return text.upper()
+    if field == "recording_timezone" and text[0] in "+-" and given.zone():
+        return str(given.zone())  # As UTC-05:00, which no spreadsheet takes for a formula.
     if field.endswith("_code") and "," in text:
         raise given.fault(field, "but PARS takes no list there; give one code")
     return text
 
 
-def _doubts(record: Record, metadata: Row, given: Deployment) -> Iterator[str]:
+def _doubts(record: Record, zone: tzinfo, metadata: Row, given: Deployment) -> Iterator[str]:
     """Values that pass NOAA's rules, but not what else is known."""
     if metadata["deployment_platform_type_code"] in _MOBILE_PLATFORMS:
         yield f"{record.recorder} moves, so NOAA also needs its track as gpsdata.csv; add that."
+    midnights = [clock_time(record, each.day.start_s, zone) for each in record.days]
+    if any(each.astimezone(UTC).date() < each.date() for each in midnights):
+        yield (
+            f"The days of {record.recorder} begin before midnight UTC, so NOAA's map will show "
+            "each under the date before."
+        )
+    start, end = metadata["monitoring_start_datetime"], metadata["monitoring_end_datetime"]
+    if outside := sum(
+        midnight > end or clock_time(record, each.day.end_s, zone) <= start
+        for midnight, each in zip(midnights, record.days, strict=True)
+    ):
+        yield (
+            f"{given.place}: {outside:,} scanned day(s) lie outside the monitoring period, and are "
+            "in detectiondata.csv; correct the period, or run detect with --start and --end."
+        )
     for field, value in record.told.items():
         if field == "recording_timezone":
-            start, zone = metadata["monitoring_start_datetime"], given.zone()
-            zones = (zone, parse_zone(str(value)))
-            if not zone or len({start.astimezone(each).utcoffset() for each in zones}) == 1:
+            zones = (given.zone(), parse_zone(str(value)))
+            if not zones[0] or len({start.astimezone(each).utcoffset() for each in zones}) == 1:
                 continue
         if metadata[field] != value:
             yield (

@@ -13,6 +13,7 @@ import pandas as pd
 from narw_tf.annotations.formats.reviewed import CONFIRMED, REJECTED, UNSURE
 from narw_tf.detection.conditions import HOUR_S, NOT_MEASURED, OK
 from narw_tf.detection.results import ScanResults, SoundClass
+from narw_tf.models.metadata import BUNDLED_1, read_metadata
 from narw_tf.presence.daily import DailyPresence, Presence
 from narw_tf.presence.days import Calendar
 from narw_tf.presence.listening import best_hours, listening_area
@@ -82,13 +83,20 @@ def scan_records(
                 for each in file.stretches(scan.durations_s.get(file.name, 0))
             )
             yield Record(
-                *(recorder, sound, presence.rule, zone, days, hours),
+                *(recorder, _with_band(sound), presence.rule, zone, days, hours),
                 level_re=next(iter(measured["level_re"]), "full scale"),
                 span_s=(stretches_s[0][0], max(end_s for _, end_s in stretches_s)),
                 told=_formats(scan, [each.name for each in files], zone) | _schedule(stretches_s),
                 paths=frozenset(str(each.path) for each in files),
                 version=version if scan.shows_absence else "",
             )
+
+
+def _with_band(sound: SoundClass) -> SoundClass:
+    """The first release's scans state no band, but its bundled model is still here to tell."""
+    if sound.bands_hz or sound.model_sha256 != (first := read_metadata(BUNDLED_1)).sha256:
+        return sound
+    return sound._replace(bands_hz=(first.band_hz,), model=BUNDLED_1)
 
 
 def _hours(days: Sequence[DailyPresence], zone: tzinfo, calls: pd.DataFrame) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
+from pandas.util import hash_pandas_object
 from tqdm import tqdm
 
 from narw_tf import __version__
@@ -26,6 +27,7 @@ from narw_tf.outputs import (
 )
 from narw_tf.presence import deployments, pars
 from narw_tf.presence.daily import RESULTS
+from narw_tf.presence.days import NO_ZONE_WARNING
 from narw_tf.presence.deployments import DEPLOYMENTS_FILE, Deployment
 from narw_tf.presence.record import Record, scan_records
 from narw_tf.reporting import page
@@ -68,13 +70,15 @@ def write_report(config: ReportConfig) -> Result:
             submission = pars.submission(records, given)
         except InputError as error:
             refusal = error
+        if all(each.zone or given[each.recorder].zone() for each in records):
+            warnings = [each for each in warnings if NO_ZONE_WARNING not in each]
     warnings += submission.warnings
 
-    settings = {"directories": [str(each) for each in scans]}
+    settings: dict[str, object] = {"directories": [str(each) for each in scans]}
     path = output_path(config.output_dir, "report", settings)
-    settings |= {"deployments": table and str(table.absolute()), "narw_tf_version": __version__}  # type: ignore[dict-item]
+    settings |= {"deployments": table and str(table.absolute()), "narw_tf_version": __version__}
     folder = OutputFolder(path, {"command": "report"}, settings, _PRODUCTS, config.overwrite)
-    template_sha256 = None
+    template_sha256, notes = None, list[str]()
     with suppress(InputError):
         template_sha256 = read_json(path / METRICS_FILE).get("template_sha256")
     with folder.claimed():
@@ -86,7 +90,7 @@ def write_report(config: ReportConfig) -> Result:
             "days": {name: results[name] for name in RESULTS},
             "recorders": list(dict.fromkeys(record.recorder for record in records)),
             "labels": list(dict.fromkeys(record.sound.label for record in records)),
-            "warnings": warnings + ([] if table else notes),
+            "warnings": warnings + notes,
             "template_sha256": template_sha256,
             "fingerprint": _fingerprint(records, charts, submission, folder.config),
         }
@@ -173,7 +177,7 @@ def _write_template(
 ) -> tuple[str | None, list[str]]:
     """Write the table to fill in, unless the user has begun to. Return its digest and warnings."""
     path, scratch = folder / DEPLOYMENTS_FILE, folder / f".new.{DEPLOYMENTS_FILE}"
-    write_csv(scratch, deployments.HEADER, deployments.template_rows(records))
+    write_csv(scratch, *deployments.template(records))
     new, old = (
         hashlib.sha256(each.read_bytes()).hexdigest() if each.exists() else None
         for each in (scratch, path)
@@ -200,5 +204,5 @@ def _fingerprint(records: Sequence[Record], charts: Sequence[page.Chart], *more:
     methods = [(each.sound, each.rule, each.version, each.level_re) for each in records]
     digest = hashlib.sha256(ascii([methods, more]).encode())
     for chart in charts:
-        digest.update(ascii(chart.table.to_numpy().tolist()).encode())
+        digest.update(hash_pandas_object(chart.table).to_numpy().tobytes())
     return digest.hexdigest()

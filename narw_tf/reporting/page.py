@@ -4,6 +4,7 @@ import base64
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import tzinfo
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from tqdm import tqdm
 from narw_tf.detection import conditions
 from narw_tf.outputs import write_csv
 from narw_tf.presence import daily, rule
+from narw_tf.presence.days import UNKNOWN_ZONE
 from narw_tf.presence.deployments import Deployment, clock_time
 from narw_tf.presence.night import is_night
 from narw_tf.presence.record import Record
@@ -37,24 +39,25 @@ class Chart(NamedTuple):
 
 def charts(records: Sequence[Record], deployments: Mapping[str, Deployment]) -> Iterator[Chart]:
     """Yield each class's comparison of recorders, and then each record's calendar and hours."""
-    days = [_days(record) for record in records]
+    given = [deployments.get(record.recorder) for record in records]
+    zones = [r.zone or (row.zone() if row else None) for r, row in zip(records, given, strict=True)]
+    days = [*map(_days, records, zones)]
     for number, label in enumerate(dict.fromkeys(each.sound.label for each in records), 1):
         own = [table for table, r in zip(days, records, strict=True) if r.sound.label == label]
         draw = partial(presence_figures.comparison_figure, title=f"{label} at each recorder")
         yield Chart(
             _file_name(number, label, "comparison"), pd.concat(own, ignore_index=True), draw
         )
-    for number, (record, table) in enumerate(zip(records, days, strict=True), 1):
+    for number, (record, table, row, zone) in enumerate(
+        zip(records, days, given, zones, strict=True), 1
+    ):
         name, title = (number, record.recorder, record.sound.label), _title(record)
         draw = partial(presence_figures.calendar_figure, title=title)
         yield Chart(_file_name(*name, "calendar"), table, draw)
-        zone = str(record.zone or "the recorder's clock")
-        draw = partial(
-            presence_figures.hours_figure, title=title, zone=zone, level_re=record.level_re
-        )
-        yield Chart(
-            _file_name(*name, "hours"), _hours(record, deployments.get(record.recorder)), draw
-        )
+        words = {"zone": str(zone or "the recorder's clock"), "level_re": record.level_re}
+        draw = partial(presence_figures.hours_figure, title=title, **words)
+        hours = _hours(record, zone, row.position() if row else None)
+        yield Chart(_file_name(*name, "hours"), hours, draw)
 
 
 def write_figures_and_page(
@@ -69,7 +72,7 @@ def write_figures_and_page(
         cells = table.astype(object).where(table.notna(), "").to_numpy().tolist()
         write_csv(path.with_suffix(".csv"), list(table.columns), cells)
         url = "data:image/png;base64," + base64.b64encode(path.read_bytes()).decode()
-        pictures.append({"name": name, "url": url, "has_night": "night_share" in table})
+        pictures.append({"name": name, "url": url, "table": table})
     comparisons, own = pictures[: -2 * len(records)], pictures[-2 * len(records) :]
     methods: dict[tuple[object, ...], list[Record]] = {}
     for each in records:
@@ -107,15 +110,17 @@ def _summary(record: Record) -> dict[str, Any]:
     }
 
 
-def _days(record: Record) -> pd.DataFrame:
+def _days(record: Record, zone: tzinfo | None) -> pd.DataFrame:
     days = pd.DataFrame(daily.presence_rows({"": record.days}), columns=daily.HEADER)
-    return days.assign(recorder=record.recorder, date=days["date"].astype(str))
+    dates, zone_name = days["date"].astype(str), str(zone or UNKNOWN_ZONE)
+    return days.assign(recorder=record.recorder, date=dates, timezone=zone_name)
 
 
-def _hours(record: Record, deployment: Deployment | None) -> pd.DataFrame:
+def _hours(
+    record: Record, zone: tzinfo | None, position: tuple[float, float] | None
+) -> pd.DataFrame:
     hours = record.hours.drop(columns=["day", "moment_s"]).round({"listening_area": 4})
-    zone = deployment and (record.zone or deployment.zone())
-    if zone and deployment and (position := deployment.position()):
+    if zone and position:
         # Where only the table knows the zone, the record's moments are as if it were UTC.
         starts_s = [each.day.start_s for each in record.days]
         shifts_s = np.array([clock_time(record, s, zone).timestamp() - s for s in starts_s])

@@ -1,14 +1,16 @@
 """The figures of the presence report, each drawn from the table that is saved beside it."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-_BLUE, _ORANGE, _GREY, _RED = "#0b4a8b", "#d9730d", "#b9c0c7", "#e9a8a0"
+_BLUE, _ORANGE, _GREY, _RED, _SLATE = "#0b4a8b", "#d9730d", "#b9c0c7", "#e9a8a0", "#56626e"
 _NIGHT = (0.2, 0.3, 1.0, 0.16)
 _WIDTH_IN = 11
 # A day's colour. Blue is only ever a person's verdict, and orange only ever its lack.
@@ -19,7 +21,7 @@ _DAYS = {
     "unreviewed": (_ORANGE, "No result: unreviewed"),
     "NOT_AVAILABLE": (_GREY, "No result: too little listening"),
 }
-_MARKS = {
+_MARKS: dict[str, dict[str, Any]] = {
     "unreviewed": {"marker": "x", "color": _ORANGE, "linewidths": 0.8},
     "unsure": {"marker": "^", "facecolors": "none", "edgecolors": "#3f8fd2", "linewidths": 0.8},
     "confirmed": {"marker": "o", "color": _BLUE, "linewidths": 0},
@@ -51,6 +53,7 @@ def hours_figure(hours: pd.DataFrame, title: str, zone: str, level_re: str) -> F
     figure = Figure((_WIDTH_IN, 7.6), layout="constrained")
     calls, noise, area, effort = figure.subplots(4, sharex=True, height_ratios=(4, 1, 1, 1))
     is_unusable = hours["state"].isin(_UNUSABLE).to_numpy()
+    is_measured = hours["listening_area"].notna().any()
     cells, extent = (hours["hour"].to_numpy(), numbers), (-0.5, len(dates) - 0.5, 0, 24)
     picture = np.ones((24, len(dates), 4))
     colours = np.where(is_unusable, _RED, np.where(hours["effort_s"] > 0, "white", _GREY))
@@ -60,6 +63,7 @@ def hours_figure(hours: pd.DataFrame, title: str, zone: str, level_re: str) -> F
     keys = [
         Patch(color=_GREY, label="No audio"),
         Patch(color=_RED, label="Masked, dead or clipped"),
+        Patch(color=_SLATE, label="Usable" if is_measured else "Recorded"),
     ]
     if "night_share" in hours:
         pictures.append(night := np.zeros_like(picture) + _NIGHT)
@@ -71,29 +75,30 @@ def hours_figure(hours: pd.DataFrame, title: str, zone: str, level_re: str) -> F
     calls.set_title(title, loc="left")
     _legend(figure, [*_mark_detections(calls, hours, numbers), *keys])
 
-    by_day, edges = (
-        hours.assign(is_unusable=is_unusable).groupby(numbers),
-        np.arange(len(dates) + 1) - 0.5,
-    )
-    levels_db = by_day["level_db"].agg(["min", "median", "max"])
+    def by_day(values: pd.Series) -> pd.Series:
+        return values.groupby(numbers).sum()
+
+    edges = np.arange(len(dates) + 1) - 0.5
+    # A dead hydrophone would pass for the calmest sea.
+    alive_db = hours["level_db"].where(hours["state"] != "dead")
+    levels_db = alive_db.groupby(numbers).agg(["min", "median", "max"])
     noise.stairs(levels_db["max"], edges, baseline=levels_db["min"], fill=True, color="#d5dbe1")
     noise.stairs(levels_db["median"], edges, baseline=None, color="#1c2630")
     noise.use_sticky_edges = False
     noise.set_ylabel(f"Noise, dB re\n{level_re.replace('uPa', 'µPa')}")
     measured_s = hours["effort_s"].where(hours["listening_area"].notna(), 0)
-    shares = (hours["listening_area"] * measured_s).groupby(numbers).sum() / measured_s.groupby(
-        numbers
-    ).sum()
+    shares = by_day(hours["listening_area"] * measured_s) / by_day(measured_s)
     area.stairs(100 * shares.fillna(0), edges, fill=True, color="#4f9a8a")
     area.set(ylabel="Listening\narea, %", ylim=(0, 100))
-    if levels_db["median"].isna().all():
-        for axes in (noise, area):
+    if alive_db.isna().all():
+        for axes in [noise] if is_measured else [noise, area]:
             axes.text(0.5, 0.5, "Not measured", transform=axes.transAxes, ha="center", va="center")
             axes.set_yticks([])
-    usable_h = hours["effort_s"].where(~is_unusable, 0).groupby(numbers).sum() / 3600
-    effort.stairs(by_day["effort_s"].sum() / 3600, edges, fill=True, color=_RED)
-    effort.stairs(usable_h, edges, fill=True, color="#56626e")
-    effort.set_ylabel("Usable\nhours")
+    effort_h = hours["effort_s"] / 3600
+    effort.stairs(by_day(effort_h), edges, fill=True, color=_RED)
+    effort.stairs(by_day(effort_h.where(~is_unusable, 0)), edges, fill=True, color=_SLATE)
+    effort.set_ylabel("Hours\nrecorded")
+    _mark_breaks(calls, list(dates))
     _date_axis(effort, list(dates))
     figure.align_ylabels()
     return figure
@@ -108,11 +113,15 @@ def comparison_figure(days: pd.DataFrame, title: str) -> Figure:
     figure = Figure((_WIDTH_IN, 1.4 + 0.34 * len(recorders)), layout="constrained")
     strips, totals = figure.subplots(1, 2, sharey=True, width_ratios=(4, 1))
     strips.imshow(picture, aspect="auto", interpolation="nearest")
+    kinds, reached = _day_kinds(days), np.zeros(len(recorders))
+    for kind in ("POSSIBLY_DETECTED", "DETECTED"):  # Over years, a day is thinner than a pixel.
+        x, y = columns[kinds == kind], rows[kinds == kind]
+        strips.vlines(x, y - 0.5, y + 0.5, _DAYS[kind][0], lw=0.7)
     strips.hlines(np.arange(len(recorders) + 1) - 0.5, -0.5, len(dates) - 0.5, "white", lw=4)
     strips.set_yticks(range(len(recorders)), [_shortened(name) for name in recorders])
     strips.set_title(title, loc="left")
     _date_axis(strips, list(dates))
-    kinds, reached = _day_kinds(days), np.zeros(len(recorders))
+    _mark_breaks(strips, list(dates))
     for kind, (colour, _) in _DAYS.items():
         counts = np.bincount(rows[kinds == kind], minlength=len(recorders))
         totals.barh(range(len(recorders)), counts, left=reached, color=colour)
@@ -132,21 +141,17 @@ def _day_colours(days: pd.DataFrame) -> np.ndarray:
     return np.asarray(to_rgba_array([_DAYS[kind][0] for kind in _day_kinds(days)]))
 
 
-def _mark_detections(axes: Axes, hours: pd.DataFrame, numbers: np.ndarray) -> list[Line2D]:
+def _mark_detections(axes: Axes, hours: pd.DataFrame, numbers: np.ndarray) -> list[Artist]:
     """A mark for each hour and verdict, which grows with its detections."""
     most = max(hours[list(_MARKS)].to_numpy().max(), 1)
     smallest = float(np.clip(2000 / (numbers[-1] + 1), 6, 25))
-    keys = []
+    keys: list[Artist] = []
     # Each kind has its own third of the hour, so that none hides another.
     for height, (name, style) in zip((0.22, 0.78, 0.5), _MARKS.items(), strict=True):
         counts = hours[name].to_numpy()
         sizes = smallest * (1 + 3 * np.log(counts[counts > 0]) / np.log(max(most, 10)))
-        axes.scatter(numbers[counts > 0], hours["hour"][counts > 0] + height, sizes, **style)  # type: ignore[arg-type]
-        colour = style.get("color") or style["edgecolors"]
-        fill, label = "none" if name == "unsure" else "full", f"{name.title()} ({counts.sum():,})"
-        keys.append(
-            Line2D([], [], ls="", marker=style["marker"], c=colour, fillstyle=fill, label=label)
-        )  # type: ignore[arg-type]
+        axes.scatter(numbers[counts > 0], hours["hour"][counts > 0] + height, sizes, **style)
+        keys.append(axes.scatter([], [], 30, label=f"{name.title()} ({counts.sum():,})", **style))
     return keys
 
 
@@ -161,8 +166,16 @@ def _date_axis(axes: Axes, dates: list[str]) -> None:
     axes.set_xlim(-0.5, len(dates) - 0.5)
 
 
-def _legend(figure: Figure, keys: list) -> None:
-    figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
+def _mark_breaks(axes: Axes, dates: list[str]) -> None:
+    for before in np.flatnonzero(np.diff(np.array(dates, "datetime64[D]")).astype(int) > 1):
+        axes.axvline(before + 0.5, color="black", ls=":")
+
+
+def _legend(figure: Figure, keys: list[Artist]) -> None:
+    spacing: dict[str, Any] = {"columnspacing": 1.2, "handlelength": 1.3, "handletextpad": 0.5}
+    figure.legend(
+        handles=keys, loc="outside lower center", ncols=len(keys), frameon=False, **spacing
+    )
 
 
 def _shortened(name: str) -> str:

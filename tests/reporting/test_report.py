@@ -4,10 +4,14 @@ import csv
 import subprocess
 import sys
 from datetime import datetime
+from types import SimpleNamespace
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from narw_tf import InputError, ReportConfig, write_report
+from narw_tf.models.metadata import read_metadata
 from narw_tf.reports import presence_figures
 from tests.presence.test_daily import C, R
 from tests.reviewing.folders import Tab, detection, read_csv, scanned, update, write_folder
@@ -20,6 +24,9 @@ CLASSES = [
 ]
 ANSWERS = {"deployment_latitude": "42.4", "deployment_longitude": "-70.25"}
 ANSWERS |= {"deployment_water_depth_m": "60", "recording_device_depth_m": "58.5"}
+WORDS = """deployment_organization_code deployment_code project_name site_code project_funding
+    deployment_platform_type_code recording_device_code recording_device_type_code points_of_contact
+    analysis_organization_code analysis_protocol_reference analysis_detector_code"""
 # PARS 1.0's required fields, apart from the product's own lists.
 REQUIRED = {
     "metadata": """deployment_organization_code deployment_code project_name site_code
@@ -41,10 +48,9 @@ REQUIRED = {
 def cheap_figures(request, monkeypatch):
     """Only the slow tests draw."""
     if not request.node.get_closest_marker("slow"):
+        blank = SimpleNamespace(savefig=lambda path, **_: path.touch())
         for name in ("calendar_figure", "hours_figure", "comparison_figure"):
-            monkeypatch.setattr(
-                presence_figures, name, lambda *_, **__: presence_figures.Figure((1, 1))
-            )
+            monkeypatch.setattr(presence_figures, name, lambda *_, **__: blank)
 
 
 def scan(root, recorder, zone="Z", classes=CLASSES):
@@ -74,12 +80,10 @@ def report(tmp_path, scans, **settings):
     return write_report(ReportConfig(directories=scans, output_dir=tmp_path / "report", **settings))
 
 
-def filled(tmp_path, scans, delimiter=",", **changes):
-    report(tmp_path, scans)
-    rows = read_csv(tmp_path / "report" / "deployments.csv")
+def filled(tmp_path, rows=({"recorder": "a"},), delimiter=",", **changes):
+    """The rows with all that only the user knows, as a spreadsheet saves them."""
     rows = [
-        {name: cell or ANSWERS.get(name, row["recorder"].upper()) for name, cell in row.items()}
-        | changes
+        row | dict.fromkeys(WORDS.split(), row["recorder"].upper()) | ANSWERS | changes
         for row in rows
     ]
     with (tmp_path / "table.csv").open("w", newline="", encoding="utf-8-sig") as file:
@@ -107,7 +111,10 @@ def test_the_table_to_fill_in_holds_what_the_audio_tells_and_no_more(tmp_path, s
 
 
 def test_pars_of_two_recorders_and_two_species_pass_the_rules(tmp_path, scans):
-    report(tmp_path, scans, deployments=filled(tmp_path, scans))
+    report(tmp_path, scans)
+    table = filled(tmp_path, read_csv(tmp_path / "report" / "deployments.csv"))
+    warnings = report(tmp_path, scans, deployments=table).metrics["warnings"]
+    assert all("conditions were not measured" in each for each in warnings)
     for name, fields in REQUIRED.items():
         assert all(row[field] for row in pars(tmp_path, name) for field in fields.split())
     assert [row["deployment_longitude"] for row in pars(tmp_path, "metadata")] == ["-70.25"] * 2
@@ -145,22 +152,20 @@ def test_pars_of_two_recorders_and_two_species_pass_the_rules(tmp_path, scans):
     ],
 )
 def test_a_value_that_breaks_a_rule_is_named_and_no_pars_is_written(tmp_path, field, value):
-    scans = [
-        scan(tmp_path / name, name, classes=CLASSES[:1]) for name in "ab"[: 1 + (value == "SAME")]
-    ]
+    names = "ab" if value == "SAME" else "a"
+    scans = [scan(tmp_path / name, name, classes=CLASSES[:1]) for name in names]
+    table = filled(tmp_path, [{"recorder": name} for name in names], **{field: value})
     with pytest.raises(InputError, match=rf"table\.csv, row \d.*{field}"):
-        report(tmp_path, scans, deployments=filled(tmp_path, scans, **{field: value}))
+        report(tmp_path, scans, deployments=table)
     assert not (tmp_path / "report" / "pars").exists()
 
 
 def test_the_table_gives_the_zone_that_names_lack_and_the_position_of_the_night(tmp_path):
     scans = [scan(tmp_path, "a", zone="", classes=CLASSES[:1])]
-    changes = dict.fromkeys(("monitoring_start_datetime", "monitoring_end_datetime"), "")
-    table = filled(
-        tmp_path, scans, ";", recording_timezone="UTC-5", deployment_latitude="42,4", **changes
-    )
-    report(tmp_path, scans, deployments=table)
+    table = filled(tmp_path, delimiter=";", recording_timezone="-05:00", deployment_latitude="42,4")
+    assert "time zone" not in str(report(tmp_path, scans, deployments=table).metrics["warnings"])
     (row,) = pars(tmp_path, "metadata")
+    assert row["recording_timezone"] == "UTC-05:00"
     assert (row["monitoring_start_datetime"], row["deployment_latitude"]) == (
         "2024-05-01T03:00:00-05:00",
         "42.4",
@@ -170,9 +175,39 @@ def test_the_table_gives_the_zone_that_names_lack_and_the_position_of_the_night(
     assert [(h["hour"], h["unreviewed"]) for h in hours if h["unreviewed"] != "0"] == [("3", "3")]
 
 
+@pytest.mark.parametrize(
+    ("zone", "changes", "warning"),
+    [
+        ("Z", {"monitoring_end_datetime": "2024-05-02T12:00Z"}, "2 scanned day(s) lie outside"),
+        ("Z", {"recording_bit_depth": "16"}, "is '16', but the scan says 24"),
+        ("Z", {"deployment_platform_type_code": "WAVE_GLIDER"}, "gpsdata.csv"),
+        ("", {"recording_timezone": "UTC+1"}, "under the date before"),
+    ],
+)
+def test_values_that_pass_the_rules_but_are_in_doubt_are_warned_of(
+    tmp_path, zone, changes, warning
+):
+    scans = [scan(tmp_path, "a", zone, CLASSES[:1])]
+    metrics = report(tmp_path, scans, deployments=filled(tmp_path, **changes)).metrics
+    assert warning in metrics["warnings"][-1]
+
+
+@pytest.mark.parametrize("is_bundled", [True, False])
+def test_a_scan_that_states_no_band_has_its_models_or_asks_for_one(tmp_path, is_bundled):
+    effort = [scanned("a/20240501T030000Z.wav", 600)]
+    sha256 = read_metadata("bundled-1").sha256 if is_bundled else "ab" * 32
+    report(tmp_path, scans := [write_folder(tmp_path, [], effort, model_sha256=sha256)])
+    (row,) = read_csv(tmp_path / "report" / "deployments.csv")
+    assert ("analysis_max_frequency_khz" in row) != is_bundled
+    row = {name: cell or "1" for name, cell in row.items()}
+    report(tmp_path, scans, deployments=filled(tmp_path, [row]))
+    (day,) = pars(tmp_path, "detectiondata")
+    assert day["analysis_max_frequency_khz"] == ("0.4375" if is_bundled else "1")
+
+
 def test_a_class_without_a_species_is_left_out_of_pars(tmp_path):
     scans = [scan(tmp_path, "a", classes=[CLASSES[0], CLASSES[1] | {"species": ""}])]
-    metrics = report(tmp_path, scans, deployments=filled(tmp_path, scans)).metrics
+    metrics = report(tmp_path, scans, deployments=filled(tmp_path)).metrics
     assert "<fin> is not in the PARS files" in str(metrics["warnings"])
     assert {row["analysis_sound_source_codes"] for row in pars(tmp_path, "detectiondata")} == {
         "RIWH"
@@ -213,15 +248,25 @@ def test_a_search_and_a_scan_without_clocks_are_refused(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_command_writes_one_page_without_tensorflow(tmp_path, scans):
+def test_a_dead_day_is_not_drawn_as_a_calm_one():
+    hours = pd.DataFrame({"date": ["2024-05-01", "2024-05-02"], "state": ["ok", "dead"]})
+    hours = hours.assign(hour=0, confirmed=0, unsure=0, unreviewed=0, effort_s=3600)
+    hours = hours.assign(level_db=[-60, -90], listening_area=[1, 0])
+    _, noise, _, effort = presence_figures.hours_figure(hours, "", "UTC", "full scale").axes
+    np.testing.assert_equal(noise.patches[-1].get_data().values, [-60, np.nan])
+    assert [list(each.get_data().values) for each in effort.patches] == [[1, 1], [1, 0]]
+
+
+@pytest.mark.slow
+def test_the_command_writes_one_page_without_tensorflow(tmp_path):
     code = (
         "import sys, narw_tf.report as r; sys.exit(r.main(sys.argv) or 'tensorflow' in sys.modules)"
     )
-    flags = [scans[0], f"--output_dir={tmp_path / 'report'}"]
+    flags = [scan(tmp_path, "a", classes=CLASSES[1:]), f"--output_dir={tmp_path / 'report'}"]
     subprocess.run([sys.executable, "-c", code, *flags], check=True, cwd=ROOT)
     page = (tmp_path / "report" / "report.html").read_text(encoding="utf-8")
     figures = sorted((tmp_path / "report" / "figures").glob("*.png"))
-    assert page.count('src="data:image/png') == page.count("src=") == len(figures) == 6
+    assert page.count('src="data:image/png') == page.count("src=") == len(figures) == 3
     assert all(path.with_suffix(".csv").exists() for path in figures)
     assert "&lt;fin&gt;" in page and "<fin>" not in page
     assert "conditions were not measured" in page and "threshold of 0.5" in page
