@@ -1,11 +1,15 @@
 """Does `listening_area` predict how many calls are lost to noise?
 
-  python -m experiments.listening_area DATA [--model=bundled] [--calls=1000]
+  python -m experiments.listening_area DATA [--model=bundled] [--calls=720] [--rim_snr_db=-11]
 
 Real upcalls, cleared of their own noise, are spread evenly over a disc under a loss of
 15 log10(range) dB and laid in real background. Each further day of the simulated recorder has the
 same audio under more noise: steady, with the background's spectrum, or that of real ships. The
 recall that a day's `listening_area` predicts is the quiet day's recall times that area.
+
+A disc far wider than the model's range would make every recall, and so every error, small. So its
+rim lies where the model has just ceased to hear, and errors are also given as shares of the quiet
+day's recall, which do not shrink so. Lower --rim_snr_db if many calls are found at the rim.
 
 DATA holds clips/train/upcall, recordings/background and other_sounds/ships.
 """
@@ -23,9 +27,9 @@ import narw_tf
 
 RATE_HZ, SLOT_S, SPREADING = 1000, 5, 15
 BAND_HZ = (50, 350)
-RIM_SNR_DB = -16  # Over the call's clip and the band. Next to no call is found so faint.
 CLEAR_CALLS, CLIPS_TRIED = 100, 600
-RISES_DB = {"steady": (0, 1.5, 3, 6, 9, 12, 18), "ships": (3, 6, 12, 18)}
+# Under ten days, so that the first holds the quietest tenth of the hours.
+RISES_DB = {"steady": (0, 1.5, 3, 6, 12, 18), "ships": (3, 9, 18)}
 
 
 def read(path: Path) -> np.ndarray:
@@ -54,14 +58,16 @@ def clear_calls(folder: Path) -> list[np.ndarray]:
     return [call for _, call in sorted(found, key=lambda each: -each[0])[:CLEAR_CALLS]]
 
 
-def write_days(data: Path, folder: Path, calls: int) -> tuple[pd.DataFrame, np.ndarray]:
+def write_days(
+    data: Path, folder: Path, calls: int, rim_snr_db: float
+) -> tuple[pd.DataFrame, np.ndarray]:
     """Return the days, and the share of the disc that lies nearer than each call."""
     rng, size = np.random.default_rng(0), calls * SLOT_S * RATE_HZ
     files = sorted((data / "recordings/background").glob("*.wav"))
     background = np.resize(np.concatenate([read(path) for path in files]), size)
     sea, sources = background.copy(), clear_calls(data / "clips/train/upcall")
     nearer = rng.permutation((np.arange(calls) + 0.5) / calls)
-    gains = band_rms(background) * 10 ** ((RIM_SNR_DB - SPREADING / 2 * np.log10(nearer)) / 20)
+    gains = band_rms(background) * 10 ** ((rim_snr_db - SPREADING / 2 * np.log10(nearer)) / 20)
     for slot, gain in zip(sea.reshape(calls, -1), gains, strict=True):
         call = sources[rng.integers(len(sources))]
         slot[RATE_HZ : RATE_HZ + len(call)] += gain * call
@@ -89,11 +95,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default="bundled")
-    parser.add_argument("--calls", type=int, default=1000)
+    parser.add_argument("--calls", type=int, default=720)
+    parser.add_argument("--rim_snr_db", type=float, default=-11, help="over 2 s and the band")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         audio, scan = Path(scratch, "audio"), Path(scratch, "scan")
-        days, nearer = write_days(options.data, audio, options.calls)
+        days, nearer = write_days(options.data, audio, options.calls, options.rim_snr_db)
         narw_tf.scan_recordings(
             narw_tf.DetectConfig(paths=audio, model=options.model, output_dir=scan)
         )

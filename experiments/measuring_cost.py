@@ -24,7 +24,7 @@ from experiments.scan_speed import write_recordings
 TIMED = {
     "narw_tf.detection.noise.NoiseMeter.add": "conditions",
     "narw_tf.detection.noise.NoiseMeter.finish": "conditions",
-    "narw_tf.detection.job.write_conditions": "conditions",
+    "narw_tf.detection.folder.write_conditions": "conditions",
     "narw_tf.detection.detections._boxes": "calls",
 }
 
