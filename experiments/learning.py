@@ -22,6 +22,7 @@ import soundfile
 import narw_tf
 from experiments.review_analyst import ask, judge_best, review_command, send, serving
 from experiments.review_speed import write_folder
+from narw_tf.reviewing.embeddings import CACHE_FILE
 
 PIECE_S, THRESHOLD, RECALL, VERDICTS = 300, 0.1, 0.8, 150
 ORDERS = {"fixed": ("score", 12), "each verdict": ("likeliest", 1), "each page": ("likeliest", 12)}
@@ -96,6 +97,7 @@ def measure_split(root: Path, model: str, seed: int, parts: list[str]) -> dict[s
     reviewed, other = deal(root / "pieces", calls, seed, folder)
     calls = calls[calls["filename"].isin([path.name for path in reviewed.iterdir()])]
     scan = detect(reviewed, model, folder / "scan")
+    shutil.copy(root / "scan" / CACHE_FILE, scan)
     with serving(review_command(scan)) as address:
         if "order" in parts:
             await_embeddings(address)
@@ -108,19 +110,18 @@ def measure_split(root: Path, model: str, seed: int, parts: list[str]) -> dict[s
             figures[name] = average_precision(found, other, root / "calls.csv", folder / name)
         figures["gain"] = figures["AP after"] - figures["AP before"]
         figures["called better"] = result.metrics["outcome"] == "better"
-    return {"calls": len(calls), **figures}
+    print(f"Split {seed}:", ", ".join(f"{k} {v:.3g}" for k, v in figures.items()), flush=True)
+    return figures
 
 
 def time_order(scan: Path, folder: Path, detections: int, judged: int) -> None:
     """Time a verdict's new order. The embeddings are a real scan's, repeated with some noise."""
-    with serving(review_command(scan)) as address:
-        await_embeddings(address)
     folder.mkdir()
     write_folder(folder, detections, judged)
-    for name in ("config.json", "embeddings.sqlite"):
+    for name in ("config.json", CACHE_FILE):
         shutil.copy(scan / name, folder)
     rows, rng = pd.read_csv(folder / "detections.csv"), np.random.default_rng(0)
-    with closing(sqlite3.connect(folder / "embeddings.sqlite")) as database:
+    with closing(sqlite3.connect(folder / CACHE_FILE)) as database:
         real = pd.read_sql("SELECT * FROM embeddings", database)
         values = np.array([np.frombuffer(each, "<f2") for each in real["embedding"]], np.float32)
         values = rng.choice(values, detections) * rng.normal(1, 0.2, (detections, values.shape[1]))
@@ -145,9 +146,10 @@ def time_order(scan: Path, folder: Path, detections: int, judged: int) -> None:
 
 
 def print_splits(splits: pd.DataFrame) -> None:
-    print(splits.round(3).to_string())
     if "fixed" in splits:
-        means = splits[list(ORDERS)].dropna().mean()
+        reached = splits[list(ORDERS)].dropna()
+        print(f"Recall {RECALL} was reached in {len(reached)} of {len(splits)} splits")
+        means = reached.mean()
         for name, mean in means.items():
             print(f"Rejections, {name}: {mean:.1f}, or {mean / means['fixed']:.2f} ×")
     if "gain" in splits:
@@ -170,6 +172,8 @@ def main() -> None:
         calls = write_pieces(options.data, options.unfamiliar, root / "pieces")
         calls.to_csv(root / "calls.csv", index=False)
         scan = detect(root / "pieces", options.model, root / "scan")
+        with serving(review_command(scan)) as address:
+            await_embeddings(address)
         if {"order", "adapt"} & set(parts):
             splits = [measure_split(root, options.model, n, parts) for n in range(options.splits)]
             print_splits(pd.DataFrame(splits))

@@ -98,9 +98,12 @@ def add_routes(app: Flask, live: LiveReview) -> None:
     def next_audit() -> Json:
         review = live.review
         label = argument("label", str, review.views) or review.scan.labels[0]
-        recall = audit.estimate_recall(review, label, review.views[label])
-        dealt = next(audit.deal(review, label, review.views[label]), None)
-        return {**recall._asdict(), "next": dealt and _stretch_json(dealt)}
+        recall = audit.estimate_recall(review, label, review.views[label])._asdict()
+        try:
+            dealt = next(audit.deal(review, label, review.views[label]), None)
+        except InputError as error:  # What has been audited still counts.
+            return {**recall, "next": None, "problem": f"No further stretch can be shown: {error}."}
+        return {**recall, "next": dealt and _stretch_json(dealt)}
 
     @app.post("/api/audit")
     def finish_audit() -> Json:

@@ -13,9 +13,7 @@ from narw_tf.reviewing import embeddings
 from narw_tf.reviewing.review import Review
 
 _CALLS_AT_ONCE = 48
-_RANK_LOG_ODDS = (
-    3.0  # Of the best of scores that are no probabilities; the worst gets as much less.
-)
+_RANK_LOG_ODDS = 3.0  # Scores that are no probabilities are spread over ± this, by rank.
 _MANY_CALLS, _REFERENCES, _REFERENCES_FOR_MANY = 20_000, 512, 192  # The work is their product.
 
 

@@ -76,9 +76,9 @@ def _own_names(review: Review, folder: Path, filenames: set[str]) -> dict[str, s
 def _on_own_calls(review: Review, theirs: list[Verdict]) -> list[Verdict]:
     """Another model's window, or a box of their own, lies a little apart from the one here."""
     own = {each.key: each for each in review.store.verdicts()}
-    keys, moved = verdicts.keys_of(review.rows), list(theirs)
+    keys, scores, moved = verdicts.keys_of(review.rows), review.rows["score"].tolist(), list(theirs)
     for index, row in verdicts.same_sounds(verdicts.as_frame(theirs), review.rows).items():
-        call = own.get(keys[row]) or Verdict(*keys[row], score=review.rows.at[row, "score"])
+        call = own.get(keys[row]) or Verdict(*keys[row])._replace(score=scores[row])
         said = ("verdict", "reviewer", "other_label", "note", "stamp_us")
         moved[index] = call._replace(**{name: getattr(theirs[index], name) for name in said})
     return moved

@@ -195,8 +195,7 @@ def loudest_hz(response):
 
 def test_each_class_is_shown_in_its_own_band_and_time_and_is_audible(tmp_path):
     kinds = {"pulse": (100, [8, 14], 4, 10), "whistle": (48_000, [8000, 22_000], 0.5, 20_000)}
-    tones = [(5.5, 10, 1), (8, 20_000, 1)]
-    write_tones(tmp_path / "audio" / FIRST, tones, seconds=12, rate_hz=48_000)
+    write_tones(tmp_path / "audio" / FIRST, [(8, 20_000, 1)], seconds=12, rate_hz=48_000)
     classes = [
         {"label": label, "sample_rate_hz": rate_hz, "band_hz": band_hz, "clip_s": clip_s}
         for label, (rate_hz, band_hz, clip_s, _) in kinds.items()
@@ -206,6 +205,8 @@ def test_each_class_is_shown_in_its_own_band_and_time_and_is_audible(tmp_path):
     tab = Tab(write_folder(tmp_path, rows, [scanned(FIRST, 12)], **config))
     samples, rate_hz = soundfile.read(path := tmp_path / "audio" / FIRST)
     samples[round(8.2 * rate_hz) : 9 * rate_hz] = samples[: round(0.8 * rate_hz)]
+    pulse = 0.005 * np.sin(2 * np.pi * 10 * np.arange(rate_hz) / rate_hz)  # Louder fills its band.
+    samples[round(5.5 * rate_hz) :][:rate_hz] += pulse
     soundfile.write(path, samples, rate_hz)
     for index, (view, item) in enumerate(zip(tab.status()["views"], tab.items(), strict=True)):
         *_, clip_s, tone_hz = kinds[view["label"]]

@@ -27,6 +27,7 @@ def test_every_second_of_effort_is_dealt_once(tmp_path):
         dealt.append((stretch["start"], stretch["end"]))
         assert finish(Tab(folder), stretch)["stretches"] == len(dealt)
     assert sorted(dealt) == [(0, 30), (30, 40), (60, 90), (90, 100)] != dealt
+    assert f"{SECOND} is missing" in Tab(folder).client.get("/api/audit").json["problem"]
 
 
 def test_recall_is_the_share_of_the_marked_calls_that_the_scan_found(tmp_path):

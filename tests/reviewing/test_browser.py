@@ -286,7 +286,7 @@ def test_an_upright_tablet_shows_every_control(server, open_tab):
     page = open_tab(server.address, size=(768, 1024))
     hidden = """() => [...document.querySelectorAll(
       ":is(header, main) :is(button, select, input), .tile .time")].filter((each) => {
-        if (each.closest("[hidden]") || !each.offsetParent) return Boolean(each.closest(".tile"));
+        if (!each.offsetParent) return Boolean(each.closest(".tile")?.offsetParent);
         const box = each.getBoundingClientRect();
         return [box.left + 2, box.right - 2].some(
           (x) => !each.contains(document.elementFromPoint(x, box.top + box.height / 2)));
@@ -302,8 +302,8 @@ def test_an_upright_tablet_shows_every_control(server, open_tab):
 def test_a_click_in_the_wide_view_seeks(page):
     page.select_option("[name=speed]", "1")
     box = page.locator("#wide").bounding_box()
-    page.evaluate("""document.querySelector("audio").onseeked = ({target}) =>
-        target.dataset.sought = Math.floor(target.currentTime / 10)""")
+    page.evaluate("""document.querySelector("audio").addEventListener("seeked", ({target}) =>
+        target.dataset.sought = Math.floor(target.currentTime / 10))""")
     page.mouse.click(box["x"] + 0.7 * box["width"], box["y"] + 5)
     expect(page.locator("audio")).to_have_attribute("data-sought", "2")
     assert page.evaluate("document.querySelector('audio').seekable.end(0)") == 30

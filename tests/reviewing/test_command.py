@@ -89,3 +89,11 @@ def test_tables_that_a_spreadsheet_saved_read_the_same(folder):
         text = table.read_text().replace(",", ";").replace(".5", ",5").replace("0.25", "0,25")
         table.write_text(text + ";;;\n", encoding="utf-8-sig", newline="\r\n")
     assert (Tab(folder).items(), read_csv(folder / "presence.csv")) == before
+
+
+def test_a_reviewer_who_may_have_left_out_their_name_is_warned(folder, monkeypatch, capsys):
+    monkeypatch.setattr("narw_tf.reviewing.job._serve", lambda *_: None)
+    Tab(folder, "ann").judge("confirmed")
+    for flags, is_warned in (([], True), (["--reviewer=bob"], False)):
+        assert main(["review", str(folder), *flags]) == 0
+        assert ("(ann), give --reviewer" in capsys.readouterr().err) == is_warned

@@ -39,7 +39,8 @@ def settled(review, ranker=None):
 
 
 def reject_song(review):
-    song.judge(review, np.flatnonzero(song.kinds(review)[1])[:3])
+    """Its three best units, which the page shows first."""
+    song.judge(review, review.rows["score"][song.kinds(review)[1]].nlargest(3).index)
     return review
 
 

@@ -120,10 +120,10 @@ def test_a_users_own_column_of_that_name_can_be_the_labels(tmp_path):
 
 def test_added_and_relabelled_calls_are_trained_on(reviewed, tmp_path):
     tab = Tab(folder := shutil.copytree(reviewed["annotations"].parent, tmp_path / "out"))
-    ids = [item["id"] for item in tab.items() if item["start"] == 30]
+    ids = [item["id"] for item in tab.items() if item["start"] in (30, 40)]
     tab.send(*({"id": each, "verdict": "rejected", "other_label": "ship"} for each in ids))
     for name in NAMES:
         tab.add(3.5, file=name)
     plan = plan_for(**reviewed | {"annotations": folder / "reviewed.csv"})
     assert plan.clips.train.class_names == ("background", "upcall", "ship")
-    assert [set(everywhere(plan, n)) for n in range(3)] == [at(20), at(3, 10, 50), at(30)]
+    assert [set(everywhere(plan, n)) for n in range(3)] == [at(20), at(3, 10, 50), at(30, 40)]

@@ -280,8 +280,8 @@ export function drawAudit(audit) {
   $("#recall").textContent = total
     ? `Recall of ${label}: ${percent(recall)} (95% interval ${interval.map(percent).join(" to ")}) · ${count(found)} of ${calls(total)} in ${effort}`
     : `Recall of ${label}: no calls yet in ${effort}`;
-  $("#audit-task").textContent =
-    audit.next === null ? "Every stretch has been audited." : "Judge each detection in the bright part, and drag a box around every call that was missed.";
+  const task = "Judge each detection in the bright part, and drag a box around every call that was missed.";
+  $("#audit-task").textContent = audit.problem ?? (audit.next === null ? "No stretch is left to audit." : task);
   $("#audit-done").disabled = !audit.next;
 }
 
