@@ -71,11 +71,12 @@ class FalseAlarms(NamedTuple):
 
     def __str__(self) -> str:
         expected = f"{self.low:,g} to {self.high:,g}" if self.low else f"up to {self.high:,g}"
-        count, minutes = self.per_hour * self.hours, f"{60 * self.hours:,.1f} minutes"
+        count, seconds = self.per_hour * self.hours, 3600 * self.hours
+        length = f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:,.0f} minutes"
         doubt = ", which is too little audio to tell more exactly"
         return (
             f"at a threshold of {self.threshold:.4g}, expect {expected} false alarms an hour "
-            f"(about {self.per_hour:,g} in {minutes} of held-out background"
+            f"(about {self.per_hour:,g} an hour in {length} of held-out background"
             f"{doubt if count < _FEW_FALSE_ALARMS and self.hours < 1 else ''})"
         )
 

@@ -41,7 +41,8 @@ def test_prints_a_table_and_no_chatter_and_leaves_its_files(finished):
     metrics = json.loads((folder / "metrics.json").read_text())
     assert f"ROC AUC            {metrics['roc_auc']:.3f}" in process.stdout
     lines = [line for line in process.stderr.splitlines() if line.strip()]
-    assert all(line.startswith(("Training", "Using", "Warning: The")) for line in lines), lines
+    expected = ("Training", "Using", "In a scan for upcall", "Warning: The")
+    assert all(line.startswith(expected) for line in lines), lines
     assert "9/9" in process.stderr
     assert {path.name for path in folder.glob("[!.]*")} == {
         *("model.keras", "config.json", "metrics.json"),
@@ -83,7 +84,7 @@ def test_tensorboard_has_every_view(finished):
 def test_the_model_file_alone_gives_the_predictions(finished, clips_folder):
     model = narw_tf.load_model(finished[0] / "model.keras")
     assert model.class_names == ["noise", "upcall"]
-    assert (model.sample_rate_hz, model.clip_samples, model.format_version) == (1000, 500, 1)
+    assert (model.sample_rate_hz, model.clip_samples, model.format_version) == (1000, 500, 2)
     assert 0.5 == model.threshold <= model.detection_threshold < 1
     assert {layer.dtype_policy.name for layer in model.layers} == {"float32"}
 

@@ -55,8 +55,10 @@ def test_the_manuals_script_trains_a_model_that_detect_scans_with(
     assert table["start"][table["score"][:40].idxmax()] == 10
     predictions = pd.read_csv(tmp_path / "run/predictions.csv")
     np.testing.assert_allclose(table["score"][40:], predictions["score"], atol=1e-4)
-    again = narw_tf.embed(tmp_path / "run", audio.reshape(40, -1), rate_hz=1000)
-    np.testing.assert_allclose(again.vectors, vectors[:40], atol=0.05)  # The file has 16 bits.
+    again = narw_tf.embed(
+        tmp_path / "run", soundfile.read(recording)[0].reshape(40, -1), rate_hz=1000
+    )
+    np.testing.assert_allclose(again.vectors, vectors[:40], atol=1e-4)
 
 
 def test_own_parts_that_cannot_work_are_refused_before_training(clips_folder):
