@@ -1,6 +1,7 @@
 """How long the review page takes to show its next 12 tiles, with 100,000 detections.
 
   python -m experiments.review_speed [--detections=100000] [--judged=20000]
+  python -m experiments.learning ../shared/data --parts=time   # A new order for "Likeliest first".
 
 Times are taken in headless Chromium, from the key to the first frame after every spectrogram has
 loaded. The folder is a year of one recorder, with a file of simulated noise for each day.

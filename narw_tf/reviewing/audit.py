@@ -83,7 +83,7 @@ def in_stretch(calls: pd.DataFrame, stretch: Key, margin_ms: float = 0) -> pd.Da
     filename, channel, start_ms, end_ms, label = stretch
     centres_ms = (calls["start_ms"] + calls["end_ms"]) / 2
     near = calls[centres_ms.between(start_ms - margin_ms, end_ms + margin_ms, inclusive="left")]
-    return near[(near[["filename", "channel", "label"]] == (filename, channel, label)).all(axis=1)]
+    return near[(near[["filename", "channel", "label"]] == [filename, channel, label]).all(axis=1)]
 
 
 def estimate_recall(review: Review, label: str, view: View) -> Recall:

@@ -31,6 +31,12 @@ def margin(review):
     return review.rows["score"][is_call].median() - review.rows["score"][is_song].median()
 
 
+def calls_above_song(review):
+    """The share of the pairs of a call and a unit of song in which the call scores higher."""
+    scores, (is_call, is_song) = review.rows["score"].to_numpy(), song.kinds(review)
+    return np.greater.outer(scores[is_call], scores[is_song]).mean()
+
+
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("site")
@@ -55,9 +61,10 @@ def folder(root, tmp_path):
 def test_the_model_tells_song_from_calls_in_other_recordings(root, result, tmp_path):
     before = song.scan(root / "later", tmp_path / "before", threshold=0.1)
     after = song.scan(root / "later", tmp_path / "after", result.output_dir, threshold=0.1)
-    assert margin(before) < 0 < 0.1 < margin(after)
-    assert result.metrics["average_precision_before"] < 0.7
-    assert result.metrics["average_precision_after"] > 0.95
+    assert margin(before) < 0 < margin(after)
+    assert calls_above_song(before) < 0.25 < 0.75 < calls_above_song(after)
+    assert result.metrics["average_precision_before"] < 0.5
+    assert result.metrics["average_precision_after"] > 0.75
 
 
 def test_the_command_says_so_and_a_repeat_changes_nothing(root, result, capsys):

@@ -395,6 +395,12 @@ def test_zooming_across_a_join_and_dragging_a_box_adds_a_call(tmp_path, open_tab
         at_rest_in_recording(page)
         drag(page, 0.47, 0.25, 0.53, 0.75)  # Around the detection, which is not added twice.
         expect(page.locator(".mark")).to_have_attribute("data-verdict", C)
+        with page.expect_response("**/api/calls*"):  # An undo that overtakes its box.
+            page.route("**/api/calls*", lambda route: (page.keyboard.press("z"), route.continue_()))
+            drag(page, 0.1, 0.25, 0.2, 0.75)
+        expect(page.locator("#band")).to_be_hidden()
+        expect(page.locator(".mark")).to_have_count(1)
+        at_rest_in_recording(page)
         page.keyboard.press("n")
         expect(page.locator("#browse [name=file]")).to_have_value(names[1])
         at_rest_in_recording(page)
@@ -412,7 +418,8 @@ def test_an_audit_gives_recall(tmp_path, open_tab):
         page.keyboard.press("c")
         drag(page, 0.6, 0.5, 0.63, 0.7)
         expect(page.locator(".mark[data-verdict=confirmed]")).to_have_count(2)
-        at_rest_in_recording(page)
+        page.route("**/recording.png*grey*", lambda _: None)  # A slow picture drops no click.
+        page.select_option("[name=palette]", "grey")
         page.click("#audit-done")
         expect(page.locator("#recall")).to_contain_text("50% (95% interval 0% to 100%) · 1 of 2")
 

@@ -50,7 +50,8 @@ function drawAxis(axis, low, high, text) {
   redrawIfChanged(axis, [low, high, step], () =>
     values.map((value) => {
       const mark = element("span", text(value));
-      mark.style[isUpright ? "bottom" : "left"] = `${(100 * (value - low)) / (high - low)}%`;
+      const place = `${(100 * (value - low)) / (high - low)}%`;
+      Object.assign(mark.style, isUpright ? { bottom: `max(${place}, 0.5em)` } : { left: place });
       return mark;
     }),
   );
@@ -135,8 +136,8 @@ function describe(item, { mine, others }) {
   const zone = item.zone === "unknown" ? "(zone unknown)" : item.zone;
   const place = `${item.start.toFixed(1)}–${item.end.toFixed(1)} s`;
   const notes = [mine.note && `“${mine.note}”`, ...others.map((other) => other.note && `${reviewer(other)}: “${other.note}”`)];
-  const parts = [item.time && `${item.time} ${zone}`, place, `channel ${item.channel}`, `${item.label} ${score(item)}`];
-  return [...parts, ...notes].filter(Boolean).join(" · ");
+  const parts = [`${item.label} ${score(item)}`, item.time && `${item.time} ${zone}`, place, `channel ${item.channel}`];
+  return [...notes, ...parts].filter(Boolean).join(" · ");
 }
 
 export function drawMode(mode) {
@@ -279,7 +280,7 @@ export function drawAudit(audit) {
   const effort = `${count(stretches)} stretch(es), ${(seconds / 60).toFixed(1)} min`;
   $("#recall").textContent = total
     ? `Recall of ${label}: ${percent(recall)} (95% interval ${interval.map(percent).join(" to ")}) · ${count(found)} of ${calls(total)} in ${effort}`
-    : `Recall of ${label}: no calls yet in ${effort}`;
+    : `Recall of ${label}: ${stretches ? `no calls yet in ${effort}` : "nothing audited yet"}`;
   const task = "Judge each detection in the bright part, and drag a box around every call that was missed.";
   $("#audit-task").textContent = audit.problem ?? (audit.next === null ? "No stretch is left to audit." : task);
   $("#audit-done").disabled = !audit.next;

@@ -24,6 +24,7 @@ const on = (selector, type, handle) => $(selector).addEventListener(type, (event
 
 const judge = (verdict, how) => tab.pane.judge({ verdict }, how);
 const withdraw = () => judge("unreviewed", { moveOn: false });
+let adding = Promise.resolve(); // Until a box is saved, undo would take the step before it.
 const inGrid = () => tab.pane === grid;
 const KEYS = {
   "c 1": () => judge("confirmed"),
@@ -33,7 +34,7 @@ const KEYS = {
   l: relabel,
   t: takeNote,
   "shift+x": () => tab.pane.rejectRest?.(),
-  z: tab.undo,
+  z: () => adding.then(tab.undo),
   arrowleft: () => tab.pane.move(-1, 0),
   arrowright: () => tab.pane.move(1, 0),
   arrowup: () => tab.pane.move(0, -1),
@@ -208,12 +209,14 @@ on("#canvas", "pointermove", (event) => {
   Object.assign(Object.assign($("#band"), { hidden: false }).style, { left, top, width, height });
 });
 for (const type of ["pointerup", "pointercancel"]) {
-  on("#canvas", type, (event) => {
+  on("#canvas", type, async (event) => {
     const from = drag;
-    [drag, $("#band").hidden] = [null, true];
-    if (!from || type === "pointercancel") return;
-    const distancePx = [event.clientX - from.clientX, event.clientY - from.clientY].map(Math.abs);
-    return recording.release(shares(from, canvas), shares(event, canvas), distancePx);
+    drag = null;
+    if (from && type === "pointerup") {
+      const distancePx = [event.clientX - from.clientX, event.clientY - from.clientY].map(Math.abs);
+      await (adding = run(() => recording.release(shares(from, canvas), shares(event, canvas), distancePx)));
+    }
+    $("#band").hidden = true;
   });
 }
 on("#canvas", "wheel", (event) => {

@@ -29,6 +29,8 @@ export const statusQuery = () => ({ ids: (shown?.items ?? []).slice(0, 200).map(
 const view = () => tab.viewOf(form.label.value.trim());
 const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
 const middle = (call) => (call.start + call.end) / 2 + (call.shift ?? 0);
+// Nothing is judged until a new window can be seen. Fetching the same one again holds up nothing.
+const isMoving = () => ["file", "channel", "start", "span", "low_hz", "high_hz"].some((name) => loading && wanted[name] !== shown?.[name]);
 const total = ({ counts }) => Object.values(counts).reduce((sum, count) => sum + count);
 
 export async function takeStatus(_, earlier) {
@@ -68,7 +70,7 @@ export async function openAudit() {
 }
 
 export async function finishStretch() {
-  if (!audit?.next || loading || tab.isRefused(fault, { verdict: "confirmed" })) return;
+  if (!audit?.next || isMoving() || tab.isRefused(fault, { verdict: "confirmed" })) return;
   await ledger.saved();
   return deal(audit.next).catch((error) => tab.notify(error.message));
 }
@@ -187,7 +189,7 @@ function wayBack(id) {
 
 export function judge(edit, { moveOn = true } = {}) {
   const call = selected();
-  if (!call || loading || tab.isRefused(fault, edit)) return;
+  if (!call || isMoving() || tab.isRefused(fault, edit)) return;
   tab.give([call], edit, wayBack(call.id));
   if (moveOn) selectedId = shown.items.find((item) => middle(item) >= middle(call) && isOpen(item))?.id;
   tab.redraw();
@@ -195,7 +197,7 @@ export function judge(edit, { moveOn = true } = {}) {
 
 // A drag from one place in the picture to another adds a call, and a click plays from there.
 export async function release(from, to, distancePx) {
-  if (!shown || loading || fault) return;
+  if (!shown || isMoving() || fault) return;
   if (Math.max(...distancePx) < SMALLEST_BOX_PX) return play(from[0]);
   const ordered = (axis) => [from[axis], to[axis]].sort((a, b) => a - b);
   const [start, end] = ordered(0).map((share) => shown.start + share * shown.span);
