@@ -114,12 +114,11 @@ def measure_split(root: Path, model: str, seed: int, parts: list[str]) -> dict[s
     return figures
 
 
-def time_order(scan: Path, folder: Path, detections: int, judged: int) -> None:
+def time_order(scan: Path, model: str, folder: Path, detections: int, judged: int) -> None:
     """Time a verdict's new order. The embeddings are a real scan's, repeated with some noise."""
     folder.mkdir()
-    write_folder(folder, detections, judged)
-    for name in ("config.json", CACHE_FILE):
-        shutil.copy(scan / name, folder)
+    write_folder(folder, detections, judged, model)
+    shutil.copy(scan / CACHE_FILE, folder)
     rows, rng = pd.read_csv(folder / "detections.csv"), np.random.default_rng(0)
     with closing(sqlite3.connect(folder / CACHE_FILE)) as database:
         real = pd.read_sql("SELECT * FROM embeddings", database)
@@ -178,7 +177,7 @@ def main() -> None:
             splits = [measure_split(root, options.model, n, parts) for n in range(options.splits)]
             print_splits(pd.DataFrame(splits))
         if "time" in parts:
-            time_order(scan, root / "large", options.detections, options.judged)
+            time_order(scan, options.model, root / "large", options.detections, options.judged)
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ _TIME_A_VERDICT = """async () => {
 }"""
 
 
-def write_folder(folder: Path, detections: int, judged: int) -> None:
+def write_folder(folder: Path, detections: int, judged: int, model: str = "bundled") -> None:
     rng = np.random.default_rng(0)
     soundfile.write(noise := folder / "noise.wav", rng.normal(0, 0.1, FILE_S * RATE_HZ), RATE_HZ)
     days = pd.date_range("2024-01-01", periods=DAYS, tz="UTC")
@@ -74,7 +74,8 @@ def write_folder(folder: Path, detections: int, judged: int) -> None:
     # The first day has no confirmed call, so that it takes many pages to settle.
     verdicts = np.where((rng.random(judged) < 0.5) & (file[:judged] > 0), "confirmed", "rejected")
     rows[:judged].assign(verdict=verdicts).to_csv(folder / "reviewed.csv", index=False)
-    (folder / "config.json").write_text(json.dumps({"format_version": 1, "command": "detect"}))
+    config = {"format_version": 1, "command": "detect", "model": model}
+    (folder / "config.json").write_text(json.dumps(config))
 
 
 def time_turns(page: Page) -> None:
