@@ -66,11 +66,9 @@ def measure_call(signal: Floats, rate_hz: int, band_hz: Sequence[float]) -> Call
     peak = low + int(np.argmax(np.sum(box - noise[low : high + 1], axis=0)))
     excess = box.mean() / noise[low : high + 1].mean() - 1
     low, high = min(low + 1, peak - 1), max(high - 1, peak + 1)
-    return CallBox(
-        *((np.array([frames[0] - 0.5, frames[-1] + 0.5]) * hop + frame / 2) / rate_hz).tolist(),
-        *((first_bin + np.array([low, high, peak])) * bin_hz).tolist(),
-        float(10 * np.log10(max(excess, 0.01))),
-    )
+    times_s = (np.array([frames[0] - 0.5, frames[-1] + 0.5]) * hop + frame / 2) / rate_hz
+    hz = (first_bin + np.array([low, high, peak])) * bin_hz
+    return CallBox._make([*times_s.tolist(), *hz.tolist(), 10 * math.log10(max(excess, 0.01))])
 
 
 def _power(signal: Floats, frame: int, hop: int, bins: slice) -> Floats:

@@ -1,5 +1,6 @@
 """Measuring the noise in one file during its scan, from a sparse sample of its audio."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -29,7 +30,7 @@ FEW_VALUES = 32  # Noise of up to about 4 counts takes no more values in a minut
 
 _SAMPLES_PER_MINUTE = 1024
 _BINS_IN_BAND = 96  # Enough for their median to pass over a few tones.
-_BATCH_FRAMES = 512
+_BATCH_SAMPLES = 2**18
 _MAX_GAP_SHARE = 0.15  # Of a frame. It lowers the level by about a decibel.
 _STEADY_VARIANCE_DB2 = 51.0  # Of one bin of Gaussian noise, with its Hann neighbours' covariance.
 _FULL_SCALE = 0.999
@@ -59,7 +60,6 @@ class NoiseMeter:
         self._window = (window * np.sqrt(scale * size)).astype(np.float32)
         self._waiting: list[Samples] = []
         self._waiting_samples = self._passed_samples = self._frames = self._passed_frames = 0
-        self._batch: list[NDArray[np.float32]] = []
         self._measured: list[NDArray[np.float32]] = []
         self._picked: list[Samples] = []
 
@@ -67,24 +67,11 @@ class NoiseMeter:
         """Take the next samples at the file's own rate, and the next at the model's."""
         step = self._info.rate_hz * 60 / _SAMPLES_PER_MINUTE
         first, self._passed_frames = self._passed_frames, self._passed_frames + len(own)
-        numbers = np.arange(np.ceil(first / step), np.ceil(self._passed_frames / step))
+        numbers = np.arange(math.ceil(first / step), math.ceil(self._passed_frames / step))
         self._picked.append(own[(numbers * step).astype(int) - first])
-
         self._waiting.append(resampled)
         self._waiting_samples += len(resampled)
-        step = self._grid.rate_hz * FRAME_STEP_S
-        whole = int((self._passed_samples + self._waiting_samples - self._size) // step) + 1
-        if whole <= self._frames:
-            return
-        audio = np.concatenate(self._waiting)
-        starts = (np.arange(self._frames, whole + 1) * step).astype(int) - self._passed_samples
-        self._batch.append(
-            np.lib.stride_tricks.sliding_window_view(audio, self._size, 0)[starts[:-1]]
-        )
-        done = min(starts[-1], len(audio))
-        self._waiting, self._waiting_samples = [audio[done:]], len(audio) - done
-        self._passed_samples, self._frames = self._passed_samples + done, whole
-        if sum(map(len, self._batch)) >= _BATCH_FRAMES:
+        if self._waiting_samples >= _BATCH_SAMPLES:
             self._measure_batch()
 
     def finish(self, gaps_s: Sequence[Sequence[Span]]) -> NDArray[np.void]:
@@ -109,10 +96,18 @@ class NoiseMeter:
         return minutes
 
     def _measure_batch(self) -> None:
-        """Give each frame its level, the mean of its whole spectrum, and that of each part."""
-        if not self._batch:
+        """Give each waiting frame its level, and the means of its spectrum and of its parts."""
+        step = self._grid.rate_hz * FRAME_STEP_S
+        whole = int((self._passed_samples + self._waiting_samples - self._size) // step) + 1
+        if whole <= self._frames:
             return
-        frames, self._batch = np.concatenate(self._batch), []
+        audio = np.concatenate(self._waiting)
+        starts = (np.arange(self._frames, whole + 1) * step).astype(int) - self._passed_samples
+        frames = np.lib.stride_tricks.sliding_window_view(audio, self._size, 0)[starts[:-1]]
+        done = min(starts[-1], len(audio))
+        self._waiting, self._waiting_samples = [audio[done:]], len(audio) - done
+        self._passed_samples, self._frames = self._passed_samples + done, whole
+
         frames -= frames.mean(axis=-1, keepdims=True)
         spectra = np.fft.rfft(frames * self._window, norm="ortho")  # Else NumPy works in float64.
         bins_db = 20 * np.log10(np.abs(spectra) + _TINY)

@@ -161,6 +161,8 @@ def _zone_of(files: Sequence[Recording], given: tzinfo | None) -> tzinfo | None:
 def _zoned(recording: Recording, zone: tzinfo | None) -> Recording:
     """The recording with a zone. If that is unknown UTC stands in, so times stay as written."""
     start = cast(datetime, recording.start)
+    if zone and start.tzinfo == zone and not recording.restarts:
+        return recording
     if zone:
         # An hour that daylight saving repeats is kept, or its day could pass as free of calls.
         return replace(recording, start=start.replace(tzinfo=start.tzinfo or zone)).in_zone(zone)

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,8 +15,6 @@ from narw_tf.detection.tables import INVALID, RATE_TOO_LOW, UNREADABLE
 from narw_tf.presence.days import Calendar, Day
 from narw_tf.presence.rule import MIN_USABLE_S, USUAL_DAY_SHARE, Rule
 from narw_tf.recordings.effort import seconds_within
-
-Decibels = TypeVar("Decibels", float, np.ndarray)
 
 _LOST = {MASKED: "masked by noise", DEAD: "hydrophone dead", CLIPPED: "clipped"}
 _FAULTS = {
@@ -49,9 +46,9 @@ class Listening:
     notes: tuple[str, ...]
 
 
-def listening_area(rise_db: Decibels, spreading: float) -> Decibels:
+def listening_area(rise_db: np.ndarray, spreading: float) -> np.ndarray:
     """The share of its quiet hours' area over which a recorder hears, under so much more noise."""
-    return 10 ** (-2 * rise_db / spreading)
+    return np.asarray(10 ** (-2 * rise_db / spreading))
 
 
 def best_hours(scan: ScanResults, calendar: Calendar, sound: SoundClass) -> pd.DataFrame:
@@ -162,7 +159,8 @@ def _listening(
     if not effort_s:
         notes.insert(0, "no effort")
     elif not is_enough:
-        notes.append(f"too little usable effort: {_duration(usable_s)} of {_duration(needed_s)}")
+        usable, needed = _duration(usable_s), _duration(needed_s)
+        notes.append(f"too little usable effort: {usable} of the {needed} needed")
     notes += [f"{count:,} file{'s' * (count > 1)} {fault}" for fault, count in faulty.items()]
     if sums[NOT_MEASURED]:
         notes.append("conditions not measured")

@@ -71,7 +71,8 @@ _CHOICES = {
 }
 # The days decide these, so a column of the user's does not.
 _FROM_THE_DAYS = ("analysis_sound_source_codes", "analysis_start_datetime", "analysis_end_datetime")
-_PLACEHOLDERS = ("NA", "N/A", "NULL", "-")
+# NOAA's loader refuses these words. The last two forms are a spreadsheet's errors.
+_PLACEHOLDER = re.compile(r"N/?A|NULL|-|#N/A|#[A-Z/0]+[!?]", re.I)
 _MOBILE_PLATFORMS = ("DRIFTING_BUOY", "ELECTRIC_GLIDER", "TOWED_ARRAY", "WAVE_GLIDER")
 
 
@@ -189,8 +190,8 @@ def _checked(
 
 def _value(field: str, given: Deployment) -> object:
     text = given.text(field)
-    if text.upper() in _PLACEHOLDERS:
-        raise given.fault(field, "which PARS takes for no value; give the true one")
+    if _PLACEHOLDER.fullmatch(text):
+        raise given.fault(field, "which is no value; give the true one")
     if field in _RANGES:
         number = given.number(field)
         if field in _WHOLE_NUMBERS and number and number % 1:
@@ -216,6 +217,8 @@ def _doubts(record: Record, zone: tzinfo, metadata: Row, given: Deployment) -> I
     """Values that pass NOAA's rules, but not what else is known."""
     if metadata["deployment_platform_type_code"] in _MOBILE_PLATFORMS:
         yield f"{record.recorder} moves, so NOAA also needs its track as gpsdata.csv; add that."
+    if metadata["recording_device_depth_m"] > metadata["deployment_water_depth_m"]:
+        yield f"{given.place}: the device lies deeper than the water; check both depths."
     midnights = [clock_time(record, each.day.start_s, zone) for each in record.days]
     if any(each.astimezone(UTC).date() < each.date() for each in midnights):
         yield (

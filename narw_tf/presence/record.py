@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from itertools import groupby
 from statistics import median_low
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -134,7 +134,7 @@ def _formats(scan: ScanResults, names: Sequence[str], zone: tzinfo | None) -> di
     """What all of a recorder's files agree on."""
     formats = [each for name in names if (each := scan.formats.get(name, (0,)))[0]]
     starts = (scan.recordings[name].start for name in names)
-    stated = {
+    stated: dict[str, set[Any]] = {
         "recording_sample_rate_khz": {rate_hz / 1000 for rate_hz, _, _ in formats},
         "recording_n_channels": {channels for _, channels, _ in formats},
         "recording_bit_depth": {bits for _, _, bits in formats},

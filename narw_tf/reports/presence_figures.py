@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 _BLUE, _ORANGE, _GREY, _RED, _SLATE = "#0b4a8b", "#d9730d", "#b9c0c7", "#e9a8a0", "#56626e"
-_NIGHT = (0.2, 0.3, 1.0, 0.16)
+_NIGHT = "#dfe3ff"
 _WIDTH_IN = 11
 # A day's colour. Blue is only ever a person's verdict, and orange only ever its lack.
 _DAYS = {
@@ -34,7 +34,7 @@ def calendar_figure(days: pd.DataFrame, title: str) -> Figure:
     rows, months = pd.factorize(days["date"].str[:7])
     picture = np.ones((len(months), 31, 4))
     picture[rows, days["date"].str[8:].astype(int) - 1] = _day_colours(days)
-    figure = Figure((_WIDTH_IN, 1.25 + 0.27 * len(months)), layout="constrained")
+    figure = _figure(1.25 + 0.27 * len(months), below_in=0.85)
     axes = figure.subplots()
     axes.pcolormesh(np.arange(32) + 0.5, np.arange(len(months) + 1) - 0.5, picture, ec="w", lw=1)
     axes.set_yticks(range(len(months)), months)
@@ -50,7 +50,7 @@ def calendar_figure(days: pd.DataFrame, title: str) -> Figure:
 def hours_figure(hours: pd.DataFrame, title: str, zone: str, level_re: str) -> Figure:
     """Detections by date and hour, above the noise, the listening area and the effort."""
     numbers, dates = pd.factorize(hours["date"])
-    figure = Figure((_WIDTH_IN, 7.6), layout="constrained")
+    figure = _figure(7.6, below_in=0.7)
     calls, noise, area, effort = figure.subplots(4, sharex=True, height_ratios=(4, 1, 1, 1))
     is_unusable = hours["state"].isin(_UNUSABLE).to_numpy()
     is_measured = hours["listening_area"].notna().any()
@@ -59,18 +59,17 @@ def hours_figure(hours: pd.DataFrame, title: str, zone: str, level_re: str) -> F
     colours = np.where(is_unusable, _RED, np.where(hours["effort_s"] > 0, "white", _GREY))
     names, which = np.unique(colours, return_inverse=True)
     picture[cells] = to_rgba_array(names)[which]
-    pictures = [picture]
     keys = [
         Patch(color=_GREY, label="No audio"),
         Patch(color=_RED, label="Masked, dead or clipped"),
         Patch(color=_SLATE, label="Usable" if is_measured else "Recorded"),
     ]
     if "night_share" in hours:
-        pictures.append(night := np.zeros_like(picture) + _NIGHT)
-        night[(*cells, 3)] *= hours["night_share"].to_numpy()
-        keys.append(Patch(facecolor=_NIGHT, label="Night"))
-    for each in pictures:
-        calls.imshow(each, aspect="auto", origin="lower", extent=extent, interpolation="nearest")
+        # Shaded too, a gap would pass for a night without calls.
+        shares = hours["night_share"].to_numpy() * (colours == "white")
+        picture[cells] -= shares[:, None] * (1 - to_rgba_array(_NIGHT))
+        keys.append(Patch(color=_NIGHT, label="Night"))
+    calls.imshow(picture, aspect="auto", origin="lower", extent=extent, interpolation="nearest")
     calls.set(ylabel=f"Hour of the day ({zone})", yticks=range(0, 25, 6), ylim=(0, 24))
     calls.set_title(title, loc="left")
     _legend(figure, [*_mark_detections(calls, hours, numbers), *keys])
@@ -84,7 +83,8 @@ def hours_figure(hours: pd.DataFrame, title: str, zone: str, level_re: str) -> F
     levels_db = alive_db.groupby(numbers).agg(["min", "median", "max"])
     noise.stairs(levels_db["max"], edges, baseline=levels_db["min"], fill=True, color="#d5dbe1")
     noise.stairs(levels_db["median"], edges, baseline=None, color="#1c2630")
-    noise.use_sticky_edges = False
+    if alive_db.notna().any():  # Never so narrow that a trifle looks like a storm.
+        noise.set_ylim(alive_db.min() - 2, max(alive_db.max(), alive_db.min() + 8) + 2)
     noise.set_ylabel(f"Noise, dB re\n{level_re.replace('uPa', 'µPa')}")
     measured_s = hours["effort_s"].where(hours["listening_area"].notna(), 0)
     shares = by_day(hours["listening_area"] * measured_s) / by_day(measured_s)
@@ -100,7 +100,8 @@ def hours_figure(hours: pd.DataFrame, title: str, zone: str, level_re: str) -> F
     effort.set_ylabel("Hours\nrecorded")
     _mark_breaks(calls, list(dates))
     _date_axis(effort, list(dates))
-    figure.align_ylabels()
+    for axes in figure.axes:
+        axes.yaxis.set_label_coords(-0.055, 0.5)
     return figure
 
 
@@ -132,6 +133,13 @@ def comparison_figure(days: pd.DataFrame, title: str) -> Figure:
     return figure
 
 
+def _figure(height_in: float, below_in: float) -> Figure:
+    """With fixed margins, as finding them takes as long as drawing."""
+    figure = Figure((_WIDTH_IN, height_in))
+    figure.subplots_adjust(0.09, below_in / height_in, 0.97, 1 - 0.35 / height_in, hspace=0.1)
+    return figure
+
+
 def _day_kinds(days: pd.DataFrame) -> np.ndarray:
     is_waiting = (days["result"] == "NOT_AVAILABLE") & (days["n_unreviewed"] > 0)
     return np.where(is_waiting, "unreviewed", days["result"])
@@ -160,7 +168,7 @@ def _date_axis(axes: Axes, dates: list[str]) -> None:
     firsts = [number for number, date in enumerate(dates) if date.endswith("-01")]
     is_long = len(firsts) >= 4
     ticks = firsts if is_long else list(range(len(dates)))
-    step = -(-len(ticks) // 8)
+    step = -(-len(ticks) // (8 if is_long else 6))
     ticks = ticks[:: -(-step // 12) * 12 if is_long and step > 6 else step]
     axes.set_xticks(ticks, [dates[number][: 7 if is_long else 10] for number in ticks])
     axes.set_xlim(-0.5, len(dates) - 0.5)
@@ -172,10 +180,9 @@ def _mark_breaks(axes: Axes, dates: list[str]) -> None:
 
 
 def _legend(figure: Figure, keys: list[Artist]) -> None:
-    spacing: dict[str, Any] = {"columnspacing": 1.2, "handlelength": 1.3, "handletextpad": 0.5}
-    figure.legend(
-        handles=keys, loc="outside lower center", ncols=len(keys), frameon=False, **spacing
-    )
+    style: dict[str, Any] = {"columnspacing": 1.2, "handlelength": 1.3, "handletextpad": 0.5}
+    style["loc"] = "outside lower center" if figure.get_layout_engine() else "lower center"
+    figure.legend(handles=keys, ncols=len(keys), frameon=False, **style)
 
 
 def _shortened(name: str) -> str:

@@ -181,11 +181,11 @@ def test_files_that_an_earlier_release_scanned_are_not_measured(scan, tmp_path):
 
 @pytest.mark.parametrize("band_hz", [(15, 28), (26, 438)])
 def test_the_measurement_does_not_depend_on_how_the_audio_arrives(band_hz):
-    samples = sea(130).astype(np.float32)[:, None]
+    samples = sea(530).astype(np.float32)[:, None]
 
     def measured(pieces):
         meter = NoiseMeter(
-            Grid(4000, 128, RATE_HZ, band_hz=band_hz), AudioInfo(RATE_HZ, 1, 130_000, "ok")
+            Grid(4000, 128, RATE_HZ, band_hz=band_hz), AudioInfo(RATE_HZ, 1, 530_000, "ok")
         )
         for piece in np.array_split(samples, pieces):
             meter.add(piece, piece)

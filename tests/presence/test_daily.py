@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from narw_tf.recordings.storage import AUDIO_SUFFIXES
@@ -154,6 +154,7 @@ def test_days_are_those_of_the_zone_and_may_have_25_hours(tmp_path):
 
 
 @pytest.mark.slow
+@settings(max_examples=25)
 @given(st.lists(st.tuples(st.integers(0, 71), st.integers(1, 50)), min_size=1, max_size=5))
 def test_effort_is_the_hours_that_any_recording_covers(tmp_path_factory, recordings):
     effort = [

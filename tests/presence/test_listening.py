@@ -31,14 +31,14 @@ def measured(root, hours, detections=(), effort=(), **config):
 def test_a_day_that_could_not_hear_has_no_result_and_says_why(tmp_path):
     hours = [hour(1), hour(2, state="dead"), hour(3, state="masked"), hour(4, state="clipped")]
     update(folder := measured(tmp_path, [*hours, hour(6, seconds=5)]))
-    short = "too little usable effort: 0 s of 30 min"
+    short = "too little usable effort: 0 s of the 30 min needed"
     assert presence(folder, "result", "usable_hours", "listening_area", "reason") == [
         ("NOT_DETECTED", "1.0000", "1.0000", ""),
         ("NOT_AVAILABLE", "0.0000", "0.0000", f"hydrophone dead for 1.0 h; {short}"),
         ("NOT_AVAILABLE", "0.0000", "0.0000", f"masked by noise for 1.0 h; {short}"),
         ("NOT_AVAILABLE", "0.0000", "0.0000", f"clipped for 1.0 h; {short}"),
         ("NOT_AVAILABLE", "0.0000", "", "no effort"),
-        ("NOT_AVAILABLE", "0.0014", "1.0000", "too little usable effort: 5 s of 30 min"),
+        ("NOT_AVAILABLE", "0.0014", "1.0000", short.replace("0 s", "5 s")),
     ]
 
 

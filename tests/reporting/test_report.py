@@ -141,7 +141,7 @@ def test_pars_of_two_recorders_and_two_species_pass_the_rules(tmp_path, scans):
 @pytest.mark.parametrize(
     ("field", "value"),
     [
-        *(("site_code", text) for text in ("", "n/a", "A,B")),
+        *(("site_code", text) for text in ("", "n/a", "#REF!", "A,B")),
         *(("deployment_latitude", text) for text in ("91", "42 N", "nan")),
         *(("deployment_water_depth_m", text) for text in ("-1", "1,200")),
         ("recording_sample_rate_khz", "48000"),
@@ -181,6 +181,7 @@ def test_the_table_gives_the_zone_that_names_lack_and_the_position_of_the_night(
         ("Z", {"monitoring_end_datetime": "2024-05-02T12:00Z"}, "2 scanned day(s) lie outside"),
         ("Z", {"recording_bit_depth": "16"}, "is '16', but the scan says 24"),
         ("Z", {"deployment_platform_type_code": "WAVE_GLIDER"}, "gpsdata.csv"),
+        ("Z", {"deployment_water_depth_m": "1.200"}, "deeper than the water"),
         ("", {"recording_timezone": "UTC+1"}, "under the date before"),
     ],
 )
