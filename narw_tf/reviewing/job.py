@@ -86,7 +86,7 @@ def serve_review(config: ReviewConfig) -> Result:
             _log.warning(f"Warning: {warning}")
         if config.serve:
             if not reviewer and (names := ", ".join(sorted(live.review.reviewers - {""}))):
-                _log.warning(f"Warning: if you have judged here by name ({names}), give --reviewer.")
+                _log.warning(f"Warning: if you judged here by name ({names}), give --reviewer.")
             _serve(live, config.port)
     review = live.review
     results = [day.result for days in review.presence_by_label.values() for day in days]
