@@ -4,8 +4,8 @@
 
 It learns from clips/train and the `CALL_FREE` recordings, of which a part is held out. A first,
 short model finds the sounds in the rest that are most like upcalls, also when played slower and
-faster. The final one goes on from it, and sees those more often. Its threshold comes from held-out
-calls, laid into held-out background. Finished steps in the work folder are not repeated.
+faster. The final one goes on from it, and sees those more often. Its threshold is the lowest that
+is quiet in held-out recordings. Finished steps in the work folder are not repeated.
 """
 
 import argparse
@@ -39,7 +39,7 @@ PLAYBACK_RATES_HZ = (800, 1000, 1250)  # Song changes from year to year, and we 
 # All real calls come from one kind of buoy, so its sound must not be a cue.
 AUGMENT = "shift,speed,mix,mask,echo,colour,ocean"
 LAID_EVERY_SAMPLES, FADE_SAMPLES = 8000, 150
-FOUND_SHARE = 0.9  # Of the held-out calls, at the default threshold.
+THRESHOLDS, MOST_FALSE_PER_HOUR = np.arange(10, 20) / 20, 5
 
 
 def read_audio(path: Path) -> np.ndarray:
@@ -165,18 +165,20 @@ def main() -> None:
         return
     settings = {"init": first, "steps": arguments.steps, "learning_rate": LEARNING_RATE, "seed": 2}
     model = narw_tf.load_model(train(work_dir, "final", ["clips", "hard"], **settings))
-    model.notch = True
+    model.notch, model.false_alarms = True, []  # Those were counted at another threshold.
     model.save(candidate := work_dir / "candidate.keras")
 
-    threshold = np.quantile(laid_call_scores(candidate, work_dir), 1 - FOUND_SHARE)
-    model.detection_threshold = round(float(threshold), 2)
     others, hours = peaks(candidate, work_dir / "held_out")
-    false_alarms = (others["score"] >= model.detection_threshold).sum()
+    counts = {float(each): int((others["score"] >= each).sum()) for each in THRESHOLDS}
+    threshold = min(each for each in counts if counts[each] <= MOST_FALSE_PER_HOUR * hours)
+    model.detection_threshold, false_alarms = threshold, counts[threshold]
     # No false alarm in it cannot vouch for a rate below one in it.
     model.detection_false_per_hour = round(max(false_alarms, 1) / hours, 1)
     model.save(BUNDLED_FILE)
     print(f"Wrote {BUNDLED_FILE}, with a detection threshold of {model.detection_threshold}.")
     print(f"{false_alarms} false alarms in {hours:.2f} h of held-out recordings.")
+    found = np.mean(laid_call_scores(candidate, work_dir) >= threshold)
+    print(f"{found:.0%} of the held-out calls are found, when laid into held-out background.")
 
 
 if __name__ == "__main__":
