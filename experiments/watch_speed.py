@@ -27,15 +27,13 @@ import numpy as np
 import psutil
 import soundfile
 
-FILE_S, RATE_HZ, TRIALS, BATCH = 4, 1000, 10, 20
+FILE_S, RATE_HZ, TRIALS, BATCH = 4, 1000, 20, 20
 
 
 @cache
 def content(has_call: bool) -> bytes:
-    samples, time_s = (
-        np.random.default_rng(0).normal(0, 600, FILE_S * RATE_HZ),
-        np.arange(1000) / 1000,
-    )
+    samples = np.random.default_rng(0).normal(0, 600, FILE_S * RATE_HZ)
+    time_s = np.arange(RATE_HZ) / RATE_HZ
     samples[1500:2500] += has_call * 1500 * np.sin(2 * np.pi * (90 + 45 * time_s) * time_s)
     soundfile.write(file := io.BytesIO(), samples.astype(np.int16), RATE_HZ, format="WAV")
     return file.getvalue()
@@ -57,7 +55,7 @@ def detect(data: Path | str, out: Path, model: str) -> list[str]:
 def watching(command: list[str], log: Path) -> Iterator[psutil.Process]:
     with log.open("w") as file, subprocess.Popen([*command, "--watch"], stderr=file) as process:
         try:
-            wait_for("Watching", log, tail_bytes=10**6)
+            wait_for("Watching", log)
             yield psutil.Process(process.pid)
             process.send_signal(signal.SIGTERM)
             process.wait()
@@ -65,10 +63,11 @@ def watching(command: list[str], log: Path) -> Iterator[psutil.Process]:
             process.kill()
 
 
-def wait_for(text: str, path: Path, tail_bytes: int = 20_000) -> None:
-    for _ in range(40_000):
+def wait_for(text: str, path: Path) -> None:
+    """Wait five minutes or so for a text near the end of a file."""
+    for _ in range(6000):
         with path.open("rb") as file:
-            file.seek(max(path.stat().st_size - tail_bytes, 0))
+            file.seek(max(path.stat().st_size - 20_000, 0))
             if text.encode() in file.read():
                 return
         time.sleep(0.05)
@@ -107,14 +106,9 @@ def memory(work: Path, model: str, fed: int) -> None:
                 for path in paths:
                     wait_for(path.name, data.with_name("out") / "effort.csv")
                     path.unlink()
-                if (first + BATCH) % max(
-                    fed // 8 // BATCH * BATCH, BATCH
-                ) == 0 or first + BATCH >= fed:
+                if (done := first + BATCH) % (10 * BATCH) == 0 or done >= fed:
                     megabytes, cpu_s = process.memory_info().rss / 1e6, sum(process.cpu_times()[:2])
-                    print(
-                        f"{first + BATCH:6,} files: {megabytes:.0f} MB, {cpu_s:.1f} s of CPU",
-                        flush=True,
-                    )
+                    print(f"{done:6,} files: {megabytes:.0f} MB, {cpu_s:.1f} s of CPU", flush=True)
 
 
 def main() -> None:

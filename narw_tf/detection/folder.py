@@ -114,9 +114,9 @@ class ScanFolder:
         if self.keeps_removed:
             keep_clips(self.path, scans, find_detections(scans, self.thresholds), names)
 
-    def update(self, scans: Sequence[Scan]) -> Result:
+    def update(self, scans: Sequence[Scan], *, is_quiet: bool = False) -> Result:
         """Write all outputs, unless they are up to date."""
-        if result := unchanged_result(self.output, scans, OUTPUTS):
+        if result := unchanged_result(self.output, scans, OUTPUTS, is_quiet=is_quiet):
             return result
         self.keep_clips(scans)
         return finish_scan(self.output, scans, self.write_outputs(self.path, scans))
@@ -159,14 +159,15 @@ class ScanFolder:
 
 
 def unchanged_result(
-    folder: OutputFolder, scans: Sequence[Scan], outputs: Sequence[str]
+    folder: OutputFolder, scans: Sequence[Scan], outputs: Sequence[str], *, is_quiet: bool = False
 ) -> Result | None:
     """Return the earlier result if it is whole and still true. Otherwise mark it as unfinished."""
     result = folder.finished(outputs)
     if result and read_json(folder.path / CONFIG_FILE) == folder.config:
         metrics = dict(result.metrics)
         if metrics.pop("fingerprint", None) == _fingerprint(scans, metrics):
-            log.info("Nothing is new since the last scan; --overwrite repeats it.")
+            if not is_quiet:
+                log.info("Nothing is new since the last scan; --overwrite repeats it.")
             return result
     (folder.path / METRICS_FILE).unlink(missing_ok=True)
     return None

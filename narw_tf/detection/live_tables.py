@@ -37,6 +37,10 @@ class LiveTables:
         self._recent: dict[str, OrderedDict[str, list[Row]]] = {t: OrderedDict() for t in _TABLES}
         self._since_refresh: dict[str, Rows] | None = None
 
+    @property
+    def detections(self) -> int:
+        return int(self._metrics["detections"])
+
     def put(self, scans: Sequence[Scan], names: Collection[str], new: Collection[str]) -> Rows:
         """Give the named files their rows from scans that hold their neighbours too.
 

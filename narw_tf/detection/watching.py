@@ -101,7 +101,8 @@ class Watch:
             if each.kept_clips
             or all(store.coverage(each, archive.stats[each.path].version) for store in stores)
         ]
-        result = self._folder.update(self._folder.scans(done, archive.stats, read_audio=False))
+        scans = self._folder.scans(done, archive.stats, read_audio=False)
+        result = self._folder.update(scans, is_quiet=True)
         if self._outbox:
             self._outbox.offer_table(done)
         return result
@@ -111,7 +112,7 @@ class Watch:
         began, recordings = time.monotonic(), self._intake.reset(stats, removed)
         with self._signals.interruptible():
             scans = self._folder.scans(recordings, stats)
-        self._tables = LiveTables(self._folder, self._folder.update(scans).metrics)
+        self._tables = LiveTables(self._folder, self._folder.update(scans, is_quiet=True).metrics)
         self._retry_unfetched(scans)
         if self._outbox:
             self._outbox.offer_table(recordings, self._delay_s(scans))
@@ -144,7 +145,8 @@ class Watch:
             self._outbox.offer(rows, found, self._delay_s(scans))
         for name in sorted(changed.keys() & scans[0].coverage.keys()):
             if (info := scans[0].coverage[name].info) and info.status == OK:
-                log.info("%s: %s.", name, counted(len(found[cell_of(name)]), "detection"))
+                own = counted(len(found[cell_of(name)]), "detection")
+                log.info("%s: %s; %s in all.", name, own, f"{self._tables.detections:,}")
             else:
                 log.warning("Warning: %s is faulty or was not fetched; see effort.csv.", name)
         self._retry_unfetched(scans)

@@ -91,7 +91,8 @@ def stray_clocks(recordings: Iterable[Recording]) -> list[Recording]:
             if walls[later] - walls[earlier] > LONGEST_PAUSE:
                 periods.append([])
             periods[-1].append(later)
-        strays |= set(files) - set(max(periods[::-1], key=len))
+        longest = max(reversed(periods), key=len)
+        strays |= set(files) - set(longest)
     return [each for each in walls if each in strays]
 
 

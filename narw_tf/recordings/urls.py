@@ -262,9 +262,13 @@ def _file_system(url: Url, *, is_anonymous: bool) -> tuple[Any, str]:
     except ValueError:
         raise InputError(f"{url} is no known kind of URL; give one like s3://bucket/site") from None
     try:
-        return cast(tuple[Any, str], fsspec.url_to_fs(address, **options))
+        fs, key = fsspec.url_to_fs(address, **options)
     except Exception as error:  # Some back ends connect at once.
         raise _fetch_error(url, error) from None
+    if _EXTRAS.get(scheme) == "s3":
+        # s3fs nests two loops of these around botocore's five, which would make 125 attempts.
+        fs.retries = min(type(fs).retries, 2)
+    return fs, key
 
 
 def _fetch_error(url: Url, error: Exception) -> FetchError:

@@ -95,7 +95,7 @@ def test_the_tables_are_a_plain_scans_after_every_file_in_any_order(
     detect, data, tmp_path, monkeypatch, with_context
 ):
     monkeypatch.setattr(watching, "MIN_REFRESH_PAUSE_S", 1000)
-    files = [*series(tmp_path / "new", 6, seconds=5), *series(tmp_path / "new", 2, "b")]
+    files = [*series(tmp_path / "new", 6, seconds=6), *series(tmp_path / "new", 2, "b")]
     files.append(shutil.copy(files[1], tmp_path / "new" / files[1].name.replace("a_", "copy_")))
     random.Random(1).shuffle(files)
     data.mkdir()
@@ -112,7 +112,7 @@ def test_the_tables_are_a_plain_scans_after_every_file_in_any_order(
     folder = watching_in_process(detect, feed, monkeypatch)
     fresh = detect("fresh")
     assert [lines(folder, n) for n in TABLES] == [lines(fresh, n) for n in TABLES]
-    assert len(centres(fresh)) > 10
+    assert len(centres(fresh)) == 14  # One in each file, and one at each join.
 
 
 @pytest.mark.slow
