@@ -261,4 +261,4 @@ def _resampled_gains(verdicts: pd.DataFrame) -> Floats:
 
 
 def _average_precision(scores: Floats, is_call: NDArray[np.bool_]) -> float:
-    return curve_of(scores, is_call, int(is_call.sum()), hours=1).average_precision
+    return curve_of(scores.astype(float), is_call, int(is_call.sum()), hours=1).average_precision

@@ -44,7 +44,7 @@ def field(given: Any, name: str, kind: type[T]) -> T:
 
 
 def number_field(given: Any, name: str, low: float, high: float) -> float:
-    value = given.get(name) if isinstance(given, dict) else None
+    value: Any = given.get(name) if isinstance(given, dict) else None
     if type(value) not in (int, float) or not low <= value <= high:
         abort(400, f"The request needs {name}, as a number from {low:g} to {high:g}.")
     return float(value)

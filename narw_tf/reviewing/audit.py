@@ -43,7 +43,7 @@ def deal(review: Review, label: str, view: View) -> Iterator[Key]:
     counts = np.array([-((start - end) // length_ms) for _, start, end in spans], np.int64)
     ends, total = counts.cumsum(), int(counts.sum())
     done = {(key[0], key[2]) for key in review.store.audits() if key[-1] == label}
-    dealt, rng, failures = set(), np.random.default_rng(0), 0
+    dealt, rng, failures = set[int](), np.random.default_rng(0), 0
     while len(dealt) < total:
         if (number := int(rng.integers(total))) in dealt:
             continue

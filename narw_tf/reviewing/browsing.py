@@ -36,7 +36,7 @@ def add_routes(app: Flask, live: LiveReview) -> None:
         filename, channel = _source(review)
         info = review.locations.open(filename)[1]
         parts = list(_parts(review, filename, start_s, start_s + span_s))
-        rows, items = review.rows, []
+        rows, items = review.rows, list[Json]()
         for name, shift_s, _ in parts:
             first_ms, last_ms = (start_s - shift_s) * 1000, (start_s + span_s - shift_s) * 1000
             near = rows[(rows["end_ms"] >= first_ms) & (rows["start_ms"] <= last_ms)]

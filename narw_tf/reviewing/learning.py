@@ -95,7 +95,7 @@ class _ClassRanker:
         self._last: tuple[bytes, Floats] = b"", np.empty(0)
         self.problem: str | None = None
         ranks = (calls["score"].rank() - 0.5) / calls["score"].count()
-        self._prior = (_RANK_LOG_ODDS * (2 * ranks - 1)).fillna(0).to_numpy()
+        self._prior: Floats = (_RANK_LOG_ODDS * (2 * ranks - 1)).fillna(0).to_numpy()
         if calls["is_added"].all():  # There is nothing to rank.
             return
         try:

@@ -1,7 +1,6 @@
 """Bringing in the verdicts from a colleague's folder, which is left as it is."""
 
 import os
-from collections import defaultdict
 from pathlib import Path
 
 from narw_tf.annotations.names import NameIndex
@@ -46,12 +45,11 @@ def merge(review: Review, folder: Path) -> int:
     unnamed = "/".join(part for part in parts if part != "..") or folder.resolve().name
     # A folder that began as a copy of this one holds these under no name, or under another.
     known = {(each.key, each.stamp_us, each.verdict) for each in review.store.history()}
-    stamps_us = defaultdict(lambda: -1)
-    stamps_us |= {(each.key, each.reviewer): each.stamp_us for each in review.store.verdicts()}
+    stamps_us = {(each.key, each.reviewer): each.stamp_us for each in review.store.verdicts()}
     new = []
     for each in _on_own_calls(review, theirs):
         each = each._replace(reviewer=each.reviewer or unnamed)
-        is_later = each.stamp_us > stamps_us[each.key, each.reviewer]
+        is_later = each.stamp_us > stamps_us.get((each.key, each.reviewer), -1)
         if is_later and (each.key, each.stamp_us, each.verdict) not in known:
             stamps_us[each.key, each.reviewer] = each.stamp_us
             recording = recordings.get(each.filename)
