@@ -21,6 +21,7 @@ _WINDOWS_PER_PASS = 512  # With more, the maps fall out of the processor's cache
 _WINDOWS_PER_BATCH = 8  # Of a network whose windows share nothing.
 _NOTCH_HOP_FRAMES = CONTEXT_FRAMES // 12  # The context is then three of the notch's periods.
 _FLOOR = 1e-4
+_MOST_NEIGHBOURS = 2  # On each side. The context has room for no more.
 _LARGE_BLOCK_BYTES = 30 * 2**20
 _OF_MAPS = ("Conv2D", "MaxPooling2D")  # In a head, these would mix the windows.
 
@@ -142,9 +143,18 @@ class SlidingModel:
 
 
 def call_scores(model: ModelMetadata, probabilities: Step, signal: Floats) -> NDArray[np.float64]:
-    """Return the probabilities of the calls. Those under a floor are 0, which compresses well."""
+    """Return the probabilities of the calls. Those under a floor are 0, which compresses well.
+
+    With `context_samples`, a window's score is that of its mean logit with the nearest windows. A
+    call scores high at every offset, whereas a look-alike often does at only one.
+    """
     # In float32 a confident score is 1, but the other classes' keep their digits. Dividing by
     # the sum in float64 brings those back.
     shares = probabilities(signal).astype(np.float64)
     calls = shares[:, 1:] / (1 if model.multi_label else shares.sum(axis=1, keepdims=True))
+    reach = min(_MOST_NEIGHBOURS, round(model.clip_samples / model.step_samples / 8))
+    if model.context_samples and len(calls):
+        logits = np.log(calls.clip(1e-15) / (1 - calls).clip(1e-15))
+        around = runs(np.pad(logits, ((reach, reach), (0, 0)), "edge"), 2 * reach + 1, 1)
+        calls = 1 / (1 + np.exp(-around.mean(axis=-1)))
     return np.where(calls >= min(_FLOOR, min(model.detection_thresholds.values()) / 10), calls, 0)
