@@ -4,7 +4,8 @@
 
 The recordings are cut into pieces of five minutes. These and the files of unfamiliar sounds are
 dealt into two halves at random. The annotations stand in for the analyst on one half, through the
-page's routes, and the adapted model scans the other.
+page's routes, and the adapted model scans the other. --machines adds pieces of
+background under the simulated machines of `experiments.sturdiness`.
 """
 
 import argparse
@@ -22,8 +23,9 @@ import soundfile
 import narw_tf
 from experiments.review_analyst import ask, judge_best, review_command, send, serving
 from experiments.review_speed import write_folder
-from narw_tf.reviewing.embeddings import CACHE_FILE
+from experiments.sturdiness import MACHINES, RATE_HZ, read, write_mixed
 
+CACHE_FILE = "embeddings.sqlite"
 PIECE_S, THRESHOLD, RECALL, VERDICTS = 300, 0.1, 0.8, 150
 ORDERS = {"fixed": ("score", 12), "each verdict": ("likeliest", 1), "each page": ("likeliest", 12)}
 
@@ -44,6 +46,16 @@ def write_pieces(data: Path, unfamiliar: list[str], folder: Path) -> pd.DataFram
                 times = (inside[["start", "end"]] - start_s).clip(0, PIECE_S)
                 parts.append(times.assign(filename=name, label="upcall"))
     return pd.concat(parts, ignore_index=True)
+
+
+def write_machines(data: Path, folder: Path) -> None:
+    """Write a piece of each background recording under each machine, at the level of its noise."""
+    paths = sorted((data / "recordings/background").iterdir())
+    pieces = [read(path)[: PIECE_S * RATE_HZ] for path in paths]
+    for name, machine in MACHINES.items():
+        write_mixed(scratch := folder.with_name(name), pieces, machine, [0] * len(pieces))
+        for path in scratch.iterdir():
+            path.rename(folder / f"{name}_piece{path.name}")
 
 
 def deal(pieces: Path, calls: pd.DataFrame, seed: int, folder: Path) -> list[Path]:
@@ -162,6 +174,7 @@ def main() -> None:
     parser.add_argument("--model", default="bundled-1")
     parser.add_argument("--parts", default="order,adapt,time")
     parser.add_argument("--unfamiliar", nargs="*", default=["humpback", "bowhead"])
+    parser.add_argument("--machines", action="store_true")
     parser.add_argument("--splits", type=int, default=10)
     parser.add_argument("--detections", type=int, default=100_000)
     parser.add_argument("--judged", type=int, default=2000)
@@ -169,6 +182,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         root, parts = Path(scratch), options.parts.split(",")
         calls = write_pieces(options.data, options.unfamiliar, root / "pieces")
+        if options.machines:
+            write_machines(options.data, root / "pieces")
         calls.to_csv(root / "calls.csv", index=False)
         scan = detect(root / "pieces", options.model, root / "scan")
         with serving(review_command(scan)) as address:

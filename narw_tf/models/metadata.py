@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from narw_tf.errors import InputError
+from narw_tf.settings import is_url
 
 BUNDLED = "bundled"
 BUNDLED_1 = "bundled-1"  # The model that `bundled` stood for in format 1.
@@ -220,6 +221,8 @@ def model_file(path: str | os.PathLike[str]) -> Path:
     """The `model.keras` that a path, a run folder or the word `bundled` stands for."""
     if path in (BUNDLED, BUNDLED_1):
         return Path(__file__).with_name(f"{path}.keras")
+    if is_url(str(path)):
+        raise InputError(f"the model {path} is a URL; copy it to a disk, and give that file")
     file = Path(path).expanduser()
     if file.is_dir():
         file /= "model.keras"

@@ -50,7 +50,7 @@ def set_scan_thresholds(model: ClipClassifier, clips: Splits) -> ModelMetadata:
     looped: dict[int, Scores] = {}
 
     def best_scores(is_chosen: NDArray[np.bool_], most: int) -> Scores:
-        chosen = np.flatnonzero(is_chosen)
+        chosen = np.flatnonzero(is_chosen).tolist()
         chosen = chosen[:: len(chosen) // most + 1]
         for index in set(chosen) - looped.keys():
             looped[index] = score(_looped(validation.waveforms[index])).max(axis=0)
