@@ -36,7 +36,7 @@ def array_clips(waveforms: ArrayLike, labels: ArrayLike, rate_hz: int) -> Path:
     waveforms, labels = as_waveforms(waveforms), np.asarray(labels)
     if labels.shape not in ((len(waveforms),), (len(waveforms), 1)):
         raise InputError(f"the labels have the shape {labels.shape}; give one for each waveform")
-    if not isinstance(rate_hz, Real) or not rate_hz >= 1 or rate_hz % 1:
+    if not isinstance(rate_hz, Real) or not 1 <= rate_hz < 2**31 or rate_hz % 1:
         raise InputError(f"rate_hz={rate_hz} is not allowed; give a whole number of hertz")
     names = [_class_name(label) for label in labels.ravel().tolist()]
     scratch = tempfile.mkdtemp(prefix="narw_tf_")

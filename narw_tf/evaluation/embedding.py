@@ -1,7 +1,8 @@
 """The embeddings of clips, for a researcher's own analysis."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,10 +56,12 @@ def embed(model: Any, audio: Any, *, rate_hz: int | None = None) -> Embeddings:
     start_tensorflow()
     import keras
 
-    from narw_tf.models.classifier import load_model
+    from narw_tf.models.classifier import ClipClassifier, load_model
     from narw_tf.models.inference import batched
 
     model = load_model(model) if isinstance(model, str | os.PathLike) else model
+    if not isinstance(model, ClipClassifier):
+        raise InputError(f"a {type(model).__name__} is no narw_tf model; give a run's folder")
     facts = model.facts
     size, rate = facts.clip_samples, facts.sample_rate_hz
     both = keras.Model(model.input, [model.get_layer("embedding").output, model.output])
@@ -88,7 +91,8 @@ def _read(
     audio: Any, array_rate_hz: int | None, rate_hz: int, min_rate_hz: float
 ) -> Iterator[tuple[str | int, Floats]]:
     """Each file's or row's name, and its `(samples, channels)` at `rate_hz`."""
-    items: list[Any] = [audio] if isinstance(audio, str | os.PathLike) else list(audio)
+    is_one = isinstance(audio, str) or not isinstance(audio, Iterable)
+    items: list[Any] = [audio] if is_one else list(audio)
     if items and all(isinstance(item, str | os.PathLike) for item in items):
         for root in (usable_path("audio", item) for item in items):
             for name, path in find_audio(root).items():
@@ -96,7 +100,7 @@ def _read(
                 yield name if len(items) == 1 else path.as_posix(), samples
         return
     waveforms = as_waveforms(items)
-    if array_rate_hz is None or array_rate_hz < min_rate_hz:
+    if not (isinstance(array_rate_hz, Real) and min_rate_hz <= float(array_rate_hz) < np.inf):
         raise InputError(f"give the array's rate_hz, which must be {min_rate_hz:g} or more")
     for row, waveform in enumerate(waveforms):
         yield row, soxr.resample(waveform, array_rate_hz, rate_hz)[:, None]

@@ -31,9 +31,9 @@ from narw_tf.training.config import CompareConfig, RunConfig
 PRODUCTS = ("comparison.csv", "report.html")
 SEED_FOLDER = "seed_{}"
 
-_SETTINGS = [field.name for field, rules in settings_of(RunConfig) if rules.decides_result]
-_SETTINGS += ["data", "annotations", "model", "init_fingerprint"]
-_SETTINGS += ["own_loss", "own_backbone", "own_callbacks"]
+_NOT_COMPARED = ("seed", "seeds", "output_dir", "overwrite")
+_SETTINGS = [field.name for field, _ in settings_of(RunConfig) if field.name not in _NOT_COMPARED]
+_SETTINGS += ["model", "init_fingerprint", "own_loss", "own_backbone", "own_callbacks"]
 
 
 class _Run(NamedTuple):
@@ -43,7 +43,11 @@ class _Run(NamedTuple):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {name: self.config.get(name) for name in _SETTINGS if name != "seed"}
+        return {name: self.config.get(name) for name in _SETTINGS}
+
+    def text(self, setting: str) -> str:
+        value = self.config.get(setting)
+        return "" if value is None else " ".join(map(str, np.ravel(value)))
 
     @property
     def is_in_seed_folder(self) -> bool:
@@ -75,7 +79,11 @@ def compare_runs(config: CompareConfig) -> Result:
             "The runs were not all tested on the same clips at the same rate, so a difference "
             "may be the clips'. Score the models on one set with narw_tf.evaluate."
         )
-    varied = [name for name in runs[0].settings if _varies([run.settings[name] for run in runs])]
+    for run in runs:  # With --seeds, nothing else would show that a model is useless.
+        warnings += [
+            f"{warning} ({Path(*run.path.parts[-2:])})" for warning in run.metrics["warnings"]
+        ]
+    varied = [name for name in _SETTINGS if _varies(name, runs)]
     rows = [_row(name, group, varied) for name, group in zip(_names(groups), groups, strict=True)]
     metrics = {"rows": rows, "warnings": warnings}
     digest = hashlib.sha256(json.dumps(metrics).encode()).hexdigest()[:16]
@@ -86,7 +94,7 @@ def compare_runs(config: CompareConfig) -> Result:
         return result
     with folder.claimed():
         write_csv(path / PRODUCTS[0], list(rows[0]), (list(row.values()) for row in rows))
-        write_comparison(path / PRODUCTS[1], rows, varied, warnings)
+        write_comparison(path / PRODUCTS[1], rows, list(map(_column, varied)), warnings)
         return folder.finish(metrics)
 
 
@@ -152,21 +160,30 @@ def _is_repeat(run: _Run, other: _Run) -> bool:
     if run.is_in_seed_folder and other.is_in_seed_folder:
         if run.path.parent != other.path.parent:
             return False
-        # These can follow from the clips that a seed draws, and arrays have no lasting path.
-        for name in ("band_hz", "clip_seconds", "simulated_calls", "data"):
-            ours[name] = theirs[name]
+        ignored = ["band_hz", "clip_seconds", "simulated_calls"]  # They follow a seed's clips.
+        if run.config.get("test_fingerprint") == other.config.get("test_fingerprint"):
+            ignored += ["data", "test_data"]  # Arrays have no lasting path.
+        ours |= {name: theirs[name] for name in ignored}
     return ours == theirs and run.config.get("seed") != other.config.get("seed")
 
 
-def _varies(values: list[Any]) -> bool:
-    return any(value != values[0] for value in values)
+def _varies(setting: str, runs: list[_Run]) -> bool:
+    """An evaluation records nothing of the training, which is no difference."""
+    has_training = any("seed" in run.config for run in runs)
+    stating = [run for run in runs if run.text(setting) or "seed" in run.config or not has_training]
+    return len({run.text(setting) for run in stating}) > 1
+
+
+def _column(setting: str) -> str:
+    return f"{setting}_setting" if setting in METRIC_TITLES else setting  # As precision is.
 
 
 def _names(groups: list[list[_Run]]) -> list[str]:
     """Each group's first folder, or the one that holds its seeds, less what all paths share."""
+    parents = [first.path.parent for first, *_ in groups]
     paths = [
-        first.path.parent if first.is_in_seed_folder and others else first.path
-        for first, *others in groups
+        parent if first.is_in_seed_folder and parents.count(parent) == 1 else first.path
+        for parent, (first, *_) in zip(parents, groups, strict=True)
     ]
     shared = os.path.commonpath([path.parent for path in paths])
     return [path.relative_to(shared).as_posix() for path in paths]
@@ -196,6 +213,6 @@ def _row(name: str, group: list[_Run], settings: list[str]) -> dict[str, Any]:
         values = [run.metrics.get(metric) for run in group]
         row[metric] = None if None in values else float(np.mean(values))
     for setting in settings:
-        values = [each for run in group for each in np.ravel(run.settings[setting]).tolist()]
-        row[setting] = " ".join(dict.fromkeys(str(each) for each in values if each is not None))
+        texts = dict.fromkeys(run.text(setting) for run in group)
+        row[_column(setting)] = " ".join(texts).strip()
     return row

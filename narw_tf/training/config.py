@@ -11,6 +11,7 @@ from narw_tf.settings import Config, PathLike, Paths, setting, shared_setting
 from narw_tf.training.methods import METHODS, SAMPLINGS, SCENARIOS
 
 _LOWEST_TOP_HZ, _HIGHEST_HZ = 10, 200_000
+_WITHOUT_MARGIN = ("supervised_contrastive", "multi_similarity")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +63,10 @@ class ClipJobConfig(Config):
     )
 
     def __post_init__(self) -> None:
+        for data in (self.data, getattr(self, "test_data", ())):
+            items = data if isinstance(data, list | tuple) else [data]
+            if any(getattr(item, "ndim", 0) > 1 for item in items):
+                raise InputError("data takes paths; give array_clips(waveforms, labels, rate_hz)")
         super().__post_init__()
         if self.unlisted_are_call_free and self.partial_annotations:
             raise InputError(
@@ -283,7 +288,14 @@ class RunConfig(ClipJobConfig):
         super().__post_init__()
         method = METHODS[self.loss]
         self.species_codes()
-        self.seed_numbers()
+        if self.seed_numbers() and self.seed != RunConfig.seed:
+            raise InputError(f"--seeds replaces --seed={self.seed}; drop one")
+        if self.loss in _WITHOUT_MARGIN and self.margin is not None:
+            raise InputError(f"--loss={self.loss} has no margin; drop --margin")
+        if self.loss in (*_WITHOUT_MARGIN, "arcface") and self.squared:
+            raise InputError(f"--loss={self.loss} works on cosines; drop --squared")
+        if self.loss == "arcface" and (self.margin or 0) >= math.pi:
+            raise InputError("arcface takes its --margin in radians, below 3.14; try 0.5")
         if self.classes_per_batch and (self.sampling or method.samplings[0]) != "balanced":
             raise InputError("--classes_per_batch needs --sampling=balanced; drop one")
         if self.band() and not self.data:

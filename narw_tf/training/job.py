@@ -1,5 +1,6 @@
 """The jobs on clips: training a model, and scoring a saved one. Each checks its input first."""
 
+import copy
 import hashlib
 import logging
 from collections.abc import Sequence
@@ -71,7 +72,7 @@ def train(
         start_tensorflow()
         from narw_tf.training.own import OwnParts
 
-        own = OwnParts(loss, backbone, callbacks)
+        own = OwnParts(loss, backbone, callbacks or ())
     return _train_seeds(config, own) if config.seeds else _train_once(config, own)
 
 
@@ -82,10 +83,14 @@ def _train_seeds(config: RunConfig, own: "OwnParts | None") -> Result:
     named = {name: settings[name] for name in settings.keys() - {"seeds", "overwrite"}}
     path = output_path(config.output_dir, f"seeds_{config.scenario}_{config.loss}", named)
     # Another command's folder is refused before the training, not after it.
-    OutputFolder(path, {"command": "compare"}, {}, PRODUCTS, config.overwrite).finished()
+    earlier = OutputFolder(path, {"command": "compare"}, {}, PRODUCTS, config.overwrite).finished()
+    if earlier and not any(path.glob(SEED_FOLDER.format("*"))):
+        raise InputError(f"{path} holds a comparison of other runs; choose another --output_dir")
     folders = {seed: path / SEED_FOLDER.format(seed) for seed in config.seed_numbers()}
     for seed, folder in folders.items():
-        _train_once(replace(config, seeds=None, seed=seed, output_dir=folder), own)
+        # What a callback remembers of one seed, such as its best figure, must not steer the next.
+        fresh = own and replace(own, callbacks=[copy.copy(each) for each in own.callbacks])
+        _train_once(replace(config, seeds=None, seed=seed, output_dir=folder), fresh)
     comparison = CompareConfig(runs=folders.values(), output_dir=path)
     with suppress(InputError):  # It is of other seeds.
         return compare_runs(comparison)
@@ -98,6 +103,8 @@ def _train_once(config: RunConfig, own: "OwnParts | None") -> Result:
     model_path = folder.path / _MODEL
     if (result := folder.finished(_REPORTS, TABLE_KEYS)) and _is_model(model_path):
         log.info("This run has finished already; --overwrite repeats it.")
+        if own and own.callbacks:  # Only their classes are recorded, so they may have changed.
+            log.warning("The callbacks were not used; overwrite=True trains %s again.", folder.path)
         return result
     weights = plan.init.read(plan.class_names)
     title = f"{config.loss}, {config.scenario}"

@@ -11,6 +11,7 @@ import keras
 import numpy as np
 
 from narw_tf.errors import InputError
+from narw_tf.losses.arcface import ArcFaceLoss
 from narw_tf.losses.batch import EmbeddingLoss
 from narw_tf.models.kernels import LayerKit
 from narw_tf.models.network import EMBEDDING_SIZE
@@ -18,6 +19,7 @@ from narw_tf.training.config import RunConfig
 from narw_tf.training.plan import Plan, make_plan
 
 _PROBES = 12  # Examples on which a loss or a backbone is tried.
+_SETTING_THE_RATE = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,12 @@ class OwnParts:
     loss: Callable[..., Any] | None = None
     backbone: keras.Layer | None = None
     callbacks: Sequence[keras.callbacks.Callback] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.callbacks, Sequence) or not all(
+            isinstance(each, keras.callbacks.Callback) for each in self.callbacks
+        ):
+            raise InputError("callbacks must be a list of Keras callback objects")
 
     def features(self, waveforms: Any, kit: LayerKit, features_name: str) -> Any:
         """Apply a copy of the backbone, in the form of the functions in `models.backbones`."""
@@ -43,8 +51,10 @@ class OwnParts:
 
         So an edit to a loss or a layer is noticed, and an earlier result never stands in for it.
         """
-        plan = make_plan(config)
-        own = {"own_callbacks": ",".join(type(each).__name__ for each in self.callbacks) or None}
+        if self.backbone is not None and config.freeze_norm:
+            raise InputError("drop freeze_norm, and set trainable=False on your backbone's layers")
+        plan = make_plan(config, hears_all=self.backbone is not None)
+        own = {"own_callbacks": self._callbacks_setting(plan)}
         if self.loss is not None:
             own["own_loss"] = self._loss_setting(len(plan.class_names), plan.loss.objective)
         if self.backbone is not None:
@@ -55,8 +65,27 @@ class OwnParts:
                 )
             own["backbone"] = None
             own["own_backbone"] = self._backbone_setting(plan.clips.train.clip_samples)
-            plan = replace(plan, transform=None, traits=plan.traits | {"notch": False})
+            traits = plan.traits | {"notch": False}
+            plan = replace(plan, transform=None, traits=traits, precision="float32")
+            if plan.settings["band_hz"]:
+                rate_hz = plan.clips.train.rate_hz
+                plan.notes.append(
+                    f"For your backbone the band only sets the rate, {rate_hz:,} Hz: the "
+                    f"waveforms hold all from 0 to {rate_hz / 2:,.0f} Hz."
+                )
         return replace(plan, settings=plan.settings | own)
+
+    def _callbacks_setting(self, plan: Plan) -> str | None:
+        for each in self.callbacks:
+            if plan.anneals and isinstance(each, _SETTING_THE_RATE):
+                raise InputError(
+                    f"field anneals its own rate, so {type(each).__name__} cannot set it; drop "
+                    "that, or use another scenario, such as scenario='balanced_scratch'"
+                )
+            if getattr(each, "restore_best_weights", False):
+                kept = "its last weights" if plan.anneals else "the weights of the lowest val_loss"
+                raise InputError(f"this run keeps {kept}; drop restore_best_weights")
+        return ",".join(type(each).__name__ for each in self.callbacks) or None
 
     def _loss_setting(self, classes: int, objective: str) -> str:
         loss: Any = self.loss
@@ -72,16 +101,29 @@ class OwnParts:
                 f"{loss.name} takes embeddings, which {objective} does not give it; "
                 "add loss='triplet' to the config"
             )
+        if isinstance(loss, ArcFaceLoss) and objective != "arcface":
+            raise InputError("ArcFaceLoss takes a head's cosines; add loss='arcface' to the config")
         rng, labels = np.random.default_rng(0), np.arange(_PROBES) % min(classes, 3)
         if takes_embeddings:  # From near to far, so that any margin matters to some.
             spreads = np.geomspace(0.05, 5, _PROBES)[:, None]
             outputs = 1 + spreads * rng.normal(size=(_PROBES, EMBEDDING_SIZE))
             outputs /= np.linalg.norm(outputs, axis=1, keepdims=True)
+        elif objective == "arcface":
+            outputs = rng.uniform(-1, 1, (_PROBES, classes))
         else:
             outputs = rng.dirichlet(np.ones(classes), _PROBES)
-        value = loss(*map(keras.ops.convert_to_tensor, (labels, outputs.astype("float32"))))
         name = getattr(loss, "__name__", type(loss).__name__)
-        return _hashed(name, json.dumps(getattr(loss, "get_config", dict)(), default=str), value)
+        try:  # `fit` gives a loss its labels as floats.
+            value = loss(*(keras.ops.convert_to_tensor(x, "float32") for x in (labels, outputs)))
+            is_finite = np.isfinite(keras.ops.convert_to_numpy(value)).all()
+        except Exception as error:  # It is the user's code, and the traceback leads there.
+            raise InputError(
+                f"{name} raises {type(error).__name__}; it must take class numbers (batch,) as "
+                f"floats, not one-hot rows, and outputs (batch, {outputs.shape[1]})"
+            ) from error
+        if not is_finite:
+            raise InputError(f"{name} gives NaN or infinity for ordinary outputs; correct it")
+        return _hashed(name, json.dumps(getattr(loss, "get_config", dict)(), default=str), [value])
 
     def _backbone_setting(self, clip_samples: int) -> str:
         if not isinstance(self.backbone, keras.Layer):
@@ -91,7 +133,7 @@ class OwnParts:
         network = keras.Model(waveforms, self.features(waveforms, LayerKit(), "features"))
         probes = np.random.default_rng(0).normal(0, 0.1, (_PROBES, clip_samples))
         config = json.dumps(keras.saving.serialize_keras_object(self.backbone))
-        return _hashed(type(self.backbone).__name__, config, network(probes))
+        return _hashed(type(self.backbone).__name__, config, [network(probes), *network.weights])
 
 
 def _copy(backbone: Any, waveforms: Any) -> keras.Layer:
@@ -112,13 +154,25 @@ def _copy(backbone: Any, waveforms: Any) -> keras.Layer:
             f"the backbone cannot take waveforms of the shape {waveforms.shape}; begin it with "
             "narw_tf.layers.Spectrogram(), and leave out keras.Input"
         ) from error
-    if backbone.built:
-        copy.set_weights(backbone.get_weights())
+    _copy_weights(backbone, copy)
     return copy
 
 
-def _hashed(name: str, config: str, outputs: Any) -> str:
+def _copy_weights(layer: Any, copy: Any) -> None:
+    """A model that was never called has no weights of its own, but a pretrained part of it has."""
+    if len(layer.weights) == len(copy.weights):
+        copy.set_weights(layer.get_weights())
+    elif layer.weights and not isinstance(layer, keras.Model):
+        raise InputError(f"only a part of {layer.name} has weights; call the backbone once first")
+    elif layer.weights:
+        for part, copied in zip(layer.layers, copy.layers, strict=True):
+            _copy_weights(part, copied)
+
+
+def _hashed(name: str, config: str, tensors: list[Any]) -> str:
     # Keras numbers its layers' names by how many the process has made.
     config = re.sub(r'_\d+(?=")|,? ?"shared_object_id": \d+', "", config)
-    size = np.abs(keras.ops.convert_to_numpy(outputs)).mean()
-    return f"{name}:{hashlib.sha256(f'{config}{size:.5g}'.encode()).hexdigest()[:8]}"
+    for tensor in tensors:  # Rounded, as the last digits differ between machines.
+        values = keras.ops.convert_to_numpy(tensor).astype(float)
+        config += f"{values.clip(min=0).sum():.5g} {values.clip(max=0).sum():.5g} "
+    return f"{name}:{hashlib.sha256(config.encode()).hexdigest()[:8]}"

@@ -80,11 +80,12 @@ class Plan:
         return self.clips.train.class_names
 
 
-def make_plan(config: RunConfig, *, is_early: bool = False) -> Plan:
+def make_plan(config: RunConfig, *, is_early: bool = False, hears_all: bool = False) -> Plan:
     """Read the clips, and fill in what `config` leaves to the scenario, the loss or the data.
 
     Args:
         is_early: Whether to go on with a folder from before models had bands of their own.
+        hears_all: Whether the model may hear up to half its rate, as a user's own backbone does.
     """
     scenario, method = SCENARIOS[config.scenario], METHODS[config.loss]
     init_name = str(config.init or scenario.init)
@@ -93,7 +94,9 @@ def make_plan(config: RunConfig, *, is_early: bool = False) -> Plan:
         init_name = BUNDLED_1 if init_name == BUNDLED else init_name
     notes: list[str] = []
     init = find_initial_weights(init_name, config.backbone, str(config.imagenet_weights))
-    clips, hearing, has_upcalls, is_named = _read_clips(config, scenario, init, is_early, notes)
+    clips, hearing, has_upcalls, is_named = _read_clips(
+        config, scenario, init, notes, is_early=is_early, hears_all=hears_all
+    )
     names = clips.train.class_names
     trained, validated = clips.train.counts(), clips.validation.counts()
     seen = [trained[name] + validated[name] for name in names]
@@ -219,7 +222,13 @@ def data_request(config: ClipJobConfig, rate_hz: int) -> DataRequest:
 
 
 def _read_clips(
-    config: RunConfig, scenario: Scenario, init: InitialWeights, is_early: bool, notes: list[str]
+    config: RunConfig,
+    scenario: Scenario,
+    init: InitialWeights,
+    notes: list[str],
+    *,
+    is_early: bool,
+    hears_all: bool,
 ) -> tuple[Splits, Hearing, bool, bool]:
     """The clips as the model will hear them, and if the calls sound like, or are named, upcalls."""
     wanted = ClipCounts(
@@ -249,7 +258,7 @@ def _read_clips(
     request = replace(
         request,
         rate_hz=hearing.rate_hz,
-        min_rate_hz=2 * hearing.heard_hz(backbone, clip_s)[1],
+        min_rate_hz=hearing.rate_hz if hears_all else 2 * hearing.heard_hz(backbone, clip_s)[1],
         clip_seconds=hearing.clip_s,
     )
     if not hearing.is_usual:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from narw_tf.metrics.thresholds import DEFAULT_THRESHOLD, fit_threshold
 from narw_tf.models.classifier import ClipClassifier
 from narw_tf.models.imagenet import LayerWeights
 from narw_tf.models.inference import batched
+from narw_tf.models.kernels import PLAIN_LAYERS
 from narw_tf.models.metadata import ModelMetadata
 from narw_tf.models.network import build_network, set_fitting_weights
 from narw_tf.training.checkpoint import Checkpoint, Epoch
@@ -57,7 +59,10 @@ class Trainer:
             transform=plan.transform,
             multi_label=plan.traits["multi_label"],
         )
-        self.network = self._build(self.hardware.kit)
+        kit = self.hardware.kit
+        if any(isinstance(each, keras.callbacks.ModelCheckpoint) for each in own.callbacks):
+            kit = replace(PLAIN_LAYERS, dtype=kit.dtype)  # The fast layers cannot be loaded.
+        self.network = self._build(kit)
         self.fresh_layers = set_fitting_weights(self.network, initial_weights)
         for layer in self.network.layers:
             if plan.freeze_norm and isinstance(layer, keras.layers.BatchNormalization):
@@ -215,7 +220,7 @@ class Trainer:
         return Checkpoint(
             history=self.history,
             plateau={"best": self._plateau.best, "wait": self._plateau.wait},
-            weights=self.fitted.get_weights(),
+            weights=[variable.numpy() for variable in self._state()],
             optimizer=[variable.numpy() for variable in self.fitted.optimizer.variables],
             best_weights=self.best_weights,
         )
@@ -230,8 +235,13 @@ class Trainer:
         self.history, self.best_weights = checkpoint.history, checkpoint.best_weights
         self._plateau.best = checkpoint.plateau["best"]
         self._plateau.wait = checkpoint.plateau["wait"]
-        self.fitted.set_weights(checkpoint.weights)
+        for variable, value in zip(self._state(), checkpoint.weights, strict=True):
+            variable.assign(value)
         self.fitted.optimizer.set_weights(checkpoint.optimizer)
+
+    def _state(self) -> list[keras.Variable]:
+        """The weights, and then the random state of any layer of the user's, such as a Dropout."""
+        return list({id(v): v for v in (*self.fitted.weights, *self.fitted.variables)}.values())
 
     def _threshold(self, scores: np.ndarray, label: int) -> float:
         """A class's threshold for clips."""

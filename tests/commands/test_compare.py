@@ -7,6 +7,7 @@ import pytest
 
 from narw_tf import compare
 from narw_tf.metrics.retrieval import retrieval_scores
+from narw_tf.reports.table import CHANCE_WARNING
 from narw_tf.training.comparison import mean_with_interval
 from tests.support import ROOT
 
@@ -30,6 +31,26 @@ def test_runs_of_the_first_release_are_compared_with_their_seeds_together(tmp_pa
     for folder, message in [("d", "finish the run"), ("e", "is not a folder")]:
         assert compare.main(["", str(runs / folder), f"--output_dir={out}"]) == 2
         assert message in capsys.readouterr().err
+
+
+def test_runs_that_differ_in_more_than_their_seed_keep_their_own_rows(tmp_path, capsys):
+    def edit(name, file, changes):
+        content = json.loads((tmp_path / name / file).read_text())
+        (tmp_path / name / file).write_text(json.dumps(content | changes))
+
+    other_test = {"test_data": ["far"], "test_fingerprint": "0"}
+    changes = [{}, {}, {"precision": "bfloat16"}, {"precision": "bfloat16"}, other_test]
+    for seed, change in enumerate(changes):
+        shutil.copytree(STORED / "softmax", tmp_path / f"a/seed_{seed}")
+        edit(f"a/seed_{seed}", "config.json", {"seed": seed, **change})
+    edit("a/seed_1", "metrics.json", {"warnings": [f"{CHANCE_WARNING} at finding upcall."]})
+    shutil.copytree(STORED / "evaluate_clips", tmp_path / "b")
+    assert compare.main(["", str(tmp_path), f"--output_dir={tmp_path / 'out'}"]) == 0
+    assert f"!\nWarning: {CHANCE_WARNING}" in capsys.readouterr().err
+    table = pd.read_csv(tmp_path / "out/comparison.csv")
+    assert table["run"].tolist() == ["a/seed_0", "a/seed_2", "a/seed_4", "b"]
+    assert table["runs"].tolist() == [2, 2, 1, 1] and table["precision"].between(0, 1).all()
+    assert table.columns[-4:].tolist() == ["map_at_r", "test_data", "precision_setting", "model"]
 
 
 @pytest.mark.quick

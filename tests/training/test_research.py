@@ -2,7 +2,9 @@
 
 import json
 import runpy
+import shutil
 import sys
+from dataclasses import replace
 
 import keras
 import numpy as np
@@ -11,7 +13,7 @@ import pytest
 import soundfile
 
 import narw_tf
-from narw_tf import InputError, RunConfig, detect, run
+from narw_tf import InputError, RunConfig, compare, detect, run
 from narw_tf.training.own import OwnParts
 from narw_tf.training.plan import make_plan
 from narw_tf.training.trainer import Trainer
@@ -26,7 +28,7 @@ def small_backbone(filters=4):
 
 
 def test_the_manuals_script_trains_a_model_that_detect_scans_with(
-    clips_folder, tmp_path, monkeypatch
+    clips_folder, tmp_path, monkeypatch, capsys
 ):
     script = ROOT / "docs/own_model.py"
     assert len(script.read_text().splitlines()) <= 30
@@ -46,6 +48,7 @@ def test_the_manuals_script_trains_a_model_that_detect_scans_with(
     assert found["start"][found["score"].idxmax()] == pytest.approx(10, abs=0.3)
 
     assert runpy.run_path(str(script))["stop"].stopped_epoch == 0  # It has finished already.
+    assert capsys.readouterr().err.count("The callbacks were not used") == 1
     own = {"backbone": names["backbone"], "callbacks": [names["stop"]]}
     with pytest.raises(InputError, match="holds results for own_loss"):
         narw_tf.train(names["config"], loss=lambda *pair: 2 * names["focal_loss"](*pair), **own)
@@ -59,6 +62,8 @@ def test_the_manuals_script_trains_a_model_that_detect_scans_with(
         tmp_path / "run", soundfile.read(recording)[0].reshape(40, -1), rate_hz=1000
     )
     np.testing.assert_allclose(again.vectors, vectors[:40], atol=1e-4)
+    with pytest.raises(InputError, match="Sequential is no narw_tf model"):
+        narw_tf.embed(names["backbone"], recording)
 
 
 def test_own_parts_that_cannot_work_are_refused_before_training(clips_folder):
@@ -68,17 +73,87 @@ def test_own_parts_that_cannot_work_are_refused_before_training(clips_folder):
         ({"backbone": keras.Sequential([narw_tf.layers.Spectrogram()])}, "pools or flattens"),
         ({"backbone": keras.Sequential([keras.layers.Lambda(lambda x: x)])}, "use no Lambda"),
         ({"backbone": keras.Sequential([keras.layers.Conv2D(2, 3)])}, "cannot take waveforms"),
+        ({"loss": narw_tf.losses.ArcFaceLoss()}, "loss='arcface'"),
+        ({"loss": keras.losses.CategoricalCrossentropy()}, "not one-hot"),
+        ({"loss": lambda labels, outputs: keras.ops.log(-outputs)}, "NaN"),
+        ({"callbacks": keras.callbacks.EarlyStopping()}, "must be a list"),
+        ({"callbacks": [keras.callbacks.EarlyStopping(restore_best_weights=True)]}, "keeps"),
     ]:
         with pytest.raises(InputError, match=message):
             OwnParts(**parts).plan(config)
+    with pytest.raises(InputError, match="field anneals its own rate"):
+        OwnParts(callbacks=[keras.callbacks.ReduceLROnPlateau()]).plan(RunConfig(data=clips_folder))
+    with pytest.raises(InputError, match="trainable=False"):
+        OwnParts(backbone=small_backbone()).plan(replace(config, freeze_norm=True))
 
 
-def test_a_backbone_with_weights_starts_from_them(clips_folder):
-    backbone = small_backbone()
-    backbone(np.zeros((1, 500)))
-    own = OwnParts(backbone=backbone)
-    plan = own.plan(RunConfig(data=clips_folder, scenario="balanced_scratch"))
-    np.testing.assert_array_equal(Trainer(plan, {}, own).best_weights[0], backbone.get_weights()[0])
+@pytest.mark.quick
+def test_settings_that_would_be_ignored_or_misread_are_refused():
+    for flags, message in [
+        ({"seed": 7, "seeds": [1, 2]}, "drop one"),
+        ({"loss": "multi_similarity", "margin": 0.2}, "has no margin"),
+        ({"loss": "arcface", "squared": True}, "drop --squared"),
+        ({"loss": "arcface", "margin": 28.6}, "radians"),
+        ({"data": (np.zeros((4, 500)), np.zeros(4))}, "give array_clips"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            RunConfig(**flags)
+
+
+def test_a_loss_with_its_sign_turned_is_another_loss(clips_folder):
+    config = RunConfig(data=clips_folder, scenario="balanced_scratch")
+    losses = [lambda labels, outputs: outputs[:, 0], lambda labels, outputs: -outputs[:, 0]]
+    assert len({OwnParts(loss).plan(config).settings["own_loss"] for loss in losses}) == 2
+
+
+def test_an_own_backbone_needs_audio_at_the_rate_that_its_scans_will():
+    rng, labels = np.random.default_rng(0), np.arange(20) % 2
+    data = narw_tf.array_clips([sound(rng, kind, 900) for kind in labels], labels, 900)
+    config = RunConfig(data=data, band_hz=(50, 300))
+    assert make_plan(config).clips.train.rate_hz == 1000
+    with pytest.raises(InputError, match="made at 1,000 Hz or more"):
+        OwnParts(backbone=small_backbone()).plan(config)
+
+
+def test_a_backbone_starts_from_any_weights_that_it_has(clips_folder):
+    pretrained = small_backbone()
+    pretrained(np.zeros((1, 500)))
+    for backbone in (pretrained, keras.Sequential([pretrained, keras.layers.Dense(3)])):
+        own = OwnParts(backbone=backbone)
+        plan = own.plan(RunConfig(data=clips_folder, scenario="balanced_scratch"))
+        first = Trainer(plan, {}, own).best_weights[0]
+        np.testing.assert_array_equal(first, pretrained.get_weights()[0])
+
+
+def test_a_backbone_with_dropout_resumes_as_if_it_had_not_stopped(clips_folder, tmp_path):
+    own = OwnParts(backbone=keras.Sequential([keras.layers.Dropout(0.5), keras.layers.Dense(4)]))
+    flags = {"scenario": "balanced_scratch", "steps": 2, "steps_per_epoch": 1}
+    plan = own.plan(RunConfig(data=clips_folder, **flags))
+    whole, resumed = Trainer(plan, {}, own), Trainer(plan, {}, own)
+    last = tmp_path / "last.npz"
+    whole.fit(last, lambda epoch: shutil.copy(last, tmp_path / f"{epoch['step']}.npz"))
+    resumed.resume(tmp_path / "1.npz")
+    resumed.fit(last, lambda epoch: None)
+    assert resumed.history == whole.history
+
+
+def test_each_seed_has_fresh_callbacks_whose_checkpoints_load(
+    clips_folder, tiny_backbone, tmp_path, monkeypatch
+):
+    def fit(config, own):
+        trainers.append(Trainer(own.plan(config), {}, own))
+        trainers[-1].fit(tmp_path / "checkpoint.npz", lambda epoch: None)
+
+    trainers = []
+    monkeypatch.setattr("narw_tf.training.job._train_once", fit)  # The reports take the time.
+    monkeypatch.setattr("narw_tf.training.comparison.compare_runs", lambda config: None)
+    # Only the first epoch that this one sees can be its best.
+    path = tmp_path / "best.keras"
+    saver = keras.callbacks.ModelCheckpoint(path, "step", mode="min", save_best_only=True)
+    flags = {"scenario": "balanced_scratch", "steps": 1, "output_dir": tmp_path / "run"}
+    narw_tf.train(RunConfig(data=clips_folder, seeds=[1, 2], **flags), callbacks=[saver])
+    saved = keras.saving.load_model(path, compile=False).get_weights()
+    np.testing.assert_array_equal(saved[0], trainers[1].best_weights[0])
 
 
 def test_arrays_give_the_clips_that_files_give(clips_folder):
@@ -138,6 +213,10 @@ def test_each_seed_gets_a_run_and_all_are_compared(clips_folder, tmp_path, tiny_
     assert run.main([*flags, "--seeds=1,2"]) == 0
     assert (tmp_path / "report.html").stat().st_mtime_ns == written
     assert run.main([*flags, "--seeds=1,x"]) == 2
+    elsewhere = f"--output_dir={tmp_path / 'other'}"
+    assert compare.main(["", str(tmp_path / "seed_1"), elsewhere]) == 0
+    assert run.main([*flags, elsewhere, "--seeds=1,2"]) == 2
+    assert "a comparison of other runs" in capsys.readouterr().err
 
 
 def test_a_batch_holds_p_classes_of_k_examples():
