@@ -2,16 +2,15 @@
 
   python -m experiments.bundled_model ../shared/data
 
-It learns from clips/train and the `CALL_FREE` recordings, of which a part is held out. A first,
-short model finds the sounds in the rest that are most like upcalls, also when played slower and
-faster. The final one goes on from it, and sees those more often. Its threshold is the lowest that
-is quiet in held-out recordings. Finished steps in the work folder are not repeated.
+It learns from clips/train and the `CALL_FREE` recordings, of which a part is held out. Each of three
+rounds goes on from the last, and also sees the sounds that the last found most like upcalls, even
+when played slower and faster. The model is the mean of the last two rounds' weights. Its threshold
+is the lowest that is quiet in held-out recordings. Finished rounds are not repeated.
 """
 
 import argparse
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,13 +32,14 @@ CALL_FREE = {
     "other_sounds/ships/*": 1500,
 }
 HELD_OUT_SHARE, SHORTEST_SPLIT_SAMPLES, HELD_OUT_CLIPS = 0.2, 60 * RATE_HZ, 250
-FIRST_STEPS, FINAL_STEPS, LEARNING_RATE = 1500, 10_000, 5e-3
+ROUNDS = {"first": (1500, None), "second": (10_000, 5e-3), "third": (5000, 2e-3)}  # Steps, rate.
 HARD_SOUNDS, HARD_OFFSETS_SAMPLES = 300, (-250, 0, 250)
 PLAYBACK_RATES_HZ = (800, 1000, 1250)  # Song changes from year to year, and we have one day's.
 # All real calls come from one kind of buoy, so its sound must not be a cue.
 AUGMENT = "shift,speed,mix,mask,echo,colour,ocean"
 LAID_EVERY_SAMPLES, FADE_SAMPLES = 8000, 150
-THRESHOLDS, MOST_FALSE_PER_HOUR = np.arange(10, 20) / 20, 5
+# Under 0.75 the held-out recordings may still be quiet, but simulated machines are not.
+THRESHOLDS, MOST_FALSE_PER_HOUR = np.arange(15, 20) / 20, 5
 
 
 def read_audio(path: Path) -> np.ndarray:
@@ -131,25 +131,32 @@ def laid_call_scores(model: Path, work_dir: Path) -> np.ndarray:
     return np.asarray(best.reindex(range(HELD_OUT_CLIPS), fill_value=0))
 
 
-def train(work_dir: Path, name: str, folders: list[str], **settings: Any) -> Path:
-    config = narw_tf.RunConfig(
-        data=[work_dir / folder for folder in folders],
-        test_data=work_dir / "held_out_clips",
-        backbone="field",
-        augment=AUGMENT,
-        output_dir=work_dir / name,
-        **settings,
-    )
-    result = narw_tf.train(config)
-    print(f"The {name} model has an AUC of {result.metrics['roc_auc']:.4f} on the held-out clips.")
-    return result.output_dir
+def train_rounds(work_dir: Path) -> list[Path]:
+    folders: list[Path] = []
+    for seed, (name, (steps, learning_rate)) in enumerate(ROUNDS.items(), 1):
+        if not (work_dir / name / "metrics.json").exists():
+            if folders:
+                write_hard_clips(peaks(folders[-1], work_dir / "seen")[0][:HARD_SOUNDS], work_dir)
+            config = narw_tf.RunConfig(
+                data=[work_dir / "clips", *work_dir.glob("hard")],
+                test_data=work_dir / "held_out_clips",
+                init=folders[-1] if folders else None,
+                augment=AUGMENT,
+                steps=steps,
+                learning_rate=learning_rate,
+                seed=seed,
+                output_dir=work_dir / name,
+            )
+            auc = narw_tf.train(config).metrics["roc_auc"]
+            print(f"The {name} round has an AUC of {auc:.4f} on the held-out clips.")
+        folders.append(work_dir / name)
+    return folders
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds clips/ and recordings/")
     parser.add_argument("--work_dir", type=Path, default=Path("runs/bundled"))
-    parser.add_argument("--steps", type=int, default=FINAL_STEPS, help="0 stops before the final")
     arguments = parser.parse_args()
     work_dir = arguments.work_dir
 
@@ -157,14 +164,9 @@ def main() -> None:
         split_clips(arguments.data / "clips" / "train", work_dir)
         split_recordings(arguments.data, work_dir)
         lay_held_out_calls(work_dir)
-    first = work_dir / "first"
-    if not (work_dir / "hard").exists():
-        train(work_dir, first.name, ["clips"], steps=FIRST_STEPS, seed=1)
-        write_hard_clips(peaks(first, work_dir / "seen")[0][:HARD_SOUNDS], work_dir)
-    if not arguments.steps:
-        return
-    settings = {"init": first, "steps": arguments.steps, "learning_rate": LEARNING_RATE, "seed": 2}
-    model = narw_tf.load_model(train(work_dir, "final", ["clips", "hard"], **settings))
+    earlier, model = map(narw_tf.load_model, train_rounds(work_dir)[-2:])
+    pairs = zip(earlier.get_weights(), model.get_weights(), strict=True)
+    model.set_weights([(one + other) / 2 for one, other in pairs])
     model.notch, model.false_alarms = True, []  # Those were counted at another threshold.
     model.save(candidate := work_dir / "candidate.keras")
 
