@@ -1,6 +1,7 @@
 """The model that users keep: one Keras file from waveforms to class probabilities."""
 
 import os
+import re
 from typing import Any, Self
 
 import keras
@@ -9,6 +10,7 @@ import narw_tf.layers  # These register the layers that a saved model names.
 import narw_tf.models.front_ends
 import narw_tf.models.heads
 import narw_tf.models.residual_layer  # noqa: F401
+from narw_tf.errors import InputError
 from narw_tf.models.metadata import (
     STORED_FIELDS,
     ModelMetadata,
@@ -68,5 +70,13 @@ def load_model(path: str | os.PathLike[str]) -> ClipClassifier:
     read_metadata(path)  # Refuses a newer format, which Keras would misread.
     file = model_file(path)
     with refusing_damage(file):
-        model: ClipClassifier = keras.saving.load_model(file, compile=False, safe_mode=True)
+        try:
+            model: ClipClassifier = keras.saving.load_model(file, compile=False, safe_mode=True)
+        except TypeError as error:
+            if not (unknown := re.search(r"Could not locate \w+ '(\w+)'", str(error))):
+                raise
+            raise InputError(
+                f"{file} needs {unknown[1]}, which this program does not define; use the model "
+                "from Python, after importing the module that registers it with Keras"
+            ) from error
     return model

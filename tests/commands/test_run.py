@@ -126,6 +126,19 @@ def test_files_that_are_not_our_models_are_refused(tmp_path):
             narw_tf.load_model(tmp_path / f"{name}.keras")
 
 
+def test_a_model_with_an_unknown_layer_or_a_url_is_refused_by_name(tmp_path):
+    with (
+        zipfile.ZipFile(ROOT / "narw_tf/models/bundled.keras") as old,
+        zipfile.ZipFile(tmp_path / "model.keras", "w") as new,
+    ):
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b"DualContrast", b"UsersOwnKind"))
+    with pytest.raises(narw_tf.InputError, match="needs UsersOwnKind"):
+        narw_tf.load_model(tmp_path)
+    with pytest.raises(narw_tf.InputError, match="is a URL"):
+        narw_tf.load_model("s3://bucket/model.keras")
+
+
 @pytest.mark.quick
 @pytest.mark.parametrize(
     ("flags", "message"),

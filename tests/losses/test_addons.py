@@ -1,12 +1,12 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from narw_tf import losses
-from tests.support import ROOT
 
-RECORD = json.loads((ROOT / "tests/oracle/addons_values.json").read_text())
+RECORD = json.loads((Path(__file__).parents[1] / "oracle/addons_values.json").read_text())
 
 
 @pytest.mark.parametrize("batch", RECORD["batches"])
