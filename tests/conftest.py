@@ -51,7 +51,7 @@ def tiny_backbone(monkeypatch):
     import keras
 
     def tiny(images, kit, features_name):
-        maps = kit.conv(8, 5, strides=4, dtype=kit.dtype)(images)
+        maps = kit.conv(8, 5, strides=4, dtype=kit.dtype, name="stem_conv")(images)
         maps = kit.batch_norm(momentum=0.5, dtype=kit.dtype)(maps)
         maps = keras.layers.ReLU(dtype=kit.dtype)(maps)
         return keras.layers.GlobalAveragePooling2D(dtype="float32", name=features_name)(maps)

@@ -43,7 +43,7 @@ def test_worst_mistakes_take_the_classes_in_turn():
 
 def test_six_right_clips_prove_little():
     labels = np.repeat([0, 1], 3)
-    intervals = Predictions(labels, np.eye(2)[labels], ["noise", "upcall"]).intervals()
+    intervals = Predictions(labels, np.eye(2)[labels], ["noise", "upcall"]).summary()["intervals"]
     assert intervals["recall"] == pytest.approx([3 / (3 + 1.96**2), 1], abs=1e-3)
     assert all(low < 0.65 and high == 1 for low, high in intervals.values())
 
@@ -54,7 +54,7 @@ def test_intervals_hold_the_true_figures_as_often_as_they_say():
     covered = []
     for _ in range(100):
         scores = 1 / (1 + np.exp(-rng.normal(2 * labels - 1)))
-        found = Predictions(labels, np.c_[1 - scores, scores], "ab").intervals()
+        found = Predictions(labels, np.c_[1 - scores, scores], "ab").summary()["intervals"]
         covered.append([found[name][0] < value < found[name][1] for name, value in truth.items()])
         assert found["accuracy"][1] - found["accuracy"][0] < 0.25
     assert np.mean(covered, axis=0).min() >= 0.9

@@ -17,15 +17,22 @@ def as_model(graph):
     return ClipClassifier(graph, read_metadata("bundled"))
 
 
-def test_the_bundled_model_describes_itself():
-    metadata = read_metadata("bundled")
+@pytest.mark.parametrize(
+    ("name", "backbone", "step"), [("bundled", "field", 128), ("bundled-1", "compact", 96)]
+)
+def test_a_bundled_model_describes_itself(name, backbone, step):
+    metadata = read_metadata(name)
     assert metadata.band_hz == pytest.approx((26.04, 437.5), abs=0.01)
     assert (metadata.class_names, metadata.clip_s) == (("noise", "upcall"), 2)
-    assert (metadata.backbone, metadata.is_one_pass, metadata.step_samples) == ("compact", True, 96)
+    assert (metadata.backbone, metadata.is_one_pass, metadata.step_samples) == (
+        backbone,
+        True,
+        step,
+    )
     assert {pickle.loads(pickle.dumps(metadata))} == {metadata}
-    model = narw_tf.load_model("bundled")
+    model = narw_tf.load_model(name)
     assert model.facts == replace(metadata, source="", sha256="")
-    for saved, layer in zip(read_layers("bundled"), model.layers, strict=True):
+    for saved, layer in zip(read_layers(name), model.layers, strict=True):
         np.testing.assert_equal(saved.weights, layer.get_weights())
 
 

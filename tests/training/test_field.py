@@ -133,7 +133,7 @@ def test_a_run_is_tied_to_its_init_model_and_never_replaces_it(finished, tmp_pat
     copy = shutil.copy(finished.output_dir / "model.keras", tmp_path)
     settings = {**FEW, "steps": 1, "init": copy, "output_dir": tmp_path / "run"}
     assert narw_tf.train(RunConfig(**settings)).metrics["roc_auc"] > 0.9
-    untrained_model(copy, "compact_median")
+    untrained_model(copy, "field")
     with pytest.raises(InputError, match="init_fingerprint"):
         narw_tf.train(RunConfig(**settings))
     with pytest.raises(InputError, match="would be replaced"):

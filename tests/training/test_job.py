@@ -131,13 +131,14 @@ def test_every_output_of_a_simulated_run_says_so(tmp_path):
     assert b"**simulated**" in next((tmp_path / "tensorboard").glob("events*")).read_bytes()
 
 
-def test_a_model_that_learnt_nothing_gets_both_warnings(tmp_path):
+def test_a_model_that_learnt_nothing_gets_every_warning(tmp_path):
     for name in ("noise", "upcall"):
         (tmp_path / "c" / name).mkdir(parents=True)
         for index in range(8):
             soundfile.write(tmp_path / "c" / name / f"{index}.wav", np.zeros(500), 1000)
     result = train(tmp_path / "c", tmp_path / "run", loss="pp", steps=1)
-    collapse, one_class = result.metrics["warnings"]
+    collapse, one_class, chance = result.metrics["warnings"]
+    assert "NO BETTER THAN CHANCE" in chance
     assert "collapsed" in collapse
     assert "one class only" in one_class
     assert "collapsed" in (tmp_path / "run/report.html").read_text()
