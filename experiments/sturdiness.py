@@ -165,11 +165,39 @@ def scan(paths: Any, model: str, output: Path, **settings: Any) -> tuple[pd.Data
 
 
 def are_found(calls: pd.DataFrame, detections: pd.DataFrame) -> NDArray[np.bool_]:
+    return np.asarray(are_near(calls, detections).any(axis=1))
+
+
+def are_near(calls: pd.DataFrame, detections: pd.DataFrame) -> NDArray[np.bool_]:
     def pairs(column: str) -> Any:
         return calls[column].to_numpy()[:, None], detections[column].to_numpy()
 
     gaps_s = np.abs(np.subtract(*pairs("start")) + np.subtract(*pairs("end"))) / 2
-    return np.asarray((np.equal(*pairs("filename")) & (gaps_s <= TOLERANCE_S)).any(axis=1))
+    return np.asarray(np.equal(*pairs("filename")) & (gaps_s <= TOLERANCE_S))
+
+
+def scores_when_cut(
+    detections: pd.DataFrame, recordings: list[Samples], model: str, scratch: Path
+) -> Samples:
+    """The best score near each detection, once its recording is cut into contiguous files."""
+    for number, samples in enumerate(recordings):
+        for minute, start in enumerate(range(0, len(samples), 60 * RATE_HZ)):
+            path = scratch / f"cut/{number}.wav/20240101_00{minute:02d}00.wav"
+            write(path, samples[start:][: 60 * RATE_HZ])
+    peaks, _ = scan(scratch / "cut", model, scratch / "cut scan", threshold=0)
+    before_s = 60 * peaks["filename"].str[-8:-6].astype(int)
+    peaks[["start", "end"]] = peaks[["start", "end"]].add(before_s, axis=0)
+    peaks["filename"] = peaks["filename"].str.split("/").str[0]
+    return np.asarray((are_near(detections, peaks) * peaks["score"].to_numpy()).max(axis=1))
+
+
+def scores_alone(detections: pd.DataFrame, recordings: list[Samples], model: Any) -> Samples:
+    size = model.clip_samples
+    clips = [
+        recordings[int(Path(name).stem)][: max(round(end_s * RATE_HZ), size)][-size:]
+        for name, end_s in zip(detections["filename"], detections["end"], strict=True)
+    ]
+    return np.asarray(model(np.array(clips)))[:, 1]
 
 
 def measure(data: Path, model: str, is_validation: bool, scratch: Path) -> None:
@@ -194,12 +222,13 @@ def measure(data: Path, model: str, is_validation: bool, scratch: Path) -> None:
         detections=scratch / "scan",
         annotations=scratch / "calls.csv",
         data=scratch / "clean",
+        threshold=(loaded := narw_tf.load_model(model)).detection_threshold,
         output_dir=scratch / "events",
     )
+    events = narw_tf.evaluate_events(config).metrics
     print(f"| {len(calls)} calls in {hours:.2f} h | {model} |\n|---|---|")
-    show("Event AP", f"{narw_tf.evaluate_events(config).metrics['average_precision']:.3f}")
-    show("Recall at the default threshold", f"{found.mean():.2f} ({found.sum()})")
-    show("False alarms per hour there", f"{(len(detections) - found.sum()) / hours:.1f}")
+    for name in "average_precision", "recall", "false_per_hour":
+        show(name, "{:.3f} ({:.3f} to {:.3f})".format(events[name], *events["intervals"][name]))
     show("Recall at any threshold", f"{are_found(calls, every_peak).mean():.2f}")
     for title, tone in TONES.items():
         write_mixed(scratch / title, recordings, tone, [TONE_DB] * len(recordings))
@@ -214,6 +243,12 @@ def measure(data: Path, model: str, is_validation: bool, scratch: Path) -> None:
     for title, machine in MACHINES.items():
         write_mixed(scratch / title, background, machine, MACHINE_DB)
         show_rate(f"simulated {title}", scratch / title)
+    for title, scores in (
+        ("in files of a minute", scores_when_cut(detections, recordings, model, scratch)),
+        ("for its window alone, as in an export", scores_alone(detections, recordings, loaded)),
+    ):
+        moved = np.quantile(abs(scores - detections["score"]), [0.5, 0.95])
+        show(f"Change of a score {title}: median; 95%", "{:.3f}; {:.3f}".format(*moved))
     show_rate("the background under the machines", data / "recordings/background")
 
 

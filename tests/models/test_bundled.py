@@ -29,7 +29,9 @@ def share_detected(folder, make_sound, steady=0):
         stretch[(len(stretch) - len(sound)) // 2 :][: len(sound)] += sound
     soundfile.write(folder / "sea.wav", stretches.ravel() / 100, calls.RATE_HZ, "FLOAT")
     found = scan(folder, folder / "sea.wav")
-    return ((found["start"] + found["end"]) / 2 // EVERY_S).nunique() / SOUNDS
+    number, place_s = np.divmod((found["start"] + found["end"]) / 2, EVERY_S)
+    # Not at a long sound's ends, where a sweep that is cut off can be an upcall in all but name.
+    return number[abs(place_s - EVERY_S / 2) <= 1.5].nunique() / SOUNDS
 
 
 def upcall(rng):
