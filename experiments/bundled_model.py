@@ -2,10 +2,10 @@
 
   python -m experiments.bundled_model ../shared/data
 
-It learns from clips/train and the `CALL_FREE` recordings, of which a part is held out. Each of three
-rounds goes on from the last, and also sees the sounds that the last found most like upcalls, even
-when played slower and faster. The model is the mean of the last two rounds' weights. Its threshold
-is the lowest that is quiet in held-out recordings. Finished rounds are not repeated.
+It learns from clips/train and the `CALL_FREE` recordings, of which a part is held out. Each of
+three rounds goes on from the last, and also sees the sounds that the last found most like upcalls,
+even when played slower and faster. The model is the mean of the last two rounds' weights. Its
+threshold is the lowest that is quiet in held-out recordings. Finished rounds are not repeated.
 """
 
 import argparse
