@@ -9,6 +9,9 @@ S3_SERVER := .venv-s3/bin/minio
 INSTALLED := $(VENV)/.installed
 QUICK := -m quick --hypothesis-profile=quick --numprocesses=2 --dist=loadfile --durations=5
 
+# Two test processes share two cores, so further threads would only wait for each other.
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1
+
 .PHONY: demo test test-quick test-lowest test-torch lint benchmark oracle benchmark-losses wheel install
 .PHONY: s3-server test-s3 test-light
 
@@ -16,10 +19,10 @@ demo: $(INSTALLED)
 	$(BIN)/python -m narw_tf.run --loss=triplet --scenario=balanced_scratch --steps=75 --learning_rate=0.001
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
+	$(ONE_THREAD) $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
 
 test-quick: $(INSTALLED)
-	$(BIN)/python -m pytest $(QUICK)
+	$(ONE_THREAD) $(BIN)/python -m pytest $(QUICK)
 
 test-lowest: $(LOWEST)/.installed
 	$(LOWEST)/bin/python -m pytest $(QUICK)

@@ -22,7 +22,7 @@ from narw_tf.models.metadata import (
     read_layers,
     read_metadata,
 )
-from narw_tf.models.sliding import SlidingModel
+from narw_tf.models.sliding import SlidingModel, call_scores
 from narw_tf.recordings.reading import read_spans
 from narw_tf.reviewing.locations import Locations
 
@@ -138,8 +138,7 @@ class Listener:
         near = np.flatnonzero(away <= max(away.min(), clip / 2 - step / 2 if column else 0))
         if not context:
             signal, near = signal[near[0] * step : near[-1] * step + clip], near - near[0]
-        shares = self._sliding.probabilities(signal)[near].astype(np.float64)
-        scores = shares[:, column or 0] / (1 if model.multi_label else shares.sum(axis=1))
+        scores = call_scores(model, self._sliding.probabilities, signal)[near, (column or 1) - 1]
         best = int(scores.argmax())
         return self._sliding.embeddings(signal)[near[best]], float(scores[best])
 

@@ -29,9 +29,9 @@ def share_detected(folder, make_sound, steady=0):
         stretch[(len(stretch) - len(sound)) // 2 :][: len(sound)] += sound
     soundfile.write(folder / "sea.wav", stretches.ravel() / 100, calls.RATE_HZ, "FLOAT")
     found = scan(folder, folder / "sea.wav")
-    number, place_s = np.divmod((found["start"] + found["end"]) / 2, EVERY_S)
+    number, place_s = np.divmod(found[["start", "end"]].to_numpy(float).mean(axis=1), EVERY_S)
     # Not at a long sound's ends, where a sweep that is cut off can be an upcall in all but name.
-    return number[abs(place_s - EVERY_S / 2) <= 1.5].nunique() / SOUNDS
+    return len(set(number[abs(place_s - EVERY_S / 2) <= 1.5])) / SOUNDS
 
 
 def upcall(rng):

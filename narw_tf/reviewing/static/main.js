@@ -151,6 +151,7 @@ function isEcho(event, button, isOnce) {
 for (const button of document.querySelectorAll("[data-key]")) {
   button.addEventListener("click", (event) => {
     const isGuarded = "once" in button.dataset || "verdict" in button.dataset;
+    if (!isGuarded) lastClick = {}; // A click elsewhere ends a double click.
     if (!(isGuarded && isEcho(event, button, "once" in button.dataset))) run(actions.get(button.dataset.key));
   });
 }
