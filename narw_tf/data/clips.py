@@ -101,6 +101,13 @@ class Clips:
             targets=None if self.targets is None else self.targets[indices],
         )
 
+    def with_and_without(self, label: int) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Which clips hold a class, and which are known to lack it, or else are background."""
+        if self.targets is None:
+            return self.labels == label, self.labels == 0
+        is_call, is_absent = (self.targets[:, label - 1] == value for value in (1, 0))
+        return is_call, is_absent if is_absent.any() else self.labels == 0
+
     def counts(self) -> dict[str, int]:
         counts = np.bincount(self.labels, minlength=len(self.class_names))
         return dict(zip(self.class_names, counts.tolist(), strict=True))

@@ -57,10 +57,7 @@ def set_scan_thresholds(model: ClipClassifier, clips: Splits) -> ModelMetadata:
         return np.reshape([looped[index] for index in chosen], (-1, len(metadata.class_names) - 1))
 
     for column, threshold in enumerate(metadata.detection_thresholds.values()):
-        is_call, is_free = validation.labels == column + 1, validation.labels == 0
-        if validation.targets is not None:
-            is_call, is_absent = (validation.targets[:, column] == value for value in (1, 0))
-            is_free = is_absent if is_absent.any() else is_free
+        is_call, is_free = validation.with_and_without(column + 1)
         # Recordings are what a scan will meet, so they count even if the clips last longer.
         if is_recorded := 4 * scanned_hours > min(is_free.sum(), most) * grid.window_s / 3600:
             peaks = [pick_peaks(t[:, column], np.arange(len(t)), grid)[1] for t in tracks]

@@ -246,10 +246,7 @@ class Trainer:
     def _threshold(self, scores: np.ndarray, label: int) -> float:
         """A class's threshold for clips."""
         clips = self.plan.clips.validation
-        is_call, is_free = clips.labels == label, clips.labels == 0
-        if clips.targets is not None:
-            is_call, is_absent = (clips.targets[:, label - 1] == value for value in (1, 0))
-            is_free = is_absent if is_absent.any() else is_free
+        is_call, is_free = clips.with_and_without(label)
         if self.plan.fits_threshold and (len(clips.class_names) == 2 or clips.targets is not None):
             return fit_threshold(scores[is_call], scores[is_free])
         return DEFAULT_THRESHOLD
