@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 # On maps with at most this many positions, oneDNN spends longer reordering a 3 × 3 kernel than
@@ -46,12 +47,11 @@ class SmallMapConv2D(keras.layers.Conv2D):
         def convolve(maps: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
             is_same = self.padding == "same"
             padded = tf.pad(maps, [[0, 0], [1, 1], [1, 1], [0, 0]]) if is_same else maps
-            taps = [
-                padded[:, row::stride, column::stride][:, :height, :width]
-                for row in range(3)
-                for column in range(3)
-            ]
-            patches = tf.reshape(tf.concat(taps, axis=-1), [-1, 9 * maps.shape[-1]])
+            _, rows, columns, channels = padded.shape
+            places = np.arange(rows * columns).reshape(rows, columns)
+            taps = np.lib.stride_tricks.sliding_window_view(places, (3, 3))[::stride, ::stride]
+            flat = tf.reshape(padded, [-1, rows * columns, channels])
+            patches = tf.reshape(tf.gather(flat, taps.ravel(), axis=1), [-1, 9 * channels])
 
             def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
                 to_maps = tf.nn.conv2d_transpose(

@@ -248,6 +248,13 @@ class RunConfig(ClipJobConfig):
         list,
         decides_result=False,
     )
+    metrics_only: bool = setting(
+        False,
+        "Keep the metrics, the predictions and TensorBoard's log, but no model, report or "
+        "checkpoint. The figures are the same, and a short run takes half the time.",
+        bool,
+        decides_result=False,
+    )
 
     def seed_numbers(self) -> list[int]:
         """`seeds` as numbers, each once."""

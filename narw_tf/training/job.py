@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _MODEL, _CHECKPOINT, _TENSORBOARD = "model.keras", "checkpoint.npz", "tensorboard"
-_REPORTS = ("predictions.csv", "report.html")
+_PREDICTIONS, _REPORT = _REPORTS = ("predictions.csv", "report.html")
 _TRAINING_KEYS = ("notes", "device", "trained_in", "best_step", "history")
 # Any other setting is left out of a default folder's name while it is None. A config.json that
 # lacks it agrees with None too, so a new setting keeps earlier folders valid if None is how they
@@ -80,7 +80,8 @@ def _train_seeds(config: RunConfig, own: "OwnParts | None") -> Result:
     from narw_tf.training.comparison import PRODUCTS, SEED_FOLDER, compare_runs
 
     settings = config.values(deciding=True) | config.values(deciding=False)
-    named = {name: settings[name] for name in settings.keys() - {"seeds", "overwrite"}}
+    unnamed = {"seeds", "overwrite", "metrics_only"}
+    named = {name: settings[name] for name in settings.keys() - unnamed}
     path = output_path(config.output_dir, f"seeds_{config.scenario}_{config.loss}", named)
     # Another command's folder is refused before the training, not after it.
     earlier = OutputFolder(path, {"command": "compare"}, {}, PRODUCTS, config.overwrite).finished()
@@ -101,7 +102,8 @@ def _train_once(config: RunConfig, own: "OwnParts | None") -> Result:
     plan = own.plan(config) if own else _early_plan(config) or make_plan(config)
     folder = _run_folder(plan, config.values(deciding=False))
     model_path = folder.path / _MODEL
-    if (result := folder.finished(_REPORTS, TABLE_KEYS)) and _is_model(model_path):
+    result = folder.finished([_PREDICTIONS] if config.metrics_only else _REPORTS, TABLE_KEYS)
+    if result and (config.metrics_only or _is_model(model_path)):
         log.info("This run has finished already; --overwrite repeats it.")
         if own and own.callbacks:  # Only their classes are recorded, so they may have changed.
             log.warning("The callbacks were not used; overwrite=True trains %s again.", folder.path)
@@ -115,7 +117,9 @@ def _train_once(config: RunConfig, own: "OwnParts | None") -> Result:
         if _is_model(model_path) and not (folder.path / _CHECKPOINT).exists():
             metrics = _score_again(plan, folder.path, title, shown)
         else:
-            metrics = _train_and_score(plan, weights, own, folder.path, title, shown)
+            metrics = _train_and_score(
+                plan, weights, own, folder.path, title, shown, keeps_model=not config.metrics_only
+            )
         result = folder.finish(metrics)
         (folder.path / _CHECKPOINT).unlink(missing_ok=True)
     return result
@@ -236,10 +240,12 @@ def _train_and_score(
     folder: Path,
     title: str,
     settings: dict[str, Any],
+    *,
+    keeps_model: bool,
 ) -> dict[str, Any]:
     """Train from the folder's checkpoint or from `weights`, and return the test clips' metrics."""
     from narw_tf.reports.tensorboard_log import TensorBoardLog
-    from narw_tf.training.scoring import score, write_results
+    from narw_tf.training.scoring import score, write_predictions, write_results
     from narw_tf.training.thresholds import set_scan_thresholds
     from narw_tf.training.trainer import Trainer
 
@@ -263,17 +269,20 @@ def _train_and_score(
 
     with TensorBoardLog(folder / _TENSORBOARD, plan.settings, trainer.history) as board:
         board.add_examples(plan.clips.train.waveforms, plan.clips.train.labels, plan.class_names)
-        trainer.fit(folder / _CHECKPOINT, after_epoch=board.add_epoch)
+        trainer.fit(folder / _CHECKPOINT if keeps_model else None, after_epoch=board.add_epoch)
         model = trainer.best_classifier()
-        for note in set_scan_thresholds(model, plan.clips).false_alarm_notes:
-            log.info(note)
-            notes.append(note)
-        with replaced_atomically(folder / _MODEL) as scratch:
-            model.save(scratch)
+        if keeps_model:
+            for note in set_scan_thresholds(model, plan.clips).false_alarm_notes:
+                log.info(note)
+                notes.append(note)
+            with replaced_atomically(folder / _MODEL) as scratch:
+                model.save(scratch)
         scored = score(model, plan.clips.test)
         board.add_test(scored, trainer.step)
     training: dict[str, Any] = {"notes": notes, **machine}
     training |= {"best_step": trainer.best_epoch["step"], "history": trainer.history}
+    if not keeps_model:
+        return write_predictions(folder, scored) | training
     return write_results(folder, scored, title, settings | machine, training)
 
 

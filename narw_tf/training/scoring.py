@@ -89,6 +89,13 @@ def write_results(
         settings: The table at the end of the report.
         extras: Further metrics: the `notes`, and after training its `history` and `best_step`.
     """
+    metrics = write_predictions(folder, scored) | dict(extras)
+    write_report(folder / "report.html", scored, metrics, title, settings)
+    return metrics
+
+
+def write_predictions(folder: Path, scored: ScoredClips) -> dict[str, Any]:
+    """Write `predictions.csv`, and return the clips' metrics."""
     predictions, names = scored.predictions, scored.predictions.class_names
     clips = range(len(scored.filenames))
     columns: dict[str, Any] = {
@@ -106,7 +113,4 @@ def write_results(
             columns[f"holds_{name}"] = ["" if value < 0 else int(value) for value in column]
     write_csv(folder / "predictions.csv", list(columns), zip(*columns.values(), strict=True))
     metrics = predictions.summary() | {"simulated": scored.simulated, "warnings": scored.warnings}
-    metrics |= retrieval_scores(scored.embeddings, predictions.labels)
-    metrics |= extras
-    write_report(folder / "report.html", scored, metrics, title, settings)
-    return metrics
+    return metrics | retrieval_scores(scored.embeddings, predictions.labels)

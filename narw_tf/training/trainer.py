@@ -113,7 +113,7 @@ class Trainer:
             return False
         return len(self.history) - self.history.index(self.best_epoch) > self.plan.patience
 
-    def fit(self, checkpoint_path: Path, after_epoch: Callable[[Epoch], object]) -> None:
+    def fit(self, checkpoint_path: Path | None, after_epoch: Callable[[Epoch], object]) -> None:
         """Train for the remaining steps, with a progress bar and a checkpoint after each epoch."""
         # Without smoothing, the time remaining includes the validations.
         steps = self.plan.steps
@@ -121,7 +121,8 @@ class Trainer:
         with tqdm(desc="Training", total=steps, initial=self.step, unit="step", smoothing=0) as bar:
             while not self.is_finished:
                 epoch = self.train_epoch(after_step=bar.update)
-                self.checkpoint().save(checkpoint_path)
+                if checkpoint_path:
+                    self.checkpoint().save(checkpoint_path)
                 after_epoch({**epoch, "train/steps_per_s": self.steps_per_s})
                 loss, auc = epoch["train/loss"], epoch["validation/roc_auc"]
                 bar.set_postfix_str(f"loss {loss:.3f}, validation AUC {auc:.3f}")
@@ -199,9 +200,7 @@ class Trainer:
         network.set_weights(self.best_weights)
         forward = batched(network, "Finishing the model")
         decide = self.objective.decision(self.plan.clips.train, forward)
-        probabilities = np.asarray(decide(forward(clips.waveforms)))
-        labels = range(1, 2 if clips.targets is None else len(clips.class_names))
-        thresholds = [self._threshold(probabilities[:, label], label) for label in labels]
+        thresholds = self._thresholds(lambda: np.asarray(decide(forward(clips.waveforms))))
         for_scans = [max(DEFAULT_THRESHOLD, threshold) for threshold in thresholds]
         metadata = ModelMetadata(
             class_names=clips.class_names,
@@ -243,13 +242,17 @@ class Trainer:
         """The weights, and then the random state of any layer of the user's, such as a Dropout."""
         return list({id(v): v for v in (*self.fitted.weights, *self.fitted.variables)}.values())
 
-    def _threshold(self, scores: np.ndarray, label: int) -> float:
-        """A class's threshold for clips."""
+    def _thresholds(self, score_validation: Callable[[], np.ndarray]) -> list[float]:
+        """The threshold for clips of the class of interest, or of every class with a sigmoid."""
         clips = self.plan.clips.validation
-        is_call, is_free = clips.with_and_without(label)
-        if self.plan.fits_threshold and (len(clips.class_names) == 2 or clips.targets is not None):
-            return fit_threshold(scores[is_call], scores[is_free])
-        return DEFAULT_THRESHOLD
+        labels = range(1, 2 if clips.targets is None else len(clips.class_names))
+        if not (self.plan.fits_threshold and len(labels) == len(clips.class_names) - 1):
+            return [DEFAULT_THRESHOLD for _ in labels]
+        scores = score_validation()
+        return [
+            fit_threshold(*(scores[chosen, label] for chosen in clips.with_and_without(label)))
+            for label in labels
+        ]
 
     def _validate(self) -> tuple[Predictions, Epoch]:
         """The validation clips' predictions, and their spread if the network embeds them."""
