@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from experiments.study.grids import BALANCED, BASELINE, IMBALANCED, SIZES, Cell, cell
+from experiments.study.grids import BALANCED, BASELINE, FEW, IMBALANCED, MANY, Cell, cell
 from experiments.study.published import published
 from experiments.study.results import Results, jackknife_error
 
@@ -58,17 +58,17 @@ def findings() -> Iterator[Finding]:
         return list(starmap(cell, product(losses, [sampling], scenarios, sizes)))
 
     entropy, triplet, contrastive = ["cross_entropy"], ["triplet"], ["contrastive"]
-    scratch, pretrained, few, many = [_SCRATCH], [_PRETRAINED], SIZES[:2], SIZES[-2:]
+    scratch, pretrained, few, many = [_SCRATCH], [_PRETRAINED], [FEW], [MANY]
     yield Finding(
         "ImageNet weights help when calls are few",
-        "Their gain at 16 and 32 calls",
+        f"Their gain at {FEW} calls",
         cells(_LOSSES, pretrained, few),
         cells(_LOSSES, scratch, few),
         "f1",
     )
     yield Finding(
         "They help most when calls are few",
-        "That gain, less the one at 512 and 1,024",
+        f"That gain, less the one at {MANY}",
         cells(_LOSSES, pretrained, few) + cells(_LOSSES, scratch, many),
         cells(_LOSSES, scratch, few) + cells(_LOSSES, pretrained, many),
         "f1",
@@ -76,21 +76,21 @@ def findings() -> Iterator[Finding]:
     )
     yield Finding(
         "They help cross-entropy more than triplet loss",
-        "The gain of one less that of the other, from 128 calls on",
-        cells(entropy, pretrained, SIZES[3:]) + cells(triplet, scratch, SIZES[3:]),
-        cells(entropy, scratch, SIZES[3:]) + cells(triplet, pretrained, SIZES[3:]),
+        f"The gain of one less that of the other, at {MANY} calls",
+        cells(entropy, pretrained, many) + cells(triplet, scratch, many),
+        cells(entropy, scratch, many) + cells(triplet, pretrained, many),
         "average_precision",
         scale=2,
     )
-    for rival, sampling, losses in (
-        ("random ones", "random", entropy + contrastive),
-        ("oversampling to 90%", "oversample", [*_LOSSES, *contrastive, "triplet_pp"]),
+    for rival, sampling, losses, names in (
+        ("random ones", "random", entropy, "Cross-entropy"),
+        ("oversampling to 90%", "oversample", _LOSSES, "Cross-entropy and triplet loss"),
     ):
         yield Finding(
             f"Balanced batches beat {rival}",
-            f"At 64 calls, over the {len(losses)} losses that have both",
-            cells(losses, IMBALANCED, [64]),
-            cells(losses, IMBALANCED, [64], sampling),
+            f"{names} at {FEW} calls",
+            cells(losses, IMBALANCED, few),
+            cells(losses, IMBALANCED, few, sampling),
         )
     for claim, winner, loser, start in (
         ("cross-entropy wins when pretrained", entropy, triplet, pretrained),
@@ -98,9 +98,9 @@ def findings() -> Iterator[Finding]:
     ):
         yield Finding(
             f"Under imbalance, {claim}",
-            "Against the other, from 16 to 512 calls",
-            cells(winner, start, SIZES[:-1]),
-            cells(loser, start, SIZES[:-1]),
+            f"Against the other, at {FEW} and {MANY} calls",
+            cells(winner, start, few + many),
+            cells(loser, start, few + many),
         )
     for claim, winner, loser in (
         ("triplet loss beats cross-entropy", triplet, entropy),
@@ -109,9 +109,9 @@ def findings() -> Iterator[Finding]:
     ):
         yield Finding(
             f"On small balanced sets, {claim}",
-            "At 16 and 128 calls",
-            cells(winner, BALANCED, [16, 128]),
-            cells(loser, BALANCED, [16, 128]),
+            f"At {FEW} clips of each class",
+            cells(winner, BALANCED, few),
+            cells(loser, BALANCED, few),
         )
     yield Finding(
         "512 calls are enough to match the baseline",

@@ -25,10 +25,12 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "lenet": {"backbone": "lenet", "steps_per_epoch": 100},
     "trained_norm": {"freeze_norm": False},
     "augmented": {"augment": "shift,speed,mix,mask"},
-    "acoustic": {"freeze_norm": True},
+    "acoustic": {},
 }
 _SCRATCH, _PRETRAINED = IMBALANCED
 _LOSSES = ("cross_entropy", "triplet")
+# Three seeds of every size would take a day on two cores, so the findings rest on these.
+FEW, MANY = 16, 128
 
 
 class Cell(NamedTuple):
@@ -67,9 +69,9 @@ GRIDS: dict[str, list[Cell]] = {
     "balanced": _cells([*_LOSSES, "contrastive"], BALANCED, [16, 128, 1024]),
     "baselines": [BASELINE, *_cells(["cross_entropy"], ["field"], SIZES)],
     "future": [
-        *_cells(_LOSSES, [_PRETRAINED], [16, 64], "trained_norm"),
-        *_cells(["triplet"], [_SCRATCH], [16, 64], "acoustic"),
-        *_cells(["triplet"], IMBALANCED, [16, 64], "augmented"),
+        *_cells(["triplet"], [_PRETRAINED], [FEW], "acoustic"),
+        *_cells(["triplet"], [_PRETRAINED], [FEW], "augmented"),
+        *_cells(_LOSSES, [_PRETRAINED], [FEW], "trained_norm"),
     ],
 }
 GRIDS["manual"] = list(dict.fromkeys(each for grid in GRIDS.values() for each in grid))

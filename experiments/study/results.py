@@ -14,14 +14,19 @@ import narw_tf
 from experiments.study.grids import Cell
 
 STUDY_CSV = Path(__file__).parents[1] / "results" / "study.csv"
-# How a row was trained: 75 steps; by the defaults of `run`; or with a search and patience.
-SHORT, DEFAULTS, SEARCHED = "short", "defaults", "searched"
-FLAGS = ("seed", "backbone", "freeze_norm", "learning_rate", "steps", "patience")
+# How a row was trained: 75 steps; by the defaults of `run`; with patience, at the best rate of a
+# search; or as a trial of that search.
+SHORT, DEFAULTS, SEARCHED, TRIAL = "short", "defaults", "searched", "trial"
+FLAGS = (
+    *("seed", "backbone", "freeze_norm", "learning_rate", "batch_size"),
+    *("steps", "steps_per_epoch", "patience"),
+)
 METRICS = ("accuracy", "f1", "average_precision", "roc_auc")
 RETRIEVAL = ("precision_at_1", "map_at_r")
 COLUMNS = (
-    *("protocol", *Cell._fields, *FLAGS, "best_step", *METRICS, *RETRIEVAL, "taken_for_calls"),
-    *("commit", *(f"{metric}_jackknife" for metric in METRICS)),
+    *("protocol", *Cell._fields, *FLAGS, "best_step", "last_step", "validation_loss"),
+    *(*METRICS, *RETRIEVAL, "taken_for_calls", "commit"),
+    *(f"{metric}_jackknife" for metric in METRICS),
 )
 JACKKNIFE_PARTS = 32
 

@@ -11,22 +11,63 @@ from typing import Any
 import pandas as pd
 
 import narw_tf
-from experiments.study.grids import VARIANTS, Cell
-from experiments.study.results import DEFAULTS, FLAGS, METRICS, RETRIEVAL, Row, clip_columns
+from experiments.study.grids import BASELINE, IMBALANCED, MANY, VARIANTS, Cell, cell
+from experiments.study.results import DEFAULTS, FLAGS, METRICS, RETRIEVAL, TRIAL, Row, clip_columns
 
 Work = Callable[[Cell], list[Row]]
 Finished = Iterator[tuple[Cell, list[Row] | BaseException]]
 
-RATE_FACTORS = (1 / 3, 3)  # Tried beside the default rate.
-PATIENCE = 6  # Twice the plateau's, so that a lower rate gets its chance.
-MOST_STEPS = {"resnet18": 1000, "lenet": 10_000}
+RATES = {
+    "scratch": (1e-3, 3e-3, 1e-2),
+    "pretrained": (3e-5, 1e-4, 3e-4),
+    "field": (2e-3, 6e-3, 2e-2),
+}
+BATCH_SIZE = 20  # Which both balanced and oversampled batches fill exactly.
+PATIENCE = 4
+MOST_STEPS = {"resnet18": 600, "lenet": 10_000}
 
-_CELLS_PER_PROCESS = 2  # TensorFlow never frees a traced model.
-_PRETRAINING: dict[str, Any] = {"scenario": "balanced_scratch", "positives": 2048, "steps": 500}
+_CELLS_PER_PROCESS = 4  # TensorFlow never frees a traced model.
+_PRETRAINING: dict[str, Any] = {
+    "loss": "triplet",
+    "scenario": "balanced_scratch",
+    "positives": 1024,
+    "learning_rate": 1e-3,
+    "batch_size": BATCH_SIZE,
+    "steps": 300,
+    "steps_per_epoch": 100,
+}
+
+
+def start_of(each: Cell) -> str:
+    return each.scenario.split("_")[-1]
+
+
+def searched_cell(each: Cell) -> Cell:
+    """Where a cell's rate is chosen: once for each loss and start, with enough calls to judge."""
+    if each.variant == BASELINE.variant:
+        return each
+    scenario = {name.split("_")[-1]: name for name in IMBALANCED}.get(start_of(each), each.scenario)
+    sampling = "positive_only" if each.sampling == "positive_only" else "balanced"
+    return cell(each.loss, sampling, scenario, MANY)
+
+
+def rerun_flags(each: Cell) -> dict[str, Any]:
+    """The flags by which the rerun differs from the defaults of `run`."""
+    if each.scenario == "field":  # Its rate anneals over a set length.
+        return {}
+    flags = {"batch_size": BATCH_SIZE, "patience": PATIENCE, "steps_per_epoch": 20}
+    flags["steps"] = MOST_STEPS[VARIANTS[each.variant].get("backbone", "resnet18")]
+    if start_of(each) == "pretrained":
+        flags["freeze_norm"] = True
+        # These learn their few calls by heart within some 25 steps.
+        if each.sampling != "random" and each.variant != "trained_norm" and each.positives <= MANY:
+            is_few = each.positives < MANY // 2 and each.variant != "augmented"
+            flags["steps_per_epoch"] = 5 if is_few else 10
+    return flags
 
 
 def run_cell(
-    cell: Cell,
+    wanted: Cell,
     *,
     protocol: str,
     seeds: Sequence[int],
@@ -35,51 +76,47 @@ def run_cell(
     commit: str,
 ) -> list[Row]:
     """Train a cell with each seed. A search judges rates on the first seed's validation clips."""
-    folder = work_dir / "-".join(map(str, (protocol, *cell)))
-    flags = {name: value for name, value in cell._asdict().items() if name != "variant"}
-    flags |= VARIANTS[cell.variant]
-    if protocol != DEFAULTS and cell.scenario != "field":  # Its rate anneals over a set length.
-        flags |= {"steps": MOST_STEPS[flags.get("backbone", "resnet18")], "patience": PATIENCE}
-    if cell.variant == "acoustic":
-        # The bundled model has heard all of the calls, so this one hears simulated audio alone.
-        config = narw_tf.RunConfig(**_PRETRAINING, output_dir=folder / "pretraining")
-        flags["init"] = narw_tf.train(config).output_dir
-    flags |= settings
 
-    def run(seed: int, rate: float | None) -> Row:
-        own = {"seed": seed, "output_dir": folder / f"seed_{seed}_rate_{rate or 'default'}"}
-        own |= {"learning_rate": rate} if rate else {}
-        return {"protocol": protocol, **cell._asdict(), **_train(flags | own, commit)}
+    def run(each: Cell, seed: int, rate: float | None) -> Row:
+        flags = {name: value for name, value in each._asdict().items() if name != "variant"}
+        flags |= ({} if protocol == DEFAULTS else rerun_flags(each)) | VARIANTS[each.variant]
+        if each.variant == "acoustic":
+            # The bundled model has heard all of the calls, so this one hears simulated audio alone.
+            config = narw_tf.RunConfig(**_PRETRAINING, output_dir=work_dir / "pretraining")
+            flags["init"] = narw_tf.train(config).output_dir
+        folder = work_dir / "-".join(map(str, (protocol, *each))) / f"seed_{seed}_rate_{rate}"
+        flags |= {"seed": seed, "learning_rate": rate, "output_dir": folder}
+        return {"protocol": protocol, **each._asdict(), **_train(flags | settings, commit)}
 
-    rate = None
-    if protocol != DEFAULTS:
-        usual = run(seeds[0], None)["learning_rate"]
-        rates = [None, *(float(f"{usual * factor:.1g}") for factor in RATE_FACTORS)]
-        rate = min(rates, key=lambda each: run(seeds[0], each)["validation_loss"])
-    return [run(seed, rate) for seed in seeds]
+    if protocol == DEFAULTS:
+        return [run(wanted, seed, None) for seed in seeds]
+    trials = [run(searched_cell(wanted), seeds[0], rate) for rate in RATES[start_of(wanted)]]
+    rate = min(trials, key=lambda trial: trial["validation_loss"])["learning_rate"]
+    rows = [run(wanted, seed, rate) for seed in seeds]
+    return rows + [trial | {"protocol": TRIAL} for trial in trials]
 
 
 def _train(flags: dict[str, Any], commit: str) -> Row:
-    """Train once, and keep the row in place of the model, which takes 45 MB."""
+    """Train once. The row is kept, so that a finished run's clips need not be read again."""
     folder: Path = flags["output_dir"]
     if not (record := folder / "row.json").exists():
-        metrics = narw_tf.train(narw_tf.RunConfig(**flags)).metrics
+        metrics = narw_tf.train(narw_tf.RunConfig(**flags, metrics_only=True)).metrics
         config = json.loads((folder / "config.json").read_bytes())
         clips = pd.read_csv(folder / "predictions.csv", dtype=str, keep_default_na=False)
         call = metrics["class_names"][1]
         is_call, is_predicted = (clips[["label", "predicted"]] == call).to_numpy().T
-        best = next(each for each in metrics["history"] if each["step"] == metrics["best_step"])
+        epochs = {epoch["step"]: epoch for epoch in metrics["history"]}
         row = {
             **{name: config[name] for name in FLAGS},
             **{name: metrics[name] for name in ("best_step", *METRICS, *RETRIEVAL)},
             **clip_columns(is_call, is_predicted, clips["score"].to_numpy(float)),
             "freeze_norm": bool(config["freeze_norm"]),
-            "validation_loss": best["validation/loss"],
+            "last_step": max(epochs),
+            "validation_loss": epochs[metrics["best_step"]]["validation/loss"],
             "commit": commit,
         }
         record.with_suffix(".part").write_text(json.dumps(row))
         record.with_suffix(".part").replace(record)
-        (folder / "model.keras").unlink()
     return dict(json.loads(record.read_bytes()))
 
 
@@ -87,9 +124,9 @@ def run_here(work: Work, cells: Sequence[Cell]) -> Finished:
     waiting = list(cells)
     while waiting:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            for cell in waiting[:_CELLS_PER_PROCESS]:
+            for each in waiting[:_CELLS_PER_PROCESS]:
                 future = process.submit(work, waiting.pop(0))
-                yield cell, future.exception() or future.result()
+                yield each, future.exception() or future.result()
                 if isinstance(future.exception(), BrokenProcessPool):
                     break
 
@@ -101,6 +138,6 @@ def run_on_dask(work: Work, cells: Sequence[Cell], scheduler: str) -> Finished:
         # A run seeds its whole process, so two must never share one.
         if max(client.nthreads().values(), default=1) > 1:
             raise narw_tf.InputError("start the Dask workers with --nthreads=1")
-        futures = {client.submit(work, cell): cell for cell in cells}
+        futures = {client.submit(work, each): each for each in cells}
         for future in distributed.as_completed(futures):
             yield futures[future], future.exception() or future.result()
