@@ -35,9 +35,10 @@ def print_result(result: Result, summary: str) -> int:
 
 def print_clip_result(result: Result) -> int:
     folder = result.output_dir
-    summary = f"\n{result_table(result.metrics)}\n\nReport: {folder / 'report.html'}"
+    summary = f"\n{result_table(result.metrics)}\n"
+    for title, name in (("Report:", "report.html"), ("Model: ", "model.keras")):
+        summary += f"\n{title} {folder / name}" * (folder / name).exists()
     if (board := folder / "tensorboard").is_dir():
-        summary += f"\nModel:  {folder / 'model.keras'}"
         summary += f"\nCurves: tensorboard --logdir {shlex.quote(str(board))}"
     return print_result(result, summary)
 

@@ -31,7 +31,7 @@ from narw_tf.training.config import CompareConfig, RunConfig
 PRODUCTS = ("comparison.csv", "report.html")
 SEED_FOLDER = "seed_{}"
 
-_NOT_COMPARED = ("seed", "seeds", "output_dir", "overwrite")
+_NOT_COMPARED = ("seed", "seeds", "output_dir", "overwrite", "metrics_only")
 _SETTINGS = [field.name for field, _ in settings_of(RunConfig) if field.name not in _NOT_COMPARED]
 _SETTINGS += ["model", "init_fingerprint", "own_loss", "own_backbone", "own_callbacks"]
 

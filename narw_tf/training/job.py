@@ -26,7 +26,8 @@ from narw_tf.outputs import (
 from narw_tf.reports.table import TABLE_KEYS
 from narw_tf.runtime import start_tensorflow
 from narw_tf.training.config import CompareConfig, EvaluateConfig, RunConfig
-from narw_tf.training.plan import Plan, data_request, make_plan
+from narw_tf.training.material import data_request
+from narw_tf.training.plan import Plan, make_plan
 
 if TYPE_CHECKING:
     from narw_tf.training.own import OwnParts
@@ -34,7 +35,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _MODEL, _CHECKPOINT, _TENSORBOARD = "model.keras", "checkpoint.npz", "tensorboard"
-_PREDICTIONS, _REPORT = _REPORTS = ("predictions.csv", "report.html")
+_PREDICTIONS = "predictions.csv"
+_REPORTS = (_PREDICTIONS, "report.html")
 _TRAINING_KEYS = ("notes", "device", "trained_in", "best_step", "history")
 # Any other setting is left out of a default folder's name while it is None. A config.json that
 # lacks it agrees with None too, so a new setting keeps earlier folders valid if None is how they
@@ -93,7 +95,7 @@ def _train_seeds(config: RunConfig, own: "OwnParts | None") -> Result:
         fresh = own and replace(own, callbacks=[copy.copy(each) for each in own.callbacks])
         _train_once(replace(config, seeds=None, seed=seed, output_dir=folder), fresh)
     comparison = CompareConfig(runs=folders.values(), output_dir=path)
-    with suppress(InputError):  # It is of other seeds.
+    with suppress(InputError):  # It is of other seeds. One of these seeds is left untouched.
         return compare_runs(comparison)
     return compare_runs(replace(comparison, overwrite=True))
 

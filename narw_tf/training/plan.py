@@ -1,23 +1,20 @@
 """From a user's settings to the exact clips and numbers of a run, before TensorFlow loads."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from narw_tf.data.augmentation import AUGMENTATIONS, Augmenter
 from narw_tf.data.classes import named
-from narw_tf.data.clips import ClipCounts, Clips, DataRequest
-from narw_tf.data.selection import choose_clips
-from narw_tf.data.sources import DEFAULT_CLIP_S, find_sources, stated_labels
+from narw_tf.data.clips import Clips
 from narw_tf.data.splits import Splits
-from narw_tf.data.survey import survey
 from narw_tf.errors import InputError
-from narw_tf.models.metadata import BUNDLED, BUNDLED_1, UPCALL_RATE_HZ, is_upcall
+from narw_tf.models.metadata import BUNDLED, BUNDLED_1, UPCALL_RATE_HZ
 from narw_tf.models.transform import Transform
 from narw_tf.simulation.channel import SHORTEST_COLOURED_SAMPLES
 from narw_tf.simulation.upsweeps import SHORTEST_CLIP_SAMPLES, look_like_upcalls
-from narw_tf.training.config import ClipJobConfig, RunConfig
-from narw_tf.training.hearing import Hearing, choose_hearing
+from narw_tf.training.config import RunConfig
+from narw_tf.training.material import read_material, species_of, traits_of
 from narw_tf.training.methods import (
     FIRST_FIELD,
     FROZEN_IMAGENET,
@@ -34,9 +31,6 @@ _MOST_ANNEALED_EPOCHS = 12
 _FINE_TUNING_RATE = 1e-3  # A higher one would undo what the --init model has learnt.
 _LEAST_SIMULATED_SHARE, _MOST_SIMULATED_SHARE = 0.05, 0.6
 _STRENGTH_WITH_PLENTY = 0.4
-_SAMPLES_PER_CLASS = 10**8  # 400 MB, where the rate is high.
-# The notch takes out what is steady for longer, and is too coarse for the lowest bands.
-_LONGEST_NOTCHED_SOUND_S, _LONGEST_NOTCHED_CLIP_S, _LOWEST_NOTCHED_RATE_HZ = 2, 4, 500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,9 +88,8 @@ def make_plan(config: RunConfig, *, is_early: bool = False, hears_all: bool = Fa
         init_name = BUNDLED_1 if init_name == BUNDLED else init_name
     notes: list[str] = []
     init = find_initial_weights(init_name, config.backbone, str(config.imagenet_weights))
-    clips, hearing, has_upcalls, is_named = _read_clips(
-        config, scenario, init, notes, is_early=is_early, hears_all=hears_all
-    )
+    material = read_material(config, scenario, init, notes, is_early=is_early, hears_all=hears_all)
+    clips, hearing = material.clips, material.hearing
     names = clips.train.class_names
     trained, validated = clips.train.counts(), clips.validation.counts()
     seen = [trained[name] + validated[name] for name in names]
@@ -123,7 +116,7 @@ def make_plan(config: RunConfig, *, is_early: bool = False, hears_all: bool = Fa
         simulated_share = _simulated_share(trained[names[1]], notes)
     strength = _STRENGTH_WITH_PLENTY if has_plenty else 1.0
     # Sounds that imitate other calls than upcalls could be just what a further class is.
-    only_upcalls = (has_upcalls or simulated_share > 0) and len(names) == 2
+    only_upcalls = (material.sounds_like_upcalls or simulated_share > 0) and len(names) == 2
     augmenter = Augmenter(
         clips.train,
         augmentations,
@@ -136,8 +129,7 @@ def make_plan(config: RunConfig, *, is_early: bool = False, hears_all: bool = Fa
 
     usual_backbone = (None if has_plenty else scenario.few_call_backbone) or scenario.backbone
     backbone = config.backbone or init.backbone or usual_backbone
-    species = _species(config, names, is_named or has_upcalls, notes)
-    traits = _traits(hearing, backbone, clips.train) | {"species": species}
+    traits = traits_of(material, backbone) | {"species": species_of(material, config, notes)}
 
     anchors = _anchor_labels(config.anchor_classes, names)
     loss = LossOptions(
@@ -212,96 +204,6 @@ def make_plan(config: RunConfig, *, is_early: bool = False, hears_all: bool = Fa
         settings=settings,
         notes=notes,
     )
-
-
-def data_request(config: ClipJobConfig, rate_hz: int) -> DataRequest:
-    """The flags that say where the clips are and how to read them, for a model of this rate."""
-    names = {field.name for field in fields(DataRequest)}
-    flags = {name: value for name, value in vars(config).items() if name in names}
-    return DataRequest(**flags, rate_hz=rate_hz)
-
-
-def _read_clips(
-    config: RunConfig,
-    scenario: Scenario,
-    init: InitialWeights,
-    notes: list[str],
-    *,
-    is_early: bool,
-    hears_all: bool,
-) -> tuple[Splits, Hearing, bool, bool]:
-    """The clips as the model will hear them, and if the calls sound like, or are named, upcalls."""
-    wanted = ClipCounts(
-        positives=config.positives,
-        negatives=config.negatives,
-        default_positives=scenario.positives,
-        default_negatives=scenario.negatives,
-    )
-    request = data_request(config, init.hearing.rate_hz)
-    if is_early or not config.data:
-        hearing = Hearing(init.hearing.rate_hz, config.band() or init.hearing.band_hz)
-        clips = choose_clips(request, wanted, config.seed, notes)
-        return clips, replace(hearing, clip_s=config.clip_seconds), True, True
-    sources = find_sources(request, notes)
-    data = survey(sources, request, wanted, config.seed)
-    backbone = config.backbone or init.backbone or scenario.backbone
-    hearing = choose_hearing(
-        data,
-        backbone,
-        init.hearing,
-        band_hz=config.band(),
-        clip_s=config.clip_seconds,
-        adapts=scenario.adapts and init.file is None,
-        notes=notes,
-    )
-    clip_s = hearing.clip_s or data.ready_made_s or DEFAULT_CLIP_S
-    request = replace(
-        request,
-        rate_hz=hearing.rate_hz,
-        min_rate_hz=hearing.rate_hz if hears_all else 2 * hearing.heard_hz(backbone, clip_s)[1],
-        clip_seconds=hearing.clip_s,
-    )
-    if not hearing.is_usual:
-        most = round(_SAMPLES_PER_CLASS / (clip_s * hearing.rate_hz))
-        wanted = replace(
-            wanted,
-            default_positives=min(scenario.positives, most),
-            default_negatives=scenario.negatives and min(scenario.negatives, most),
-        )
-    clips = choose_clips(request, wanted, config.seed, notes, sources)
-    is_named = any(map(is_upcall, [*stated_labels(sources), config.positive_class or ""]))
-    return clips, hearing, data.has_upsweeps, is_named
-
-
-def _species(
-    config: RunConfig, class_names: tuple[str, ...], may_be_upcalls: bool, notes: list[str]
-) -> tuple[tuple[str, str, str], ...]:
-    """The codes to store. Unlabelled or numbered rows are named upcall, whatever they mark."""
-    species = [
-        (named("species", label, class_names[1:]), code, call_type)
-        for label, code, call_type in dict.fromkeys(config.species_codes())
-    ]
-    if len({label for label, _, _ in species}) < len(species):
-        raise InputError("--species gives one class two sets of codes; keep one")
-    name = class_names[1]
-    if is_upcall(name) and not may_be_upcalls and name not in (label for label, _, _ in species):
-        species.append((name, "", ""))
-        notes.append(
-            f"The data does not name its calls, and they do not look like upcalls, so {name} gets "
-            f"no species code; if they are, pass --species={name}:RIWH:RW_UPCALL."
-        )
-    return tuple(species)
-
-
-def _traits(hearing: Hearing, backbone: str, clips: Clips) -> dict[str, Any]:
-    clip_s = clips.clip_samples / clips.rate_hz
-    is_brief = (hearing.sound_s or 0) <= _LONGEST_NOTCHED_SOUND_S
-    is_brief &= hearing.is_usual or clip_s <= _LONGEST_NOTCHED_CLIP_S
-    return {
-        "gap_s": hearing.gap_s(clip_s),
-        "multi_label": clips.targets is not None,
-        "notch": backbone == "field" and is_brief and clips.rate_hz >= _LOWEST_NOTCHED_RATE_HZ,
-    }
 
 
 def _usual_steps(scenario: Scenario, calls: int) -> int:

@@ -6,7 +6,7 @@ import pytest
 
 from narw_tf import EvaluateConfig, InputError, RunConfig
 from narw_tf.data.sources import find_sources, make_catalogue, relabelled
-from narw_tf.training.plan import data_request
+from narw_tf.training.material import data_request
 from tests.data.recorded import (
     database_rows,
     everywhere,

@@ -1,6 +1,7 @@
 """What a researcher can change: the normalisation, the seeds, and their own Keras objects."""
 
 import json
+import os
 import runpy
 import shutil
 import sys
@@ -217,6 +218,27 @@ def test_each_seed_gets_a_run_and_all_are_compared(clips_folder, tmp_path, tiny_
     assert compare.main(["", str(tmp_path / "seed_1"), elsewhere]) == 0
     assert run.main([*flags, elsewhere, "--seeds=1,2"]) == 2
     assert "a comparison of other runs" in capsys.readouterr().err
+
+
+def test_metrics_only_gives_the_same_figures_and_keeps_no_model(
+    clips_folder, tmp_path, tiny_backbone, capsys
+):
+    flags = ["", f"--data={clips_folder}", f"--output_dir={tmp_path}", "--steps=2"]
+    flags += ["--scenario=balanced_scratch", "--loss=triplet"]
+    results = [tmp_path / "metrics.json", tmp_path / "predictions.csv"]
+    assert run.main([*flags, "--metrics_only"]) == 0
+    printed = capsys.readouterr().out
+    assert "Curves:" in printed and "Model:" not in printed and "Report:" not in printed
+    assert not {"model.keras", "report.html", "checkpoint.npz"} & {*os.listdir(tmp_path)}
+    written = results[0].stat().st_mtime_ns
+    assert run.main([*flags, "--metrics_only"]) == 0
+    assert results[0].stat().st_mtime_ns == written
+    metrics, predictions = json.loads(results[0].read_text()), results[1].read_text()
+
+    assert run.main(flags) == 0
+    assert (tmp_path / "model.keras").exists() and (tmp_path / "report.html").exists()
+    assert results[1].read_text() == predictions
+    assert json.loads(results[0].read_text()) | {"notes": []} == metrics | {"notes": []}
 
 
 def test_a_batch_holds_p_classes_of_k_examples():
