@@ -82,15 +82,12 @@ def findings() -> Iterator[Finding]:
         "average_precision",
         scale=2,
     )
-    for rival, sampling, losses, names in (
-        ("random ones", "random", entropy, "Cross-entropy"),
-        ("oversampling to 90%", "oversample", _LOSSES, "Cross-entropy and triplet loss"),
-    ):
+    for rival, sampling in (("random ones", "random"), ("oversampling to 90%", "oversample")):
         yield Finding(
             f"Balanced batches beat {rival}",
-            f"{names} at {FEW} calls",
-            cells(losses, IMBALANCED, few),
-            cells(losses, IMBALANCED, few, sampling),
+            f"Cross-entropy at {FEW} calls",
+            cells(entropy, IMBALANCED, few),
+            cells(entropy, IMBALANCED, few, sampling),
         )
     for claim, winner, loser, start in (
         ("cross-entropy wins when pretrained", entropy, triplet, pretrained),

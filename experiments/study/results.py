@@ -23,9 +23,17 @@ FLAGS = (
 )
 METRICS = ("accuracy", "f1", "average_precision", "roc_auc")
 RETRIEVAL = ("precision_at_1", "map_at_r")
+BEFORE_TESTING = (
+    "protocol",
+    *Cell._fields,
+    *FLAGS,
+    "commit",
+    "best_step",
+    "last_step",
+    "validation_loss",
+)
 COLUMNS = (
-    *("protocol", *Cell._fields, *FLAGS, "best_step", "last_step", "validation_loss"),
-    *(*METRICS, *RETRIEVAL, "taken_for_calls", "commit"),
+    *(*BEFORE_TESTING, *METRICS, *RETRIEVAL, "taken_for_calls"),
     *(f"{metric}_jackknife" for metric in METRICS),
 )
 JACKKNIFE_PARTS = 32

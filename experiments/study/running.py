@@ -12,7 +12,16 @@ import pandas as pd
 
 import narw_tf
 from experiments.study.grids import BASELINE, IMBALANCED, MANY, VARIANTS, Cell, cell
-from experiments.study.results import DEFAULTS, FLAGS, METRICS, RETRIEVAL, TRIAL, Row, clip_columns
+from experiments.study.results import (
+    BEFORE_TESTING,
+    DEFAULTS,
+    FLAGS,
+    METRICS,
+    RETRIEVAL,
+    TRIAL,
+    Row,
+    clip_columns,
+)
 
 Work = Callable[[Cell], list[Row]]
 Finished = Iterator[tuple[Cell, list[Row] | BaseException]]
@@ -24,6 +33,7 @@ RATES = {
 }
 BATCH_SIZE = 20  # Which both balanced and oversampled batches fill exactly.
 PATIENCE = 4
+TRIAL_STEPS = {"resnet18": 60, "lenet": 300}
 MOST_STEPS = {"resnet18": 600, "lenet": 10_000}
 
 _CELLS_PER_PROCESS = 4  # TensorFlow never frees a traced model.
@@ -51,16 +61,18 @@ def searched_cell(each: Cell) -> Cell:
     return cell(each.loss, sampling, scenario, MANY)
 
 
-def rerun_flags(each: Cell) -> dict[str, Any]:
-    """The flags by which the rerun differs from the defaults of `run`."""
-    if each.scenario == "field":  # Its rate anneals over a set length.
+def protocol_flags(each: Cell, protocol: str) -> dict[str, Any]:
+    """The flags by which a protocol differs from the defaults of `run`."""
+    backbone = VARIANTS[each.variant].get("backbone", "resnet18")
+    if protocol == DEFAULTS or each.scenario == "field":  # Its rate anneals over a set length.
         return {}
     flags = {"batch_size": BATCH_SIZE, "patience": PATIENCE, "steps_per_epoch": 20}
-    flags["steps"] = MOST_STEPS[VARIANTS[each.variant].get("backbone", "resnet18")]
+    flags["steps"] = (TRIAL_STEPS if protocol == TRIAL else MOST_STEPS)[backbone]
     if start_of(each) == "pretrained":
         flags["freeze_norm"] = True
-        # These learn their few calls by heart within some 25 steps.
-        if each.sampling != "random" and each.variant != "trained_norm" and each.positives <= MANY:
+        is_quick = each.sampling != "random" and each.variant != "trained_norm"
+        # These learn a few calls by heart within some 25 steps.
+        if is_quick and protocol != TRIAL and each.positives <= MANY:
             is_few = each.positives < MANY // 2 and each.variant != "augmented"
             flags["steps_per_epoch"] = 5 if is_few else 10
     return flags
@@ -77,9 +89,9 @@ def run_cell(
 ) -> list[Row]:
     """Train a cell with each seed. A search judges rates on the first seed's validation clips."""
 
-    def run(each: Cell, seed: int, rate: float | None) -> Row:
+    def run(protocol: str, each: Cell, seed: int, rate: float | None) -> Row:
         flags = {name: value for name, value in each._asdict().items() if name != "variant"}
-        flags |= ({} if protocol == DEFAULTS else rerun_flags(each)) | VARIANTS[each.variant]
+        flags |= protocol_flags(each, protocol) | VARIANTS[each.variant]
         if each.variant == "acoustic":
             # The bundled model has heard all of the calls, so this one hears simulated audio alone.
             config = narw_tf.RunConfig(**_PRETRAINING, output_dir=work_dir / "pretraining")
@@ -89,11 +101,12 @@ def run_cell(
         return {"protocol": protocol, **each._asdict(), **_train(flags | settings, commit)}
 
     if protocol == DEFAULTS:
-        return [run(wanted, seed, None) for seed in seeds]
-    trials = [run(searched_cell(wanted), seeds[0], rate) for rate in RATES[start_of(wanted)]]
+        return [run(protocol, wanted, seed, None) for seed in seeds]
+    trials = [run(TRIAL, searched_cell(wanted), seeds[0], rate) for rate in RATES[start_of(wanted)]]
     rate = min(trials, key=lambda trial: trial["validation_loss"])["learning_rate"]
-    rows = [run(wanted, seed, rate) for seed in seeds]
-    return rows + [trial | {"protocol": TRIAL} for trial in trials]
+    # A trial's test figures are no result, and nothing may be chosen by them.
+    rows = [{name: trial[name] for name in BEFORE_TESTING} for trial in trials]
+    return rows + [run(protocol, wanted, seed, rate) for seed in seeds]
 
 
 def _train(flags: dict[str, Any], commit: str) -> Row:
