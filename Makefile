@@ -67,7 +67,8 @@ install: $(INSTALLED)
 
 $(INSTALLED): requirements.txt setup.py
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet -r requirements.txt -e .
+	$(BIN)/python -m pip install --quiet -c requirements.txt uv
+	$(BIN)/uv pip install --quiet --system-certs --python=$(VENV) -r requirements.txt -e .
 	touch $@
 
 $(S3_SERVER):

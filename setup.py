@@ -67,6 +67,7 @@ setup(
             "pytest>=8.4",
             "pytest-xdist>=3.6",
             "ruff>=0.12",
+            "uv>=0.13",
         ],
         "torch": ["torch>=2.6,<2.14", "transformers>=5,<6"],
     },

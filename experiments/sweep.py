@@ -2,13 +2,14 @@
 
   python -m experiments.sweep manual --data=../shared/data/clips
 
+findings   The cells that the study's eleven findings are judged on
+future     Acoustic pretraining, augmentation, and trained normalisation
+manual     Those two, from which `python -m experiments.study_page` makes docs/study.md
 few_calls  Cross-entropy and triplet loss from ImageNet weights, at 16 and 64 calls
 sizes      Table 4.3: those two losses, from scratch and pretrained, at seven sizes
 methods    All 15 methods, lmle and three newer ones at 64 : 1,024, from scratch and pretrained
 balanced   Three losses in the balanced scenarios, at three sizes
 baselines  lenet on all the data, and field at seven sizes
-future     Acoustic pretraining, augmentation, and trained normalisation
-manual     All of those, from which `python -m experiments.study_page` makes docs/study.md
 full       15 methods × 4 scenarios × 7 sizes
 
 Cells that a finding rests on come first. Finished cells are skipped, a stopped one resumes, and a
@@ -27,12 +28,11 @@ from pathlib import Path
 import pandas as pd
 
 import narw_tf
-from experiments.study.findings import findings
 from experiments.study.grids import ALL_CLIPS, BASELINE, GRIDS
 from experiments.study.results import DEFAULTS, SEARCHED, STUDY_CSV, Results
-from experiments.study.running import RATE_FACTORS, run_cell, run_here, run_on_dask
+from experiments.study.running import run_cell, run_here, run_on_dask
 
-_MINUTES_PER_RUN = 3  # Some 250 steps of a ResNet-18, on two CPU cores without bfloat16.
+_MINUTES_PER_RUN = 2  # With its share of the search, on two CPU cores without bfloat16.
 
 
 def _commit() -> str:
@@ -85,14 +85,13 @@ def main(argv: Sequence[str]) -> int:
     inputs = {"data": arguments.data.resolve().name, "settings": arguments.settings}
     results.claim(inputs)
     protocol, seeds = DEFAULTS if arguments.defaults else SEARCHED, arguments.seeds
-    needed = {cell for each in findings() for cell in each.better + each.worse}
     calls, background = arguments.all_clips
     grid = [
         cell._replace(positives=calls, negatives=background) if cell == BASELINE else cell
-        for cell in sorted(GRIDS[arguments.grid], key=lambda cell: cell not in needed)
+        for cell in sorted(GRIDS[arguments.grid], key=lambda cell: cell not in GRIDS["findings"])
     ]
     cells = [cell for cell in grid if set(seeds) - set(results.rows(cell, protocol)["seed"])]
-    runs = len(cells) * (len(seeds) + len(RATE_FACTORS) * (protocol == SEARCHED))
+    runs = len(cells) * len(seeds)
     print(
         f"{len(cells)} of {len(grid)} cells to do, in {runs} runs: roughly "
         f"{runs * _MINUTES_PER_RUN / 60:.1f} hours on two CPU cores.",
@@ -119,7 +118,8 @@ def main(argv: Sequence[str]) -> int:
     for done, (cell, outcome) in enumerate(run(work, cells), 1):
         if isinstance(outcome, list):
             results.add(outcome)
-            verdict = "; ".join(f"F1 {row['f1']:.3f}, AUC {row['roc_auc']:.3f}" for row in outcome)
+            runs_only = [row for row in outcome if row["protocol"] == protocol]
+            verdict = "; ".join(f"F1 {r['f1']:.3f}, AUC {r['roc_auc']:.3f}" for r in runs_only)
         else:
             failures.append({**cell._asdict(), "error": repr(outcome)})
             pd.DataFrame(failures).to_csv(failures_csv, index=False)

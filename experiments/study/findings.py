@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from experiments.study.grids import BALANCED, BASELINE, FEW, IMBALANCED, MANY, Cell, cell
+from experiments.study.grids import BALANCED, BASELINE, FEW, IMBALANCED, MANY, PLENTY, Cell, cell
 from experiments.study.published import published
 from experiments.study.results import Results, jackknife_error
 
@@ -111,9 +111,9 @@ def findings() -> Iterator[Finding]:
             cells(loser, BALANCED, few),
         )
     yield Finding(
-        "512 calls are enough to match the baseline",
+        f"{PLENTY} calls are enough to match the baseline",
         f"Pretrained cross-entropy, plus {_AS_GOOD_WITHIN}, less `lenet` on all the data",
-        cells(entropy, pretrained, [512]),
+        cells(entropy, pretrained, [PLENTY]),
         [BASELINE],
         "average_precision",
         _AS_GOOD_WITHIN,

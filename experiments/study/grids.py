@@ -29,8 +29,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
 }
 _SCRATCH, _PRETRAINED = IMBALANCED
 _LOSSES = ("cross_entropy", "triplet")
-# Three seeds of every size would take a day on two cores, so the findings rest on these.
-FEW, MANY = 16, 128
+# The calls that the findings rest on. Three seeds of every size take a day on two cores.
+FEW, MANY, PLENTY = 16, 128, 512
 
 
 class Cell(NamedTuple):
@@ -60,6 +60,16 @@ def _cells(
 
 
 GRIDS: dict[str, list[Cell]] = {
+    "findings": [
+        *_cells(_LOSSES, IMBALANCED, [FEW, MANY]),
+        cell("cross_entropy", "balanced", _PRETRAINED, PLENTY),
+        BASELINE,
+        *(
+            cell("cross_entropy", sampling, scenario, FEW)
+            for sampling, scenario in product(("random", "oversample"), IMBALANCED)
+        ),
+        *_cells([*_LOSSES, "contrastive"], BALANCED, [FEW]),
+    ],
     "few_calls": _cells(_LOSSES, [_PRETRAINED], [16, 64]),
     "sizes": _cells(_LOSSES, IMBALANCED, SIZES),
     "methods": [
@@ -74,7 +84,7 @@ GRIDS: dict[str, list[Cell]] = {
         *_cells(_LOSSES, [_PRETRAINED], [FEW], "trained_norm"),
     ],
 }
-GRIDS["manual"] = list(dict.fromkeys(each for grid in GRIDS.values() for each in grid))
+GRIDS["manual"] = GRIDS["findings"] + GRIDS["future"]
 GRIDS["full"] = [
     cell(loss, sampling, scenario, size)
     for size, scenario, (loss, sampling) in product(SIZES, BALANCED + IMBALANCED, STUDY_METHODS)

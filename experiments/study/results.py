@@ -23,15 +23,8 @@ FLAGS = (
 )
 METRICS = ("accuracy", "f1", "average_precision", "roc_auc")
 RETRIEVAL = ("precision_at_1", "map_at_r")
-BEFORE_TESTING = (
-    "protocol",
-    *Cell._fields,
-    *FLAGS,
-    "commit",
-    "best_step",
-    "last_step",
-    "validation_loss",
-)
+_OF_TRAINING = ("commit", "best_step", "last_step", "validation_loss")
+BEFORE_TESTING = ("protocol", *Cell._fields, *FLAGS, *_OF_TRAINING)
 COLUMNS = (
     *(*BEFORE_TESTING, *METRICS, *RETRIEVAL, "taken_for_calls"),
     *(f"{metric}_jackknife" for metric in METRICS),
@@ -62,13 +55,15 @@ class Results:
             )
 
     def rows(self, cell: Cell, protocol: str) -> pd.DataFrame:
-        """One for each seed that has been run."""
+        """One for each seed that has been run, or for each rate of a search."""
         return self.table[(self.table[_KEY[:-1]] == [protocol, *cell]).all(axis=1)]
 
     def add(self, rows: Sequence[Row]) -> None:
         table = pd.DataFrame([*self.table.to_dict("records"), *rows], columns=COLUMNS)
-        table = table.drop_duplicates(_KEY, keep="last").sort_values(_KEY)
-        self.table = table.round(dict.fromkeys([*METRICS, *RETRIEVAL, "taken_for_calls"], 4))
+        keys = table[_KEY].assign(rate=table["learning_rate"].where(table["protocol"] == TRIAL))
+        table = table[~keys.duplicated(keep="last")].sort_values([*_KEY, "learning_rate"])
+        figures = ["validation_loss", *METRICS, *RETRIEVAL, "taken_for_calls"]
+        self.table = table.round(dict.fromkeys(figures, 4))
         scratch = self.path.with_suffix(".part")
         self.table.to_csv(scratch, index=False, float_format="%.10g", lineterminator="\n")
         scratch.replace(self.path)

@@ -37,7 +37,7 @@ TRIAL_STEPS = {"resnet18": 60, "lenet": 300}
 MOST_STEPS = {"resnet18": 600, "lenet": 10_000}
 
 _CELLS_PER_PROCESS = 4  # TensorFlow never frees a traced model.
-_PRETRAINING: dict[str, Any] = {
+PRETRAINING: dict[str, Any] = {
     "loss": "triplet",
     "scenario": "balanced_scratch",
     "positives": 1024,
@@ -94,7 +94,7 @@ def run_cell(
         flags |= protocol_flags(each, protocol) | VARIANTS[each.variant]
         if each.variant == "acoustic":
             # The bundled model has heard all of the calls, so this one hears simulated audio alone.
-            config = narw_tf.RunConfig(**_PRETRAINING, output_dir=work_dir / "pretraining")
+            config = narw_tf.RunConfig(**PRETRAINING, output_dir=work_dir / "pretraining")
             flags["init"] = narw_tf.train(config).output_dir
         folder = work_dir / "-".join(map(str, (protocol, *each))) / f"seed_{seed}_rate_{rate}"
         flags |= {"seed": seed, "learning_rate": rate, "output_dir": folder}

@@ -251,7 +251,7 @@ class RunConfig(ClipJobConfig):
     metrics_only: bool = setting(
         False,
         "Keep the metrics, the predictions and TensorBoard's log, but no model, report or "
-        "checkpoint. The figures are the same, and a short run takes half the time.",
+        "checkpoint. The figures are the same, and come sooner.",
         bool,
         decides_result=False,
     )

@@ -2,6 +2,7 @@ import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -19,9 +20,11 @@ from experiments.study.results import (
     SEARCHED,
     SHORT,
     STUDY_CSV,
+    TRIAL,
     Results,
     clip_columns,
 )
+from experiments.study.running import searched_cell
 
 CELLS = GRIDS["sizes"]
 IS_CALL = np.arange(400) >= 200
@@ -37,15 +40,32 @@ def figures(wrong_clips):
 
 def rows(cell, wrong_clips_by_seed, protocol=SEARCHED):
     return [
-        {"protocol": protocol, **cell._asdict(), "seed": seed, **figures(wrong_clips)}
+        {
+            "protocol": protocol,
+            **cell._asdict(),
+            "seed": seed,
+            "best_step": 1,
+            **figures(wrong_clips),
+        }
         for seed, wrong_clips in enumerate(wrong_clips_by_seed)
     ]
 
 
 def test_the_grids_hold_every_run_that_a_finding_needs():
-    assert [len(set(grid)) for grid in GRIDS.values()] == [4, 28, 38, 18, 8, 10, 98, 420]
+    assert [len(set(grid)) for grid in GRIDS.values()] == [20, 4, 28, 38, 18, 8, 4, 24, 420]
     needed = {cell for each in findings() for cell in each.better + each.worse}
-    assert needed <= set(GRIDS["manual"])
+    assert needed == set(GRIDS["findings"])
+
+
+def test_every_finding_has_three_seeds_that_trained_until_validation_stopped_improving():
+    results = Results(STUDY_CSV)
+    for cell in GRIDS["findings"]:
+        runs, trials = results.rows(cell, SEARCHED), results.rows(searched_cell(cell), TRIAL)
+        assert runs["seed"].tolist() == [1, 2, 3]
+        waited = (runs["last_step"] - runs["best_step"]) / runs["steps_per_epoch"]
+        assert (waited >= runs["patience"]).all()
+        best_rate = trials.set_index("learning_rate")["validation_loss"].idxmin()
+        assert len(trials) == 3 and set(runs["learning_rate"]) == {best_rate}
 
 
 @pytest.mark.parametrize(
@@ -75,18 +95,23 @@ def test_one_seeds_interval_is_about_the_binomial_one(tmp_path):
     assert mean.high - 0.75 == pytest.approx(1.96 * (0.75 * 0.25 / 400) ** 0.5, rel=0.3)
 
 
-def test_the_page_shows_short_runs_until_the_rerun_is_whole(tmp_path):
+def test_the_page_gives_a_verdict_only_from_the_rerun(tmp_path):
     results = Results(tmp_path / "study.csv")
-    results.add(rows(CELLS[0], [0], SHORT) + rows(CELLS[0], [400] * 3))
+    results.add([row for cell in GRIDS["manual"] for row in rows(cell, [0] * 3, SHORT)])
+    assert study_page.page(results).count("none yet") == 11
+    for cell in GRIDS["manual"]:
+        results.add(rows(cell, [200 if cell.sampling == "random" else 40] * 3))
     page = study_page.page(results)
-    assert "1 of its 98 cells are finished" in page
-    assert "| 16 | 1.000 [0.498] | not run [0.181] |" in page
-    assert "| balanced | `imbalanced_scratch` | 16 | 1.000 | 0.500 | 50% |" in page
-    results.add([row for cell in GRIDS["manual"] for row in rows(cell, [400] * 3)])
-    page = study_page.page(results)
-    assert "has not been done" not in page and "none yet" not in page
-    assert "| 16 | 0.000 [0.498] | 0.000 [0.181] |" in page
-    assert "| 16 | `acoustic` | 0.000 | 0.000 |" in page
+    assert "none yet" not in page and "agrees with 2, differs on 0, and cannot tell for 9" in page
+    assert "| +0.40, +0.40, +0.40 | **agrees** |" in page
+
+
+def test_a_row_replaces_that_of_its_seed_but_a_trial_only_that_of_its_rate(tmp_path):
+    results = Results(tmp_path / "study.csv")
+    for protocol, rate in product((SEARCHED, TRIAL), (0.1, 0.2, 0.2)):
+        results.add([rows(CELLS[0], [0], protocol)[0] | {"learning_rate": rate}])
+    assert results.rows(CELLS[0], SEARCHED)["learning_rate"].tolist() == [0.2]
+    assert results.rows(CELLS[0], TRIAL)["learning_rate"].tolist() == [0.1, 0.2]
 
 
 def test_the_manual_shows_the_committed_table():
@@ -96,7 +121,7 @@ def test_the_manual_shows_the_committed_table():
 
 def test_a_finding_is_also_taken_from_the_studys_tables_where_they_hold_it():
     first, *_, baseline = findings()
-    gain = (0.8176 + 0.7972 + 0.8309 + 0.7766 - 0.4978 - 0.1812 - 0.6539 - 0.4874) / 4
+    gain = (0.8176 + 0.7972 - 0.4978 - 0.1812) / 2
     assert published_gap(first, "f1") == pytest.approx(gain)
     assert published_gap(first, "accuracy") is None
     assert published_gap(baseline, "average_precision") is None
@@ -105,13 +130,12 @@ def test_a_finding_is_also_taken_from_the_studys_tables_where_they_hold_it():
 def test_a_sweep_survives_a_failed_cell_and_its_rows_can_be_rerun(
     clips_folder, tiny_backbone, tmp_path, monkeypatch, capsys
 ):
-    good = Cell("triplet", "balanced", "imbalanced_scratch", 8, 8, "acoustic")
+    good = Cell("triplet", "balanced", "imbalanced_pretrained", 8, 8, "acoustic")
     monkeypatch.setitem(GRIDS, "sizes", [good._replace(positives=9999, variant="plain"), good])
-    monkeypatch.setattr(
-        running, "_PRETRAINING", running._PRETRAINING | {"positives": 8, "steps": 1}
-    )
+    monkeypatch.setattr(running, "PRETRAINING", running.PRETRAINING | {"positives": 8, "steps": 1})
     monkeypatch.setattr(running, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
-    monkeypatch.setattr(running, "RATE_FACTORS", [3])
+    monkeypatch.setitem(running.RATES, "pretrained", (1e-3, 3e-3))
+    monkeypatch.setattr(running, "searched_cell", lambda cell: cell)
     table = tmp_path / "study.csv"
     flags = ["sizes", f"--data={clips_folder}", f"--results={table}", f"--work_dir={tmp_path}"]
     flags += ["--seeds=1", '--settings={"steps": 2}']
@@ -122,9 +146,8 @@ def test_a_sweep_survives_a_failed_cell_and_its_rows_can_be_rerun(
     with pytest.raises(narw_tf.InputError, match="give another --results"):
         sweep.main([*flags, '--settings={"margin": 1}'])
 
-    (row,) = json.loads(pd.read_csv(table).to_json(orient="records"))
-    tried = [json.loads(file.read_text()) for file in tmp_path.rglob("row.json")]
-    assert sorted(each["learning_rate"] for each in tried) == [0.001, 0.003]
+    row, *tried = json.loads(pd.read_csv(table).to_json(orient="records"))
+    assert [(each["learning_rate"], each["f1"]) for each in tried] == [(0.001, None), (0.003, None)]
     best = min(tried, key=lambda each: each["validation_loss"])
     assert row["learning_rate"] == best["learning_rate"]
     settings = {name: row[name] for name in (*Cell._fields[:-1], *FLAGS)}
@@ -133,6 +156,15 @@ def test_a_sweep_survives_a_failed_cell_and_its_rows_can_be_rerun(
         narw_tf.RunConfig(data=clips_folder, output_dir=tmp_path / "r", **settings)
     )
     assert [row[name] for name in METRICS] == [round(again.metrics[name], 4) for name in METRICS]
+
+
+def test_one_search_serves_every_size_sampling_and_variant_of_a_loss_and_start():
+    searched = {searched_cell(cell) for cell in GRIDS["manual"] if cell.variant != "lenet"}
+    losses, starts = ("cross_entropy", "triplet", "contrastive"), ("scratch", "pretrained")
+    assert searched == {
+        Cell(loss, "balanced", f"imbalanced_{start}", 128, 1024)
+        for loss, start in product(losses, starts)
+    }
 
 
 def test_a_dead_process_fails_only_its_own_cell():
