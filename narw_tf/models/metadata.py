@@ -12,11 +12,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from narw_tf.errors import InputError
+from narw_tf.models.layer_graph import LayerJson, shared_layers, sources, time_stride
 from narw_tf.settings import is_url
 
 BUNDLED = "bundled"
@@ -30,8 +30,6 @@ STORED_FIELDS = (
     *("detection_false_per_hour", "simulated", "format_version"),
     *("gap_s", "multi_label", "class_thresholds", "species", "notch", "false_alarms"),
 )
-
-LayerJson = dict[str, Any]  # One layer of a functional model, as Keras serialises it.
 
 
 class Backbone(NamedTuple):
@@ -185,13 +183,13 @@ class ModelMetadata:
             bin_hz = self.sample_rate_hz / front_end["window_samples"]
             low_hz = front_end["first_band"] * bin_hz
             band_hz = (low_hz, low_hz + (front_end["bands"] - 1) * bin_hz)
-        shared = _shared_layers(layers)
-        step = math.prod(_time_stride(layer["config"]) for layer in shared)
+        shared = shared_layers(layers)
+        step = math.prod(time_stride(layer["config"]) for layer in shared)
         is_allowed = backbone is None or BACKBONES[backbone].is_one_pass
         # With a longer step, a call could lie across the ends of two windows and in neither.
         if not (shared and is_allowed and step <= self.clip_samples // 2):
             shared, step = [], min(self.sample_rate_hz, self.clip_samples) // 2
-        frame, context = _time_stride(front_end) if shared else 0, 0
+        frame, context = time_stride(front_end) if shared else 0, 0
         if shared and (self.notch or shared[0]["class_name"] == "DualContrast"):
             least = math.lcm(CONTEXT_FRAMES * frame, step)
             context = least * math.ceil(2 * self.clip_samples / least)
@@ -274,7 +272,7 @@ def read_layers(path: str | os.PathLike[str]) -> list[SavedLayer]:
         with h5py.File(io.BytesIO(content)) as stored:
             stored.visititems(take)
         return [
-            SavedLayer(e["name"], _sources(e), e["class_name"], e["config"], weights[e["name"]])
+            SavedLayer(e["name"], sources(e), e["class_name"], e["config"], weights[e["name"]])
             for e in layers
         ]
 
@@ -309,54 +307,3 @@ def _read_config(file: Path) -> dict[str, Any]:
             f"{file} has model format {version}, from a newer narw_tf; upgrade narw_tf"
         )
     return config
-
-
-_UNPADDED = {"padding": "valid", "data_format": "channels_last"}
-# The layers whose output at one time depends only on the input near it, with the options that
-# this needs. Padding would show a window zeros where a long signal has its neighbours.
-_LOCAL_IN_TIME: dict[str, dict[str, Any]] = {
-    **dict.fromkeys(["Conv2D", "DepthwiseConv2D", "SeparableConv2D"], _UNPADDED),
-    **dict.fromkeys(["MaxPooling2D", "AveragePooling2D"], _UNPADDED),
-    "BatchNormalization": {"axis": -1},
-    **{kind: {} for kind in ["FrameContrast", "DualContrast"]},  # With a running median.
-    **{kind: {} for kind in ["ReLU", "Activation", "Dropout", "Identity"]},
-}
-
-
-def _shared_layers(layers: Sequence[LayerJson]) -> Sequence[LayerJson]:
-    """The first layers, if they are local in time and reduce a window to one frame; else none."""
-    count = 0
-    for earlier, layer in pairwise(layers):
-        options = _LOCAL_IN_TIME.get(layer["class_name"])
-        is_local = options is not None and options.items() <= layer["config"].items()
-        if not is_local or _sources(layer) != [earlier["name"]]:
-            break
-        count += 1
-    inside = {layer["name"] for layer in layers[: count + 1]}
-    # What the remaining layers take from those: it must be the last one's single frame.
-    taken = {
-        (tensor["keras_history"][0], len(tensor["shape"]), tensor["shape"][1])
-        for layer in layers[count + 1 :]
-        for tensor in _tensors(layer["inbound_nodes"])
-        if tensor["keras_history"][0] in inside
-    }
-    is_reduced = taken == {(layers[count]["name"], 4, 1)}
-    return layers[1 : count + 1] if is_reduced and "first_band" in layers[1]["config"] else []
-
-
-def _time_stride(config: dict[str, Any]) -> int:
-    hop_samples = config.get("hop_samples", 0) * config.get("pooled_frames", 1)
-    return int(hop_samples or config.get("strides", [1])[0])
-
-
-def _sources(layer: LayerJson) -> list[str]:
-    return [tensor["keras_history"][0] for tensor in _tensors(layer["inbound_nodes"])]
-
-
-def _tensors(calls: Any) -> Iterator[dict[str, Any]]:
-    """The tensors among a layer's arguments, however these are nested."""
-    if isinstance(calls, dict) and "keras_history" in calls:
-        yield calls
-    elif isinstance(calls, dict | list | tuple):
-        for part in calls.values() if isinstance(calls, dict) else calls:
-            yield from _tensors(part)
