@@ -75,6 +75,9 @@ def protocol_flags(each: Cell, protocol: str) -> dict[str, Any]:
         if is_quick and protocol != TRIAL and each.positives <= MANY:
             is_few = each.positives < MANY // 2 and each.variant != "augmented"
             flags["steps_per_epoch"] = 5 if is_few else 10
+    elif backbone == "resnet18" and each.positives > MANY:
+        # These still improve after 300 steps, with setbacks that last up to 80.
+        flags |= {"steps_per_epoch": 40, "steps": 2000}
     return flags
 
 
