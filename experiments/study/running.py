@@ -34,7 +34,7 @@ RATES = {
 BATCH_SIZE = 20  # Which both balanced and oversampled batches fill exactly.
 PATIENCE = 4
 TRIAL_STEPS = {"resnet18": 60, "lenet": 300}
-MOST_STEPS = {"resnet18": 600, "lenet": 10_000}
+MOST_STEPS = {"resnet18": 3000, "lenet": 10_000}
 
 _CELLS_PER_PROCESS = 4  # TensorFlow never frees a traced model.
 PRETRAINING: dict[str, Any] = {
@@ -76,8 +76,7 @@ def protocol_flags(each: Cell, protocol: str) -> dict[str, Any]:
             is_few = each.positives < MANY // 2 and each.variant != "augmented"
             flags["steps_per_epoch"] = 5 if is_few else 10
     elif backbone == "resnet18" and each.positives > MANY:
-        # These still improve after 300 steps, with setbacks that last up to 80.
-        flags |= {"steps_per_epoch": 40, "steps": 2000}
+        flags["steps_per_epoch"] = 40  # They improve for long, with setbacks of up to 80 steps.
     return flags
 
 
