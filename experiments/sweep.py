@@ -107,6 +107,7 @@ def main(argv: Sequence[str]) -> int:
         run_cell,
         protocol=protocol,
         seeds=seeds,
+        results=results,
         work_dir=runs_dir,
         settings=settings,
         commit=_commit(),

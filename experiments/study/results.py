@@ -18,7 +18,7 @@ STUDY_CSV = Path(__file__).parents[1] / "results" / "study.csv"
 # search; or as a trial of that search.
 SHORT, DEFAULTS, SEARCHED, TRIAL = "short", "defaults", "searched", "trial"
 FLAGS = (
-    *("seed", "backbone", "freeze_norm", "learning_rate", "batch_size"),
+    *("seed", "backbone", "precision", "freeze_norm", "learning_rate", "batch_size"),
     *("steps", "steps_per_epoch", "patience"),
 )
 METRICS = ("accuracy", "f1", "average_precision", "roc_auc")

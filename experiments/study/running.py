@@ -19,6 +19,7 @@ from experiments.study.results import (
     METRICS,
     RETRIEVAL,
     TRIAL,
+    Results,
     Row,
     clip_columns,
 )
@@ -85,6 +86,7 @@ def run_cell(
     *,
     protocol: str,
     seeds: Sequence[int],
+    results: Results,
     work_dir: Path,
     settings: dict[str, Any],
     commit: str,
@@ -104,7 +106,11 @@ def run_cell(
 
     if protocol == DEFAULTS:
         return [run(protocol, wanted, seed, None) for seed in seeds]
-    trials = [run(TRIAL, searched_cell(wanted), seeds[0], rate) for rate in RATES[start_of(wanted)]]
+    searched = searched_cell(wanted)
+    # The table's search stands, since another CPU might rank the rates differently.
+    trials = results.rows(searched, TRIAL).to_dict("records") or [
+        run(TRIAL, searched, seeds[0], rate) for rate in RATES[start_of(wanted)]
+    ]
     rate = min(trials, key=lambda trial: trial["validation_loss"])["learning_rate"]
     # A trial's test figures are no result, and nothing may be chosen by them.
     rows = [{name: trial[name] for name in BEFORE_TESTING} for trial in trials]
@@ -125,6 +131,7 @@ def _train(flags: dict[str, Any], commit: str) -> Row:
             **{name: config[name] for name in FLAGS},
             **{name: metrics[name] for name in ("best_step", *METRICS, *RETRIEVAL)},
             **clip_columns(is_call, is_predicted, clips["score"].to_numpy(float)),
+            "precision": metrics["trained_in"],
             "freeze_norm": bool(config["freeze_norm"]),
             "last_step": max(epochs),
             "validation_loss": epochs[metrics["best_step"]]["validation/loss"],
