@@ -7,7 +7,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from experiments.study.grids import BALANCED, BASELINE, FEW, IMBALANCED, MANY, PLENTY, Cell, cell
+from experiments.study.grids import (
+    BALANCED,
+    BASELINE,
+    FEW,
+    IMBALANCED,
+    MANY,
+    PLENTY,
+    SOME,
+    Cell,
+    cell,
+)
 from experiments.study.published import published
 from experiments.study.results import Results, jackknife_error
 
@@ -85,9 +95,9 @@ def findings() -> Iterator[Finding]:
     for rival, sampling in (("random ones", "random"), ("oversampling to 90%", "oversample")):
         yield Finding(
             f"Balanced batches beat {rival}",
-            f"Cross-entropy at {FEW} calls",
-            cells(entropy, IMBALANCED, few),
-            cells(entropy, IMBALANCED, few, sampling),
+            f"Cross-entropy at {SOME} calls",
+            cells(entropy, IMBALANCED, [SOME]),
+            cells(entropy, IMBALANCED, [SOME], sampling),
         )
     for claim, winner, loser, start in (
         ("cross-entropy wins when pretrained", entropy, triplet, pretrained),

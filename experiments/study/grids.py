@@ -30,7 +30,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
 _SCRATCH, _PRETRAINED = IMBALANCED
 _LOSSES = ("cross_entropy", "triplet")
 # The calls that the findings rest on. Three seeds of every size take a day on two cores.
-FEW, MANY, PLENTY = 16, 128, 512
+FEW, SOME, MANY, PLENTY = 16, 64, 128, 512
 
 
 class Cell(NamedTuple):
@@ -65,15 +65,15 @@ GRIDS: dict[str, list[Cell]] = {
         cell("cross_entropy", "balanced", _PRETRAINED, PLENTY),
         BASELINE,
         *(
-            cell("cross_entropy", sampling, scenario, FEW)
-            for sampling, scenario in product(("random", "oversample"), IMBALANCED)
+            cell("cross_entropy", sampling, scenario, SOME)
+            for sampling, scenario in product(("balanced", "random", "oversample"), IMBALANCED)
         ),
         *_cells([*_LOSSES, "contrastive"], BALANCED, [FEW]),
     ],
     "few_calls": _cells(_LOSSES, [_PRETRAINED], [16, 64]),
     "sizes": _cells(_LOSSES, IMBALANCED, SIZES),
     "methods": [
-        cell(*method, scenario, 64)
+        cell(*method, scenario, SOME)
         for method, scenario in product(STUDY_METHODS + OTHER_METHODS, IMBALANCED)
     ],
     "balanced": _cells([*_LOSSES, "contrastive"], BALANCED, [16, 128, 1024]),

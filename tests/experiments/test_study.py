@@ -167,6 +167,16 @@ def test_one_search_serves_every_size_sampling_and_variant_of_a_loss_and_start()
     }
 
 
+def test_a_search_that_the_table_holds_is_not_repeated(tmp_path, monkeypatch):
+    results = Results(tmp_path / "study.csv")
+    trial = rows(searched_cell(CELLS[0]), [0], TRIAL)[0]
+    results.add([trial | {"learning_rate": r, "validation_loss": 1 - r} for r in (0.1, 0.3, 0.2)])
+    monkeypatch.setattr(running, "_train", lambda flags, commit: flags)
+    options = {"seeds": [1, 2], "work_dir": tmp_path, "settings": {}, "commit": ""}
+    *_, first, second = running.run_cell(CELLS[0], protocol=SEARCHED, results=results, **options)
+    assert (first["learning_rate"], second["learning_rate"]) == (0.3, 0.3)
+
+
 def test_a_dead_process_fails_only_its_own_cell():
     failures = list(running.run_here(os._exit, [1, 1]))
     assert [type(error).__name__ for _, error in failures] == ["BrokenProcessPool"] * 2
