@@ -5,8 +5,8 @@
 findings   The cells that the study's eleven findings are judged on
 future     Acoustic pretraining, augmentation, and trained normalisation
 manual     Those two, from which `python -m experiments.study_page` makes docs/study.md
-few_calls  Cross-entropy and triplet loss from ImageNet weights, at 16 and 64 calls
-sizes      Table 4.3: those two losses, from scratch and pretrained, at seven sizes
+few_calls  From ImageNet weights: five losses at 16 calls, and cross-entropy at 64
+sizes      Table 4.3: cross-entropy and triplet loss, from scratch and pretrained, at seven sizes
 methods    All 15 methods, lmle and three newer ones at 64 : 1,024, from scratch and pretrained
 balanced   Three losses in the balanced scenarios, at three sizes
 baselines  lenet on all the data, and field at seven sizes

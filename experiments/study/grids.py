@@ -15,9 +15,8 @@ STUDY_METHODS = (
     *product(("triplet", "triplet_pp"), ("balanced", "oversample")),
     *product(("triplet_pa_pp", "triplet_pp_pa", "triplet_pa_pp_pa"), ("balanced",)),
 )
-OTHER_METHODS = tuple(
-    product(("lmle", "supervised_contrastive", "multi_similarity", "arcface"), ("balanced",))
-)
+NEWER_LOSSES = ("supervised_contrastive", "multi_similarity", "arcface")
+OTHER_METHODS = tuple(product(("lmle", *NEWER_LOSSES), ("balanced",)))
 ALL_CLIPS = (3952, 3800)  # The calls and the background clips that our data holds.
 # Further flags of a cell. `acoustic` starts from a ResNet-18 that has learnt simulated upcalls.
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -70,7 +69,10 @@ GRIDS: dict[str, list[Cell]] = {
         ),
         *_cells([*_LOSSES, "contrastive"], BALANCED, [FEW]),
     ],
-    "few_calls": _cells(_LOSSES, [_PRETRAINED], [16, 64]),
+    "few_calls": [
+        *_cells([*_LOSSES, *NEWER_LOSSES], [_PRETRAINED], [FEW]),
+        cell("cross_entropy", "balanced", _PRETRAINED, SOME),
+    ],
     "sizes": _cells(_LOSSES, IMBALANCED, SIZES),
     "methods": [
         cell(*method, scenario, SOME)
