@@ -5,6 +5,7 @@ python -m experiments.study_page
 
 import argparse
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
@@ -14,6 +15,7 @@ from matplotlib.figure import Figure
 
 from experiments.study import grids, running
 from experiments.study.findings import (
+    Finding,
     estimate,
     findings,
     published_gap,
@@ -48,6 +50,13 @@ def page(results: Results) -> str:
             return "not run"
         return f"{mean.value:.3f} ({max(mean.low, 0):.2f} to {min(mean.high, 1):.2f})"
 
+    def other_verdicts(finding: Finding) -> str:
+        """Those of the other measures, where they are not that of the finding's own."""
+        by_metric = {name: estimate(finding, name, results, SEARCHED) for name in METRIC_TITLES}
+        verdicts = {name: gap.verdict for name, gap in by_metric.items() if gap}
+        own = verdicts.get(finding.metric)
+        return "; ".join(f"{METRIC_TITLES[name]}: {v}" for name, v in verdicts.items() if v != own)
+
     gaps = [(each, estimate(each, each.metric, results, SEARCHED)) for each in findings()]
     template: jinja2.Template = jinja2.Template(
         (HERE / "study" / "page.md.jinja").read_text(encoding="utf-8"),
@@ -68,6 +77,7 @@ def page(results: Results) -> str:
         figure=figure,
         with_interval=with_interval,
         gaps=gaps,
+        other_verdicts=other_verdicts,
         verdicts=Counter(gap.verdict for _, gap in gaps if gap),
         published=published,
         published_gap=published_gap,
@@ -99,11 +109,17 @@ def plot(results: Results) -> Figure:
     return figure
 
 
-def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    results = Results(STUDY_CSV)
-    (DOCS / "study.md").write_text(page(results), encoding="utf-8")
-    plot(results).savefig(DOCS / "images" / "study.png", dpi=110)
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--results", type=Path, default=STUDY_CSV, help="another sweep's table")
+    parser.add_argument("--output_dir", type=Path, default=DOCS)
+    arguments = parser.parse_args(argv)
+    if not arguments.results.is_file():
+        parser.error(f"--results={arguments.results} does not exist")
+    results, images = Results(arguments.results), arguments.output_dir / "images"
+    images.mkdir(parents=True, exist_ok=True)
+    (arguments.output_dir / "study.md").write_text(page(results), encoding="utf-8")
+    plot(results).savefig(images / "study.png", dpi=110)
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ from experiments.study.grids import ALL_CLIPS, BASELINE, GRIDS
 from experiments.study.results import DEFAULTS, SEARCHED, STUDY_CSV, Results
 from experiments.study.running import run_cell, run_here, run_on_dask
 
-_MINUTES_PER_RUN = 2  # With its share of the search, on two CPU cores without bfloat16.
+_MINUTES_PER_RUN = 3  # With its share of the search, on two CPU cores without bfloat16.
 
 
 def _commit() -> str:
@@ -101,8 +101,9 @@ def main(argv: Sequence[str]) -> int:
         return 0
     work_dir = (arguments.work_dir or Path("runs", arguments.results.stem)).absolute()
     settings = {"data": arguments.data.absolute(), **arguments.settings}
-    # A run's row is kept there and used again, which must not happen for other data or settings.
-    runs_dir = work_dir / hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:6]
+    # A run's row is kept there and used again, which must not happen for another table.
+    identity = json.dumps([str(arguments.results.resolve()), inputs])
+    runs_dir = work_dir / hashlib.sha256(identity.encode()).hexdigest()[:6]
     work = partial(
         run_cell,
         protocol=protocol,

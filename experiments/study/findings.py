@@ -71,7 +71,7 @@ def findings() -> Iterator[Finding]:
     scratch, pretrained, few, many = [_SCRATCH], [_PRETRAINED], [FEW], [MANY]
     yield Finding(
         "ImageNet weights help when calls are few",
-        f"Their gain at {FEW} calls",
+        f"Their mean gain for cross-entropy and triplet loss, at {FEW} calls",
         cells(_LOSSES, pretrained, few),
         cells(_LOSSES, scratch, few),
         "f1",
@@ -86,7 +86,7 @@ def findings() -> Iterator[Finding]:
     )
     yield Finding(
         "They help cross-entropy more than triplet loss",
-        f"The gain of one less that of the other, at {MANY} calls",
+        f"Cross-entropy's gain less triplet loss's, at {MANY} calls",
         cells(entropy, pretrained, many) + cells(triplet, scratch, many),
         cells(entropy, scratch, many) + cells(triplet, pretrained, many),
         "average_precision",
@@ -95,7 +95,7 @@ def findings() -> Iterator[Finding]:
     for rival, sampling in (("random ones", "random"), ("oversampling to 90%", "oversample")):
         yield Finding(
             f"Balanced batches beat {rival}",
-            f"Cross-entropy at {SOME} calls",
+            f"Cross-entropy at {SOME} calls, over both starts",
             cells(entropy, IMBALANCED, [SOME]),
             cells(entropy, IMBALANCED, [SOME], sampling),
         )
@@ -105,7 +105,7 @@ def findings() -> Iterator[Finding]:
     ):
         yield Finding(
             f"Under imbalance, {claim}",
-            f"Against the other, at {FEW} and {MANY} calls",
+            f"Against `{loser[0]}`, at {FEW} and {MANY} calls",
             cells(winner, start, few + many),
             cells(loser, start, few + many),
         )
@@ -116,7 +116,7 @@ def findings() -> Iterator[Finding]:
     ):
         yield Finding(
             f"On small balanced sets, {claim}",
-            f"At {FEW} clips of each class",
+            f"At {FEW} clips of each class, over both starts",
             cells(winner, BALANCED, few),
             cells(loser, BALANCED, few),
         )

@@ -91,7 +91,7 @@ def run_cell(
     settings: dict[str, Any],
     commit: str,
 ) -> list[Row]:
-    """Train a cell with each seed. A search judges rates on the first seed's validation clips."""
+    """Train a cell with each seed that the table lacks. A search judges rates on the first seed."""
 
     def run(protocol: str, each: Cell, seed: int, rate: float | None) -> Row:
         flags = {name: value for name, value in each._asdict().items() if name != "variant"}
@@ -104,8 +104,9 @@ def run_cell(
         flags |= {"seed": seed, "learning_rate": rate, "output_dir": folder}
         return {"protocol": protocol, **each._asdict(), **_train(flags | settings, commit)}
 
+    missing = [seed for seed in seeds if seed not in set(results.rows(wanted, protocol)["seed"])]
     if protocol == DEFAULTS:
-        return [run(protocol, wanted, seed, None) for seed in seeds]
+        return [run(protocol, wanted, seed, None) for seed in missing]
     searched = searched_cell(wanted)
     # The table's search stands, since another CPU might rank the rates differently.
     trials = results.rows(searched, TRIAL).to_dict("records") or [
@@ -114,7 +115,7 @@ def run_cell(
     rate = min(trials, key=lambda trial: trial["validation_loss"])["learning_rate"]
     # A trial's test figures are no result, and nothing may be chosen by them.
     rows = [{name: trial[name] for name in BEFORE_TESTING} for trial in trials]
-    return rows + [run(protocol, wanted, seed, rate) for seed in seeds]
+    return rows + [run(protocol, wanted, seed, rate) for seed in missing]
 
 
 def _train(flags: dict[str, Any], commit: str) -> Row:

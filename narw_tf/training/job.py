@@ -59,8 +59,9 @@ def train(
         callbacks: Keras callbacks, which get the validation figures as `val_f1` and the like.
 
     Returns:
-        The output folder, which holds `model.keras`, and the content of its `metrics.json`. With
-        `seeds`, it holds a run folder for each, and the metrics are those of `compare_runs`.
+        The output folder, which holds `model.keras` unless `metrics_only`, and the content of its
+        `metrics.json`. With `seeds`, it holds a run folder for each, and the metrics are those of
+        `compare_runs`.
 
     Raises:
         InputError: If the data, the settings or the output folder cannot be used.

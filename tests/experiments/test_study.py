@@ -106,6 +106,16 @@ def test_the_page_gives_a_verdict_only_from_the_rerun(tmp_path):
     assert "| +0.40, +0.40, +0.40 | **agrees** |" in page
 
 
+def test_the_page_of_another_table_names_a_measure_that_gives_another_verdict(tmp_path):
+    results = Results(tmp_path / "other.csv")
+    for cell in GRIDS["manual"]:
+        made = rows(cell, [200 if cell.sampling == "random" else 40] * 3)
+        results.add([row | {"average_precision": 0.5} for row in made])
+    study_page.main([f"--results={results.path}", f"--output_dir={tmp_path}"])
+    assert "| **agrees** | AP: cannot tell |" in (tmp_path / "study.md").read_text(encoding="utf-8")
+    assert (tmp_path / "images" / "study.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_a_row_replaces_that_of_its_seed_but_a_trial_only_that_of_its_rate(tmp_path):
     results = Results(tmp_path / "study.csv")
     for protocol, rate in product((SEARCHED, TRIAL), (0.1, 0.2, 0.2)):
@@ -167,14 +177,16 @@ def test_one_search_serves_every_size_sampling_and_variant_of_a_loss_and_start()
     }
 
 
-def test_a_search_that_the_table_holds_is_not_repeated(tmp_path, monkeypatch):
+def test_a_search_and_a_seed_that_the_table_holds_are_not_repeated(tmp_path, monkeypatch):
     results = Results(tmp_path / "study.csv")
     trial = rows(searched_cell(CELLS[0]), [0], TRIAL)[0]
     results.add([trial | {"learning_rate": r, "validation_loss": 1 - r} for r in (0.1, 0.3, 0.2)])
+    results.add(rows(CELLS[0], [0, 0]))
     monkeypatch.setattr(running, "_train", lambda flags, commit: flags)
     options = {"seeds": [1, 2], "work_dir": tmp_path, "settings": {}, "commit": ""}
-    *_, first, second = running.run_cell(CELLS[0], protocol=SEARCHED, results=results, **options)
-    assert (first["learning_rate"], second["learning_rate"]) == (0.3, 0.3)
+    done = running.run_cell(CELLS[0], protocol=SEARCHED, results=results, **options)
+    runs = [(row["seed"], row["learning_rate"]) for row in done if row["protocol"] == SEARCHED]
+    assert runs == [(2, 0.3)]
 
 
 def test_a_dead_process_fails_only_its_own_cell():
