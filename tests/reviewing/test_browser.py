@@ -201,7 +201,9 @@ def test_the_later_of_two_tabs_verdicts_stands_with_a_notice(server, open_tab, f
         tab.keyboard.press(key)
         expect(tab.locator("#saved")).to_have_text("Not saved")
     late = tabs[1 - first_back]
-    late.route("**/api/verdicts*", lambda route: route.abort())
+    # A request that was already on its way would reach the new server before the other tab's.
+    with late.expect_event("requestfailed", lambda request: "/api/verdicts" in request.url):
+        late.route("**/api/verdicts*", lambda route: route.abort())
     server.restart()
     at_rest(tabs[first_back])
     late.unroute("**/api/verdicts*")
