@@ -105,9 +105,9 @@ def findings() -> Iterator[Finding]:
     ):
         yield Finding(
             f"Under imbalance, {claim}",
-            f"Against `{loser[0]}`, at {FEW} and {MANY} calls",
-            cells(winner, start, few + many),
-            cells(loser, start, few + many),
+            f"Against `{loser[0]}`, at {FEW}, {SOME} and {MANY} calls",
+            cells(winner, start, [FEW, SOME, MANY]),
+            cells(loser, start, [FEW, SOME, MANY]),
         )
     for claim, winner, loser in (
         ("triplet loss beats cross-entropy", triplet, entropy),
@@ -153,6 +153,7 @@ def weighted_sum(
     if not seeds:
         return None
     by_seed = offset + sum(weight * rows.loc[seeds, metric] for rows, weight in tables)
+    by_seed = np.round(by_seed, 9)  # Or the sum's last bit would give a tie a verdict.
     half = jackknife_error(
         (text, weight / len(seeds))
         for rows, weight in tables

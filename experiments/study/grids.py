@@ -60,12 +60,12 @@ def _cells(
 
 GRIDS: dict[str, list[Cell]] = {
     "findings": [
-        *_cells(_LOSSES, IMBALANCED, [FEW, MANY]),
+        *_cells(_LOSSES, IMBALANCED, [FEW, SOME, MANY]),
         cell("cross_entropy", "balanced", _PRETRAINED, PLENTY),
         BASELINE,
         *(
             cell("cross_entropy", sampling, scenario, SOME)
-            for sampling, scenario in product(("balanced", "random", "oversample"), IMBALANCED)
+            for sampling, scenario in product(("random", "oversample"), IMBALANCED)
         ),
         *_cells([*_LOSSES, "contrastive"], BALANCED, [FEW]),
     ],

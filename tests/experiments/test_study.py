@@ -52,7 +52,7 @@ def rows(cell, wrong_clips_by_seed, protocol=SEARCHED):
 
 
 def test_the_grids_hold_every_run_that_a_finding_needs():
-    assert [len(set(grid)) for grid in GRIDS.values()] == [22, 6, 28, 38, 18, 8, 4, 26, 420]
+    assert [len(set(grid)) for grid in GRIDS.values()] == [24, 6, 28, 38, 18, 8, 4, 28, 420]
     needed = {cell for each in findings() for cell in each.better + each.worse}
     assert needed == set(GRIDS["findings"])
 
