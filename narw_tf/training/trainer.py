@@ -37,6 +37,7 @@ from narw_tf.training.plan import Plan
 MONITOR = "validation/loss"
 _WARM_UP_SHARE = 0.1
 _SPREAD = "validation/embedding_spread"
+_PATIENCES_FOR_A_COLLAPSE = 5  # Many runs start collapsed, and some never leave it.
 
 
 class Trainer:
@@ -109,9 +110,12 @@ class Trainer:
         """Whether the steps are used up, the patience is, or a callback has asked to stop."""
         if self.step >= self.plan.steps or getattr(self.fitted, "stop_training", False):
             return True
-        if not (self.plan.patience and self.history) or _is_collapsed(self.best_epoch):
+        if not (self.plan.patience and self.history):
             return False
-        return len(self.history) - self.history.index(self.best_epoch) > self.plan.patience
+        epochs, patience = len(self.history), self.plan.patience
+        if _is_collapsed(self.best_epoch) and epochs < _PATIENCES_FOR_A_COLLAPSE * patience:
+            return False
+        return epochs - self.history.index(self.best_epoch) > patience
 
     def fit(self, checkpoint_path: Path | None, after_epoch: Callable[[Epoch], object]) -> None:
         """Train for the remaining steps, with a progress bar and a checkpoint after each epoch."""

@@ -106,6 +106,17 @@ def test_collapsed_epochs_neither_win_nor_lower_the_rate(clips_folder, tmp_path,
     assert metrics["history"][-1]["train/learning_rate"] == pytest.approx(1e-3)
 
 
+@pytest.mark.parametrize(("collapsed_epochs", "last_step"), [(0, 2), (4, 6), (8, 5)])
+def test_patience_waits_longer_for_a_collapse_but_not_for_ever(
+    clips_folder, tmp_path, monkeypatch, collapsed_epochs, last_step
+):
+    spreads = [0.001] * collapsed_epochs + [0.5] * 8
+    monkeypatch.setattr(Predictions, "balanced_brier", lambda _: 0.2)
+    monkeypatch.setattr("narw_tf.training.trainer.embedding_spread", lambda _: spreads.pop(0))
+    flags = {"loss": "triplet", "steps": 8, "steps_per_epoch": 1, "patience": 1}
+    assert train(clips_folder, tmp_path, **flags).metrics["history"][-1]["step"] == last_step
+
+
 def test_three_classes_whose_names_stay_text(tmp_path):
     name = "=1+<b>$x^$"
     data = write_clip_folders(tmp_path / "c", {"noise": 25, "upcall": 25, name: 25})
