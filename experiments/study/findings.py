@@ -10,10 +10,10 @@ from scipy import stats
 from experiments.study.grids import (
     BALANCED,
     BASELINE,
-    FEW,
     IMBALANCED,
-    MANY,
-    PLENTY,
+    RIVAL_SAMPLINGS,
+    SIZES,
+    SMALL_SIZES,
     SOME,
     Cell,
     cell,
@@ -68,17 +68,17 @@ def findings() -> Iterator[Finding]:
         return list(starmap(cell, product(losses, [sampling], scenarios, sizes)))
 
     entropy, triplet, contrastive = ["cross_entropy"], ["triplet"], ["contrastive"]
-    scratch, pretrained, few, many = [_SCRATCH], [_PRETRAINED], [FEW], [MANY]
+    scratch, pretrained, few, many = [_SCRATCH], [_PRETRAINED], SIZES[:2], SIZES[-2:]
     yield Finding(
         "ImageNet weights help when calls are few",
-        f"Their mean gain for cross-entropy and triplet loss, at {FEW} calls",
+        "Their mean gain for cross-entropy and triplet loss, at 16 and 32 calls",
         cells(_LOSSES, pretrained, few),
         cells(_LOSSES, scratch, few),
         "f1",
     )
     yield Finding(
         "They help most when calls are few",
-        f"That gain, less the one at {MANY}",
+        "That gain, less the one at 512 and 1,024",
         cells(_LOSSES, pretrained, few) + cells(_LOSSES, scratch, many),
         cells(_LOSSES, scratch, few) + cells(_LOSSES, pretrained, many),
         "f1",
@@ -86,18 +86,19 @@ def findings() -> Iterator[Finding]:
     )
     yield Finding(
         "They help cross-entropy more than triplet loss",
-        f"Cross-entropy's gain less triplet loss's, at {MANY} calls",
-        cells(entropy, pretrained, many) + cells(triplet, scratch, many),
-        cells(entropy, scratch, many) + cells(triplet, pretrained, many),
+        "Cross-entropy's gain less triplet loss's, from 128 calls on",
+        cells(entropy, pretrained, SIZES[3:]) + cells(triplet, scratch, SIZES[3:]),
+        cells(entropy, scratch, SIZES[3:]) + cells(triplet, pretrained, SIZES[3:]),
         "average_precision",
         scale=2,
     )
     for rival, sampling in (("random ones", "random"), ("oversampling to 90%", "oversample")):
+        losses = RIVAL_SAMPLINGS[sampling]
         yield Finding(
             f"Balanced batches beat {rival}",
-            f"Cross-entropy at {SOME} calls, over both starts",
-            cells(entropy, IMBALANCED, [SOME]),
-            cells(entropy, IMBALANCED, [SOME], sampling),
+            f"At {SOME} calls, over both starts and the {len(losses)} losses that have both",
+            cells(losses, IMBALANCED, [SOME]),
+            cells(losses, IMBALANCED, [SOME], sampling),
         )
     for claim, winner, loser, start in (
         ("cross-entropy wins when pretrained", entropy, triplet, pretrained),
@@ -105,9 +106,9 @@ def findings() -> Iterator[Finding]:
     ):
         yield Finding(
             f"Under imbalance, {claim}",
-            f"Against `{loser[0]}`, at {FEW}, {SOME} and {MANY} calls",
-            cells(winner, start, [FEW, SOME, MANY]),
-            cells(loser, start, [FEW, SOME, MANY]),
+            f"Against `{loser[0]}`, from 16 to 512 calls",
+            cells(winner, start, SIZES[:-1]),
+            cells(loser, start, SIZES[:-1]),
         )
     for claim, winner, loser in (
         ("triplet loss beats cross-entropy", triplet, entropy),
@@ -116,14 +117,14 @@ def findings() -> Iterator[Finding]:
     ):
         yield Finding(
             f"On small balanced sets, {claim}",
-            f"At {FEW} clips of each class, over both starts",
-            cells(winner, BALANCED, few),
-            cells(loser, BALANCED, few),
+            "At 16 and 128 clips of each class, over both starts",
+            cells(winner, BALANCED, SMALL_SIZES),
+            cells(loser, BALANCED, SMALL_SIZES),
         )
     yield Finding(
-        f"{PLENTY} calls are enough to match the baseline",
+        "512 calls are enough to match the baseline",
         f"Pretrained cross-entropy, plus {_AS_GOOD_WITHIN}, less `lenet` on all the data",
-        cells(entropy, pretrained, [PLENTY]),
+        cells(entropy, pretrained, [512]),
         [BASELINE],
         "average_precision",
         _AS_GOOD_WITHIN,

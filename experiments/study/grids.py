@@ -28,8 +28,14 @@ VARIANTS: dict[str, dict[str, Any]] = {
 }
 _SCRATCH, _PRETRAINED = IMBALANCED
 _LOSSES = ("cross_entropy", "triplet")
-# The calls that the findings rest on. Three seeds of every size take a day on two cores.
-FEW, SOME, MANY, PLENTY = 16, 64, 128, 512
+# The calls at which the study's future work, its methods and our learning rates are compared.
+FEW, SOME, MANY = 16, 64, 128
+SMALL_SIZES = (FEW, MANY)
+# The losses that the study runs with each sampling as well as with balanced batches.
+RIVAL_SAMPLINGS = {
+    sampling: [loss for loss, its_sampling in STUDY_METHODS if its_sampling == sampling]
+    for sampling in ("random", "oversample")
+}
 
 
 class Cell(NamedTuple):
@@ -60,14 +66,15 @@ def _cells(
 
 GRIDS: dict[str, list[Cell]] = {
     "findings": [
-        *_cells(_LOSSES, IMBALANCED, [FEW, SOME, MANY]),
-        cell("cross_entropy", "balanced", _PRETRAINED, PLENTY),
+        *_cells(_LOSSES, IMBALANCED, SIZES),
         BASELINE,
         *(
-            cell("cross_entropy", sampling, scenario, SOME)
-            for sampling, scenario in product(("random", "oversample"), IMBALANCED)
+            cell(loss, sampling, scenario, SOME)
+            for (loss, sampling), scenario in product(STUDY_METHODS, IMBALANCED)
+            if loss in RIVAL_SAMPLINGS["oversample"]
+            and not (loss in _LOSSES and sampling == "balanced")
         ),
-        *_cells([*_LOSSES, "contrastive"], BALANCED, [FEW]),
+        *_cells([*_LOSSES, "contrastive"], BALANCED, SMALL_SIZES),
     ],
     "few_calls": [
         *_cells([*_LOSSES, *NEWER_LOSSES], [_PRETRAINED], [FEW]),

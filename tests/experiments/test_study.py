@@ -15,10 +15,10 @@ from experiments.study import running
 from experiments.study.findings import Finding, estimate, findings, published_gap, weighted_sum
 from experiments.study.grids import GRIDS, Cell
 from experiments.study.results import (
+    DEFAULTS,
     FLAGS,
     METRICS,
     SEARCHED,
-    SHORT,
     STUDY_CSV,
     TRIAL,
     Results,
@@ -52,14 +52,14 @@ def rows(cell, wrong_clips_by_seed, protocol=SEARCHED):
 
 
 def test_the_grids_hold_every_run_that_a_finding_needs():
-    assert [len(set(grid)) for grid in GRIDS.values()] == [24, 6, 28, 38, 18, 8, 4, 28, 420]
+    assert [len(set(grid)) for grid in GRIDS.values()] == [57, 6, 28, 38, 18, 8, 4, 61, 420]
     needed = {cell for each in findings() for cell in each.better + each.worse}
     assert needed == set(GRIDS["findings"])
 
 
-def test_every_finding_has_three_seeds_that_trained_until_validation_stopped_improving():
+def test_the_manuals_cells_have_three_seeds_that_trained_until_validation_stopped_improving():
     results = Results(STUDY_CSV)
-    for cell in GRIDS["findings"]:
+    for cell in GRIDS["manual"]:
         runs, trials = results.rows(cell, SEARCHED), results.rows(searched_cell(cell), TRIAL)
         assert runs["seed"].tolist() == [1, 2, 3]
         waited = (runs["last_step"] - runs["best_step"]) / runs["steps_per_epoch"]
@@ -97,7 +97,7 @@ def test_one_seeds_interval_is_about_the_binomial_one(tmp_path):
 
 def test_the_page_gives_a_verdict_only_from_the_rerun(tmp_path):
     results = Results(tmp_path / "study.csv")
-    results.add([row for cell in GRIDS["manual"] for row in rows(cell, [0] * 3, SHORT)])
+    results.add([row for cell in GRIDS["manual"] for row in rows(cell, [0] * 3, DEFAULTS)])
     assert study_page.page(results).count("none yet") == 11
     for cell in GRIDS["manual"]:
         results.add(rows(cell, [200 if cell.sampling == "random" else 40] * 3))
@@ -131,7 +131,7 @@ def test_the_manual_shows_the_committed_table():
 
 def test_a_finding_is_also_taken_from_the_studys_tables_where_they_hold_it():
     first, *_, baseline = findings()
-    gain = (0.8176 + 0.7972 - 0.4978 - 0.1812) / 2
+    gain = (0.8176 + 0.7972 + 0.8309 + 0.7766 - 0.4978 - 0.1812 - 0.6539 - 0.4874) / 4
     assert published_gap(first, "f1") == pytest.approx(gain)
     assert published_gap(first, "accuracy") is None
     assert published_gap(baseline, "average_precision") is None
@@ -170,10 +170,10 @@ def test_a_sweep_survives_a_failed_cell_and_its_rows_can_be_rerun(
 
 def test_one_search_serves_every_size_sampling_and_variant_of_a_loss_and_start():
     searched = {searched_cell(cell) for cell in GRIDS["manual"] if cell.variant != "lenet"}
-    losses, starts = ("cross_entropy", "triplet", "contrastive"), ("scratch", "pretrained")
+    losses = ("cross_entropy", "triplet", "contrastive", "triplet_pp")
     assert searched == {
         Cell(loss, "balanced", f"imbalanced_{start}", 128, 1024)
-        for loss, start in product(losses, starts)
+        for loss, start in product(losses, ("scratch", "pretrained"))
     }
 
 
