@@ -4,7 +4,7 @@
 
 findings   The cells that the study's eleven findings are judged on
 future     Acoustic pretraining, augmentation, and trained normalisation
-manual     Those two, from which `python -m experiments.study_page` makes docs/study.md
+manual     Those two and triplet_pp_pa, from which `experiments.study_page` makes docs/study.md
 few_calls  From ImageNet weights: five losses at 16 calls, and cross-entropy at 64
 sizes      Table 4.3: cross-entropy and triplet loss, from scratch and pretrained, at seven sizes
 methods    All 15 methods, lmle and three newer ones at 64 : 1,024, from scratch and pretrained

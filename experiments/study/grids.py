@@ -93,7 +93,9 @@ GRIDS: dict[str, list[Cell]] = {
         *_cells(_LOSSES, [_PRETRAINED], [FEW], "trained_norm"),
     ],
 }
-GRIDS["manual"] = GRIDS["findings"] + GRIDS["future"]
+GRIDS["manual"] = (
+    GRIDS["findings"] + GRIDS["future"] + _cells(["triplet_pp_pa"], IMBALANCED, [SOME])
+)
 GRIDS["full"] = [
     cell(loss, sampling, scenario, size)
     for size, scenario, (loss, sampling) in product(SIZES, BALANCED + IMBALANCED, STUDY_METHODS)

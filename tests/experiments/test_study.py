@@ -52,7 +52,7 @@ def rows(cell, wrong_clips_by_seed, protocol=SEARCHED):
 
 
 def test_the_grids_hold_every_run_that_a_finding_needs():
-    assert [len(set(grid)) for grid in GRIDS.values()] == [57, 6, 28, 38, 18, 8, 4, 61, 420]
+    assert [len(set(grid)) for grid in GRIDS.values()] == [57, 6, 28, 38, 18, 8, 4, 63, 420]
     needed = {cell for each in findings() for cell in each.better + each.worse}
     assert needed == set(GRIDS["findings"])
 
@@ -170,7 +170,7 @@ def test_a_sweep_survives_a_failed_cell_and_its_rows_can_be_rerun(
 
 def test_one_search_serves_every_size_sampling_and_variant_of_a_loss_and_start():
     searched = {searched_cell(cell) for cell in GRIDS["manual"] if cell.variant != "lenet"}
-    losses = ("cross_entropy", "triplet", "contrastive", "triplet_pp")
+    losses = ("cross_entropy", "triplet", "contrastive", "triplet_pp", "triplet_pp_pa")
     assert searched == {
         Cell(loss, "balanced", f"imbalanced_{start}", 128, 1024)
         for loss, start in product(losses, ("scratch", "pretrained"))
