@@ -26,10 +26,10 @@ test-quick: $(INSTALLED)
 
 test-lowest: $(LOWEST)/.installed
 	$(LOWEST)/bin/python -m pytest $(QUICK)
-	$(LOWEST)/bin/python -m pytest tests/exports
+	$(LOWEST)/bin/python -m pytest tests/export
 
 test-s3: $(INSTALLED) $(S3_SERVER)
-	$(BIN)/python -m pytest tests/detection/test_buckets.py
+	$(BIN)/python -m pytest tests/detect/test_buckets.py
 
 s3-server: $(S3_SERVER)
 

@@ -22,10 +22,10 @@ import narw_tf
 from experiments.scan_speed import write_recordings
 
 TIMED = {
-    "narw_tf.detection.noise.NoiseMeter.add": "conditions",
-    "narw_tf.detection.noise.NoiseMeter.finish": "conditions",
-    "narw_tf.detection.folder.write_conditions": "conditions",
-    "narw_tf.detection.detections._boxes": "calls",
+    "narw_tf.scan.noise.NoiseMeter.add": "conditions",
+    "narw_tf.scan.noise.NoiseMeter.finish": "conditions",
+    "narw_tf.scan.folder.write_conditions": "conditions",
+    "narw_tf.scan.detections._boxes": "calls",
 }
 
 

@@ -1,14 +1,16 @@
 """Lists the commands."""
 
 import sys
+from importlib import import_module
 
-from narw_tf import adapt, compare, detect, evaluate, export, report, review, run, search
+COMMANDS = ("detect", "review", "adapt", "report", "run", "compare", "search", "evaluate", "export")
 
 
 def main(arguments: list[str]) -> int:
     print("narw_tf finds North Atlantic right whale upcalls. Each command has --help.\n")
-    for command in (detect, review, adapt, report, run, compare, search, evaluate, export):
-        print(f"  python -m {command.__name__:<18} {str(command.__doc__).splitlines()[0]}")
+    for command in COMMANDS:
+        usage = str(import_module(f"narw_tf.{command}.__main__").__doc__)
+        print(f"  python -m narw_tf.{command:<10} {usage.splitlines()[0]}")
     return 0 if set(arguments) <= {"-h", "--help"} else 2
 
 

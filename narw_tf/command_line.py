@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from absl import flags
 
 from narw_tf.errors import InputError
+from narw_tf.html.table import CHANCE_WARNING, comparison_table, result_table
 from narw_tf.outputs import Result
-from narw_tf.reports.table import CHANCE_WARNING, comparison_table, result_table
 from narw_tf.settings import Config, settings_of
 
 ConfigT = TypeVar("ConfigT", bound=Config)

@@ -4,7 +4,6 @@ import csv
 import hashlib
 import json
 import re
-import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ FORMAT_VERSION = 1
 CONFIG_FILE = "config.json"
 METRICS_FILE = "metrics.json"  # Written last, so it marks a finished job.
 
+_OWN_FILES = ".files.json"
 _WAY_OUT = "choose another --output_dir, or pass --overwrite"
 # A cell that a spreadsheet would run. Apostrophes before it count, so that one can be taken off.
 FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
@@ -42,7 +42,8 @@ class OutputFolder:
     Attributes:
         identity: The `command`, and the settings and inputs that determine the result.
         record: Further entries for `config.json`, which may differ when a job is resumed.
-        products: The names that the job writes, and the only ones that overwriting removes.
+        products: The names or glob patterns of the files that the job always writes. Overwriting
+            removes these and its `own_files`, and never a folder's other content.
     """
 
     path: Path
@@ -54,6 +55,10 @@ class OutputFolder:
     @property
     def config(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **self.record, **self.identity}
+
+    @property
+    def own_files(self) -> "OwnFiles":
+        return OwnFiles(self.path)
 
     def finished(self, files: Iterable[str] = (), keys: Iterable[str] = ()) -> Result | None:
         """The result, if this job has finished here and these files and metrics are still there.
@@ -99,12 +104,11 @@ class OutputFolder:
                 ) from None
 
     def _start_afresh(self) -> None:
-        for name in (METRICS_FILE, *self.products):
-            product = self.path / name
-            if product.is_dir() and not product.is_symlink():
-                shutil.rmtree(product)
-            else:
-                product.unlink(missing_ok=True)
+        for pattern in (METRICS_FILE, *self.products):
+            for path in list(self.path.glob(pattern)):
+                if not path.is_dir():
+                    _remove(path, self.path)
+        self.own_files.remove()
         write_json(self.path / CONFIG_FILE, self.config)
 
     def _holds_this_job(self) -> bool:
@@ -146,11 +150,56 @@ class OutputFolder:
     def _require_free_names(self) -> None:
         """Name everything that --overwrite would remove from a folder that is not ours."""
         names = (CONFIG_FILE, METRICS_FILE, *self.products)
-        if taken := [name for name in names if (self.path / name).exists()]:
+        if taken := [name for name in names if any(self.path.glob(name))]:
             raise InputError(
                 f"{self.path} holds {', '.join(taken)}, not from a narw_tf job or with a damaged "
                 f"{CONFIG_FILE}; {_WAY_OUT} to delete all of those"
             )
+
+
+@dataclass(frozen=True)
+class OwnFiles:
+    """The list of the files that commands have written into the sub-folders of an output folder.
+
+    Names are POSIX paths relative to the folder. A file that is not listed is the user's.
+    """
+
+    folder: Path
+
+    def names(self) -> set[str]:
+        if not (self.folder / _OWN_FILES).exists():
+            return set()
+        listed = read_json(self.folder / _OWN_FILES, "delete it").get("files", ())
+        # The list travels with the folder, and must not reach outside it.
+        return {name for name in listed if not Path(name).anchor and ".." not in Path(name).parts}
+
+    def add(self, names: Iterable[str]) -> None:
+        """List files that are about to be written, and make their sub-folders."""
+        listed, names = self.names(), set(names)
+        if not names <= listed:
+            self._save(listed | names)
+        for parent in {(self.folder / name).parent for name in names}:
+            parent.mkdir(parents=True, exist_ok=True)
+
+    def remove(self, prefix: str = "", *, keep: Iterable[str] = ()) -> None:
+        """Delete the listed files whose names begin with `prefix`, and folders left empty."""
+        listed = self.names()
+        outdated = {name for name in listed if name.startswith(prefix)} - set(keep)
+        for name in outdated:
+            _remove(self.folder / name, self.folder)
+        if outdated:
+            self._save(listed - outdated)
+
+    def _save(self, names: set[str]) -> None:
+        write_text(self.folder / _OWN_FILES, json.dumps({"files": sorted(names)}, indent=0))
+
+
+def _remove(path: Path, folder: Path) -> None:
+    """Delete a file, and the sub-folders of `folder` that this leaves empty."""
+    path.unlink(missing_ok=True)
+    with suppress(OSError):
+        for parent in path.relative_to(folder).parents[:-1]:
+            (folder / parent).rmdir()
 
 
 def output_path(output_dir: PathLike | None, title: str, identity: Mapping[str, Any]) -> Path:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Set
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from narw_tf.errors import InputError
 
@@ -178,6 +178,17 @@ class Config:
             value = getattr(self, field.name)
             value = field.default if value is None else rules.checked(field.name, value)
             object.__setattr__(self, field.name, value)
+
+    @classmethod
+    def given(cls, config: Self | None, flags: Mapping[str, Any]) -> Self:
+        """Return the settings of a call that got a config, flags as keywords, or both."""
+        if config is None:
+            return cls(**flags)
+        if not isinstance(config, cls):
+            raise InputError(
+                f"{config!r:.80} is no {cls.__name__}; give one, or give the flags as keywords"
+            )
+        return dataclasses.replace(config, **flags) if flags else config
 
     def values(self, *, deciding: bool) -> dict[str, Any]:
         """The settings that decide the result, or else the rest."""

@@ -11,13 +11,13 @@ hypothesis.settings.load_profile("seeded")
 
 # Most tests here train, convert or compile a network, start other programs, or run a whole job.
 SLOW_PATHS = (
-    *("commands/*", "experiments/*", "exports/*", "training/*"),
-    *("data/test_batches.py", "detection/test_real_models.py", "layers/test_spectrogram.py"),
+    *("commands/*", "experiments/*", "export/*", "run/*"),
+    *("clips/test_batches.py", "detect/test_real_models.py", "layers/test_spectrogram.py"),
     *("models/test_sliding.py", "contract/*", "losses/test_gradients.py", "release/test_stored.py"),
-    *("reviewing/*", "reporting/*", "retrieval/*", "evaluation/*", "detection/test_job.py"),
-    *("detection/test_live.py", "detection/test_buckets.py", "detection/test_outputs.py"),
-    *("data/test_recordings.py", "data/test_deployments.py", "data/test_mixed_sources.py"),
-    *("data/test_databases.py", "data/test_ketos_labels.py"),
+    *("review/*", "report/*", "search/*", "evaluate/*", "detect/test_job.py"),
+    *("detect/test_live.py", "detect/test_buckets.py", "detect/test_outputs.py"),
+    *("clips/test_recordings.py", "clips/test_deployments.py", "clips/test_mixed_sources.py"),
+    *("clips/test_databases.py", "clips/test_ketos_labels.py"),
 )
 SLOW_FIXTURES = {"shared_data", "tiny_backbone"}
 

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from narw_tf.annotations.formats.reviewed import CONFIRMED, REJECTED, UNSURE
-from narw_tf.data.classes import is_call_name, name_key
-from narw_tf.detection.results import ScanResults, SoundClass
+from narw_tf.clips.classes import is_call_name, name_key
 from narw_tf.presence.days import NO_DAY, Calendar, Day
 from narw_tf.presence.listening import Listening, daily_listening
 from narw_tf.presence.rule import Rule
+from narw_tf.scan.results import ScanResults, SoundClass
 
 PRESENCE_FILE = "presence.csv"
 DETECTED, POSSIBLY_DETECTED, NOT_DETECTED, NOT_AVAILABLE = RESULTS = (

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from narw_tf.audio.headers import TRUNCATED
-from narw_tf.detection.conditions import CLIPPED, DEAD, HOUR_S, MASKED, NOT_MEASURED, OK
-from narw_tf.detection.results import ScanResults, SoundClass
-from narw_tf.detection.tables import INVALID, RATE_TOO_LOW, UNREADABLE
 from narw_tf.presence.days import Calendar, Day
 from narw_tf.presence.rule import MIN_USABLE_S, USUAL_DAY_SHARE, Rule
 from narw_tf.recordings.effort import seconds_within
+from narw_tf.scan.conditions import CLIPPED, DEAD, HOUR_S, MASKED, NOT_MEASURED, OK
+from narw_tf.scan.results import ScanResults, SoundClass
+from narw_tf.scan.tables import INVALID, RATE_TOO_LOW, UNREADABLE
 
 _LOST = {MASKED: "masked by noise", DEAD: "hydrophone dead", CLIPPED: "clipped"}
 _FAULTS = {

@@ -11,8 +11,6 @@ import numpy as np
 import pandas as pd
 
 from narw_tf.annotations.formats.reviewed import CONFIRMED, REJECTED, UNSURE
-from narw_tf.detection.conditions import HOUR_S, NOT_MEASURED, OK
-from narw_tf.detection.results import ScanResults, SoundClass
 from narw_tf.models.metadata import BUNDLED_1, read_metadata
 from narw_tf.presence.daily import DailyPresence, Presence
 from narw_tf.presence.days import Calendar
@@ -20,6 +18,8 @@ from narw_tf.presence.listening import best_hours, listening_area
 from narw_tf.presence.rule import Rule
 from narw_tf.recordings.deployment import JOIN_TOLERANCE_S
 from narw_tf.recordings.effort import seconds_within
+from narw_tf.scan.conditions import HOUR_S, NOT_MEASURED, OK
+from narw_tf.scan.results import ScanResults, SoundClass
 
 NO_EFFORT = "no_effort"
 

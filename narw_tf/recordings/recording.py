@@ -38,6 +38,7 @@ class Recording:
         recorder: Its folder less any date folders, and then its name less the time.
         restarts: Where a duty-cycled recorder went on after a pause within this file.
         kept_clips: Where its clips would be, if the file has been removed since its scan.
+        sound: The digest of its audio, by which it is known. Empty until it has been read.
     """
 
     name: str
@@ -47,6 +48,7 @@ class Recording:
     restarts: tuple[Restart, ...] = ()
     header_times: HeaderTimes = field(default=None, compare=False)
     kept_clips: Path | None = field(default=None, compare=False)
+    sound: str = field(default="", compare=False)
 
     @property
     def audio(self) -> Path:

@@ -5,10 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from narw_tf import compare
+from narw_tf.compare import __main__ as compare
+from narw_tf.compare.comparison import mean_with_interval
+from narw_tf.html.table import CHANCE_WARNING
 from narw_tf.metrics.retrieval import retrieval_scores
-from narw_tf.reports.table import CHANCE_WARNING
-from narw_tf.training.comparison import mean_with_interval
 from tests.support import ROOT
 
 STORED = ROOT / "tests/release/stored/236b297"

@@ -3,8 +3,9 @@
 import csv
 import json
 
-from narw_tf import evaluate, run
-from tests.data.recorded import database_rows, write_database, write_deployment
+from narw_tf.evaluate import __main__ as evaluate
+from narw_tf.run import __main__ as run
+from tests.clips.recorded import database_rows, write_database, write_deployment
 from tests.support import write_clip_folders
 
 SETTINGS = ["--scenario=imbalanced_scratch", "--steps=30", "--learning_rate=0.02"]

@@ -14,7 +14,8 @@ import soundfile
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import narw_tf
-from narw_tf import evaluate, run
+from narw_tf.evaluate import __main__ as evaluate
+from narw_tf.run import __main__ as run
 from tests.support import ROOT, python, write_clip_folders
 
 SETTINGS = [

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import narw_tf
-from narw_tf.detection.scorer import make_scorer
 from narw_tf.models.convolution import MAX_KERNEL_FRAMES, convolution
 from narw_tf.models.metadata import ModelMetadata, read_metadata
 from narw_tf.models.sliding import SlidingModel
-from tests.detection.tones import audio
+from narw_tf.scan.scorer import make_scorer
+from tests.detect.tones import audio
 from tests.support import untrained_model
 
 pytestmark = pytest.mark.slow

@@ -8,8 +8,8 @@ from narw_tf import InputError, RunConfig
 from narw_tf.models.backbones import resnet18_of_images
 from narw_tf.models.imagenet import read_imagenet_weights
 from narw_tf.models.kernels import CPU_TRAINING_LAYERS, PLAIN_LAYERS
-from narw_tf.training.plan import make_plan
-from narw_tf.training.trainer import Trainer
+from narw_tf.run.plan import make_plan
+from narw_tf.run.trainer import Trainer
 
 
 def random_timm_checkpoint():

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 from narw_tf.models.kernels import FusedBatchNormalization, SmallMapConv2D
-from narw_tf.training.hardware import FusedAdam
+from narw_tf.run.hardware import FusedAdam
 
 RNG = np.random.default_rng(0)
 

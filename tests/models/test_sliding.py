@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import narw_tf
-from narw_tf.detection.scorer import make_scorer
-from narw_tf.detection.streaming import scan_files
 from narw_tf.models.dense import front_end
 from narw_tf.models.metadata import ModelMetadata, read_layers, read_metadata
 from narw_tf.models.sliding import SlidingModel
 from narw_tf.models.transform import Transform
-from tests.detection.tones import audio, write
+from narw_tf.scan.scorer import make_scorer
+from narw_tf.scan.streaming import scan_files
+from tests.detect.tones import audio, write
 from tests.support import sound, untrained_model
 
 
@@ -116,6 +116,6 @@ def test_neither_blocks_nor_threads_change_a_scan_behind_the_notch(tmp_path, mon
     whole = scorer.score(signal)
     assert np.abs(make_scorer(replace(metadata, notch=False)).score(signal) - whole).max() > 0.01
     for block_windows, threads in (1, 1), (40, 3):
-        monkeypatch.setattr("narw_tf.detection.streaming.BLOCK_WINDOWS", block_windows)
+        monkeypatch.setattr("narw_tf.scan.streaming.BLOCK_WINDOWS", block_windows)
         ((_, (scanned,)),) = scan_files({path: [replace(scorer, threads=threads)]})
         np.testing.assert_allclose(scanned.scores[0], whole, atol=1e-5)

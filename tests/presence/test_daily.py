@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from narw_tf.recordings.storage import AUDIO_SUFFIXES
-from tests.reviewing.folders import (
+from tests.review.folders import (
     FIRST,
     SECOND,
     Tab,

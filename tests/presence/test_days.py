@@ -10,7 +10,7 @@ from narw_tf import InputError
 from narw_tf.presence.days import Calendar
 from narw_tf.recordings.recording import describe_recordings
 from tests.presence.test_daily import C, presence
-from tests.reviewing.folders import Tab, detection, scanned, update, write_folder
+from tests.review.folders import Tab, detection, scanned, update, write_folder
 
 HARP = "harp/NFC_A_02_20170716_233000.x.wav"
 

@@ -5,7 +5,7 @@ import pytest
 from narw_tf import InputError
 from narw_tf.outputs import write_csv
 from tests.presence.test_daily import C, presence
-from tests.reviewing.folders import Tab, detection, scanned, update, write_folder
+from tests.review.folders import Tab, detection, scanned, update, write_folder
 
 HEADER = "recorder channel start_time seconds state noise_rise_db level_p50_db level_re"
 HEADER += " low_hz high_hz filename offset_s"

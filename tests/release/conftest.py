@@ -30,7 +30,7 @@ def repeat(root):
 
     def run(job, *more_flags, output=None):
         command, *flags = arguments(job, root, output)
-        main = importlib.import_module(f"narw_tf.{command}").main
+        main = importlib.import_module(f"narw_tf.{command}.__main__").main
         assert main([command, *flags, *more_flags]) == 0
 
     return run

@@ -53,7 +53,7 @@ def parameters(name):
 def flags(command):
     """The help text of each flag of a command."""
     with contextlib.redirect_stdout(io.StringIO()) as text:
-        importlib.import_module(f"narw_tf.{command}").main([command, "--help"])
+        importlib.import_module(f"narw_tf.{command}.__main__").main([command, "--help"])
     parts = re.split(r"^  --(\w+)", text.getvalue(), flags=re.M)[1:]
     return {name: " ".join(text.split()) for name, text in zip(*[iter(parts)] * 2, strict=True)}
 

@@ -1,0 +1,294 @@
+"""From a user's settings to the exact clips and numbers of a run, before TensorFlow loads."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from narw_tf.clips.augmentation import AUGMENTATIONS, Augmenter
+from narw_tf.clips.classes import named
+from narw_tf.clips.clip_set import Clips
+from narw_tf.clips.splits import Splits
+from narw_tf.errors import InputError
+from narw_tf.models.metadata import BUNDLED, BUNDLED_1, UPCALL_RATE_HZ
+from narw_tf.models.transform import Transform
+from narw_tf.run.config import RunConfig
+from narw_tf.run.material import read_material, species_of, traits_of
+from narw_tf.run.methods import (
+    FIRST_FIELD,
+    FROZEN_IMAGENET,
+    METHODS,
+    SCENARIOS,
+    LossOptions,
+    Scenario,
+)
+from narw_tf.run.pretrained import InitialWeights, find_initial_weights
+from narw_tf.simulation.channel import SHORTEST_COLOURED_SAMPLES
+from narw_tf.simulation.upsweeps import SHORTEST_CLIP_SAMPLES, look_like_upcalls
+
+_FEW_CALLS, _PLENTY_OF_CALLS = 64, 512
+_MOST_GROWTH = 10
+_MOST_ANNEALED_EPOCHS = 12
+_FINE_TUNING_RATE = 1e-3  # A higher one would undo what the --init model has learnt.
+_LEAST_SIMULATED_SHARE, _MOST_SIMULATED_SHARE = 0.05, 0.6
+_STRENGTH_WITH_PLENTY = 0.4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """The clips and numbers of a run, with every default filled in.
+
+    Attributes:
+        batch_counts: Clips of each label per batch, or None to draw `batch_size` at random.
+        classes_per_batch: How many labels of `batch_counts` a batch draws, or None for all.
+        anneals: As in `Scenario`, and so is `patience`.
+        traits: Further fields of the model's metadata, which training does not change.
+        settings: What decides the result, by the names of the flags, for the record.
+        notes: What the user should know about how the data was used.
+    """
+
+    clips: Splits
+    init: InitialWeights
+    backbone: str
+    transform: Transform | None
+    traits: dict[str, Any]
+    loss: LossOptions
+    augmenter: Augmenter | None
+    batch_size: int
+    batch_counts: dict[int, int] | None
+    classes_per_batch: int | None
+    steps: int
+    steps_per_epoch: int
+    patience: int | None
+    freeze_norm: bool
+    learning_rate: float
+    weight_decay: float
+    anneals: bool
+    fits_threshold: bool
+    precision: str
+    seed: int
+    settings: dict[str, Any]
+    notes: list[str]
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self.clips.train.class_names
+
+
+def make_plan(config: RunConfig, *, is_early: bool = False, hears_all: bool = False) -> Plan:
+    """Read the clips, and fill in what `config` leaves to the scenario, the loss or the data.
+
+    Args:
+        is_early: Whether to go on with a folder from before models had bands of their own.
+        hears_all: Whether the model may hear up to half its rate, as a user's own backbone does.
+    """
+    scenario, method = SCENARIOS[config.scenario], METHODS[config.loss]
+    init_name = str(config.init or scenario.init)
+    if is_early:
+        scenario = FIRST_FIELD if config.scenario == "field" else scenario
+        init_name = BUNDLED_1 if init_name == BUNDLED else init_name
+    notes: list[str] = []
+    init = find_initial_weights(init_name, config.backbone, str(config.imagenet_weights))
+    material = read_material(config, scenario, init, notes, is_early=is_early, hears_all=hears_all)
+    clips, hearing = material.clips, material.hearing
+    names = clips.train.class_names
+    trained, validated = clips.train.counts(), clips.validation.counts()
+    seen = [trained[name] + validated[name] for name in names]
+    calls = min(seen[1:])  # Of the rarest class, so that a common third one does not count.
+    has_plenty = calls >= _PLENTY_OF_CALLS
+    is_pretrained = init.name != "scratch"
+    if config.freeze_norm and not is_pretrained:
+        raise InputError("--freeze_norm keeps what --init has learnt; add --init, or drop it")
+    freeze_norm = config.freeze_norm
+    if freeze_norm is None:
+        freeze_norm = is_pretrained and not (has_plenty or is_early)
+    if freeze_norm and init.name == "imagenet" and not scenario.anneals:
+        scenario = replace(scenario, **FROZEN_IMAGENET)
+    if config.patience and scenario.anneals:
+        raise InputError("field anneals its rate over all its --steps; drop --patience")
+
+    augmentations = _augmentations(str(config.augment or scenario.augment), clips.train)
+    simulated_share = 0.0
+    wish = str(config.simulated_calls or scenario.simulated_calls)
+    if config.simulated_calls == "on" and hearing.rate_hz != UPCALL_RATE_HZ:
+        raise InputError("simulated calls are upcalls, in another band; drop --simulated_calls=on")
+    may_simulate = hearing.rate_hz == UPCALL_RATE_HZ and not config.multi_label
+    if may_simulate and not method.mines_real_clips and _simulates_calls(wish, clips.train, notes):
+        simulated_share = _simulated_share(trained[names[1]], notes)
+    strength = _STRENGTH_WITH_PLENTY if has_plenty else 1.0
+    # Sounds that imitate other calls than upcalls could be just what a further class is.
+    only_upcalls = (material.sounds_like_upcalls or simulated_share > 0) and len(names) == 2
+    augmenter = Augmenter(
+        clips.train,
+        augmentations,
+        simulated_share,
+        config.seed,
+        strength,
+        hearing.band_hz,
+        only_upcalls,
+    )
+
+    usual_backbone = (None if has_plenty else scenario.few_call_backbone) or scenario.backbone
+    backbone = config.backbone or init.backbone or usual_backbone
+    traits = traits_of(material, backbone) | {"species": species_of(material, config, notes)}
+
+    anchors = _anchor_labels(config.anchor_classes, names)
+    loss = LossOptions(
+        objective="multi_label" if config.multi_label else method.objective,
+        margin=method.margin if config.margin is None else config.margin,
+        distance="squared-L2" if config.squared else "L2",
+        pair_weight=config.pair_weight,
+        triplet_anchors=anchors if method.positive_anchors else None,
+        pair_anchors=anchors if method.positive_pairs else None,
+        label_smoothing=scenario.label_smoothing,
+        balanced_references=config.balanced_references,
+        seed=config.seed,
+    )
+    sampling = config.sampling or method.samplings[0]
+    batch_size = config.batch_size or scenario.batch_size
+    if (drawn := config.classes_per_batch or len(names)) > len(names):
+        raise InputError(f"--classes_per_batch={drawn}, but there are {len(names)}; lower it")
+    batch_counts = _batch_counts(
+        sampling, batch_size, config.loss, drawn, config.oversample_ratio, anchors
+    )
+    if batch_counts and config.classes_per_batch:
+        batch_counts = dict.fromkeys(range(len(names)), batch_counts[0])
+    steps = config.steps or _usual_steps(scenario, calls)
+    steps_per_epoch = config.steps_per_epoch or _usual_steps_per_epoch(scenario, steps)
+    highest_rate = _FINE_TUNING_RATE if is_pretrained else math.inf
+    usual_decay = max(method.weight_decay, scenario.weight_decay)
+    numbers: dict[str, Any] = {
+        "backbone": backbone,
+        "steps": steps,
+        "batch_size": batch_size,
+        "classes_per_batch": config.classes_per_batch,
+        "patience": config.patience or scenario.patience,
+        "learning_rate": config.learning_rate or min(scenario.learning_rate, highest_rate),
+        "weight_decay": usual_decay if config.weight_decay is None else config.weight_decay,
+    }
+    settings = config.values(deciding=True) | numbers
+    settings |= {
+        "sampling": sampling,
+        "init": init.name,
+        "init_fingerprint": init.fingerprint,
+        "augment": ",".join(augmentations) or "none",
+        "simulated_calls": "on" if simulated_share else "off",
+        "steps_per_epoch": steps_per_epoch,
+        "margin": loss.margin,
+        "background_class": names[0],
+        "positive_class": names[1],
+        "negatives": seen[0],
+        "positives": seen[1],
+        "simulated": clips.train.simulated,
+        "band_hz": None if hearing.is_usual else "{:g},{:g}".format(*hearing.band_hz),
+        "clip_seconds": hearing.clip_s,
+        "multi_label": config.multi_label or None,
+        "freeze_norm": freeze_norm or None,
+        **dict.fromkeys(["own_loss", "own_backbone", "own_callbacks"]),  # See `own.py`.
+        "species": ",".join(map(":".join, traits["species"])) or None,
+    }
+    return Plan(
+        **numbers,
+        clips=clips,
+        init=init,
+        transform=hearing.transform(backbone, clips.train.clip_samples),
+        traits=traits,
+        loss=loss,
+        augmenter=augmenter if augmentations or simulated_share else None,
+        batch_counts=batch_counts,
+        steps_per_epoch=min(steps_per_epoch, max(1, steps // method.fewest_epochs)),
+        freeze_norm=freeze_norm,
+        anneals=scenario.anneals,
+        fits_threshold=scenario.fits_threshold,
+        precision=config.precision,
+        seed=config.seed,
+        settings=settings,
+        notes=notes,
+    )
+
+
+def _usual_steps(scenario: Scenario, calls: int) -> int:
+    """With few calls, training for longer only learns them by heart."""
+    growth = min(max(1, (calls / _FEW_CALLS) ** 0.5), _MOST_GROWTH)
+    return round(scenario.steps * growth) if scenario.grows_with_data else scenario.steps
+
+
+def _usual_steps_per_epoch(scenario: Scenario, steps: int) -> int:
+    return max(
+        scenario.steps_per_epoch, math.ceil(steps / _MOST_ANNEALED_EPOCHS) * scenario.anneals
+    )
+
+
+def _anchor_labels(anchor_classes: object, class_names: tuple[str, ...]) -> list[int]:
+    """The classes that count as positives in a loss."""
+    if anchor_classes is None:
+        return list(range(1, len(class_names)))
+    names = str(anchor_classes).split(",")
+    return sorted({class_names.index(named("anchor_classes", n, class_names)) for n in names})
+
+
+def _batch_counts(
+    sampling: str, batch_size: int, loss: str, classes: int, ratio: int, anchors: list[int]
+) -> dict[int, int] | None:
+    if sampling == "random":
+        return None
+    shares = {
+        "balanced": [1] * classes,
+        "oversample": [1] + [ratio] * (classes - 1),
+        "positive_only": [int(label in anchors) for label in range(classes)],
+    }[sampling]
+    per_anchor = METHODS[loss].clips_per_anchor
+    needs_pairs = loss != "cross_entropy" and per_anchor == 1
+    fewest_repeats = 2 if needs_pairs and max(shares) == 1 else 1
+    repeats = batch_size // (sum(shares) * per_anchor)
+    if repeats < fewest_repeats:
+        raise InputError(
+            f"--batch_size={batch_size} is too small for --loss={loss} with "
+            f"--sampling={sampling} over {classes} classes; "
+            f"use {fewest_repeats * sum(shares) * per_anchor} or more"
+        )
+    return {label: share * repeats for label, share in enumerate(shares) if share}
+
+
+def _augmentations(text: str, clips: Clips) -> tuple[str, ...]:
+    names = {name.strip() for name in text.split(",")}
+    if names != {"none"} and not names <= set(AUGMENTATIONS):
+        raise InputError(
+            f"--augment={text} is unknown; give none, or some of {','.join(AUGMENTATIONS)}"
+        )
+    if "colour" in names and clips.clip_samples < SHORTEST_COLOURED_SAMPLES:
+        raise InputError(
+            f"--augment=colour needs clips of {SHORTEST_COLOURED_SAMPLES / clips.rate_hz:g} s or "
+            "more, to tell a call from its background; leave colour out"
+        )
+    return tuple(name for name in AUGMENTATIONS if name in names)
+
+
+def _simulates_calls(wish: str, clips: Clips, notes: list[str]) -> bool:
+    """Resolve `--simulated_calls`: `auto` simulates only if the calls look like upcalls."""
+    if wish != "auto":
+        return wish == "on"
+    is_call = clips.labels == 1
+    # A further class may hold upsweeps too, which simulated ones would then contradict.
+    others = [clips.waveforms[clips.labels == label] for label in set(clips.labels[~is_call])]
+    if clips.clip_samples < SHORTEST_CLIP_SAMPLES:
+        reason = "are too short to show an upsweep"
+    elif look_like_upcalls(clips.waveforms[is_call], *others):
+        return True
+    else:
+        reason = "do not stand out from the others as low upsweeps"
+    notes.append(
+        f"No simulated upcalls were used, as the {clips.class_names[1]} clips {reason}; "
+        "--simulated_calls=on uses them anyway."
+    )
+    return False
+
+
+def _simulated_share(real_calls: int, notes: list[str]) -> float:
+    """The more real calls there are to train on, the less simulated ones have to add."""
+    share = _MOST_SIMULATED_SHARE * min(1, _FEW_CALLS / real_calls) ** 0.5
+    share = round(max(_LEAST_SIMULATED_SHARE, share), 2)
+    notes.append(
+        f"{share:.0%} of the calls in training were simulated upcalls, laid over the "
+        "background clips; --simulated_calls=off trains without simulated sounds."
+    )
+    return share

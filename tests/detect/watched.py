@@ -1,0 +1,50 @@
+"""Running a watch in the test's own process, while a thread feeds it."""
+
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from queue import Queue
+
+from narw_tf.detect import intake, watching
+
+
+def wait_for(condition, limit_s=60):
+    deadline = time.monotonic() + limit_s
+    while time.monotonic() < deadline:
+        with suppress(FileNotFoundError):
+            if condition():
+                return
+        time.sleep(0.02)
+    raise TimeoutError
+
+
+def watching_in_process(detect, feed, monkeypatch, **settings):
+    """Call `feed(output folder)` once the watch has begun, and send SIGTERM when it returns."""
+    monkeypatch.setattr(watching, "POLL_S", 0.02)
+    monkeypatch.setattr(intake, "STEADY_S", 0.05)
+    begun, begin, is_running = Queue(), watching.Watch.begin, True
+
+    def noting(self, *arguments):
+        begin(self, *arguments)
+        begun.put(self._folder.path)
+
+    def feed_and_stop():
+        if folder := begun.get():
+            try:
+                feed(folder)
+            finally:
+                if is_running:
+                    os.kill(os.getpid(), signal.SIGTERM)
+
+    with ThreadPoolExecutor(1) as pool, monkeypatch.context() as patch:
+        patch.setattr(watching.Watch, "begin", noting)
+        feeding = pool.submit(feed_and_stop)
+        try:
+            folder = detect(watch=True, **settings)
+        finally:
+            is_running = False
+            begun.put(None)
+        feeding.result()
+    return folder

@@ -1,0 +1,62 @@
+import os
+import shutil
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.review.folders import (
+    FIRST,
+    SECOND,
+    THIRD,
+    detection,
+    update,
+    write_folder,
+    write_tones,
+)
+from tests.review.pages import at_rest
+
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
+# The page's pauses and retries need not take their real time.
+HURRY = "{ const wait = setTimeout; window.setTimeout = (act, ms = 0) => wait(act, ms / 10); }"
+
+
+# Not for the whole session, as Playwright's event loop would be in the way of Dask's.
+@pytest.fixture(scope="module")
+def context():
+    if not CHROMIUM:
+        (pytest.fail if "CI" in os.environ else pytest.skip)("there is no chromium on the PATH")
+    with sync_playwright() as playwright:
+        arguments = ["--mute-audio", "--disable-background-networking", "--disable-gpu"]
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=arguments).new_context()
+
+
+@pytest.fixture
+def open_tab(context):
+    errors, hosts = [], set()
+
+    def open_tab(address, size=(1280, 720)):
+        page = context.new_page()
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
+        page.set_viewport_size({"width": size[0], "height": size[1]})
+        page.add_init_script(f"localStorage.clear(); {HURRY}")
+        page.goto(address)
+        return at_rest(page)
+
+    yield open_tab
+    for page in context.pages:
+        page.close()
+    assert not errors
+    assert hosts == {"127.0.0.1"}
+
+
+@pytest.fixture
+def three_days(tmp_path):
+    """Detections at 0, 3, 6... s, from the best down: 14 on the first day, and 2 on two more."""
+    names = [FIRST] * 14 + [SECOND] * 2 + [THIRD] * 2
+    for name in set(names):
+        write_tones(tmp_path / "audio" / name, rate_hz=1000)
+    folder = write_folder(tmp_path, [detection(n, 3 * i, 1 - i / 100) for i, n in enumerate(names)])
+    update(folder, min_effort_hours=0)
+    return folder
