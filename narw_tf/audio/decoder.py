@@ -11,7 +11,7 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from narw_tf.audio import compressed
+from narw_tf.audio import compressed, headers
 from narw_tf.audio.headers import HEADER_REPAIRED, OK, TRUNCATED, Extent, find_extent
 from narw_tf.errors import InputError
 
@@ -175,7 +175,10 @@ def _open(file: BinaryIO, name: str, stack: ExitStack, check_end: bool) -> Decod
         return sound
 
     sound = reopen()
-    _check_limits(name, sound)
+    # A HARP's blocks state its true rate, which the format chunk may not.
+    blocks = headers.harp_blocks(headers.metadata_chunks(file))
+    rate_hz = blocks[0].rate_hz if blocks else sound.samplerate
+    _check_limits(name, rate_hz, sound.channels)
     if compressed.is_joined(file, sound.format):
         raise InputError(f"{name} is several files joined end to end; give the parts, or a WAV")
     frames, status = sound.frames, OK
@@ -202,19 +205,19 @@ def _open(file: BinaryIO, name: str, stack: ExitStack, check_end: bool) -> Decod
     elif check_end and frames and not _has_frame(reopen(), frames - 1):
         frames, status = _count_frames(reopen()), TRUNCATED
     bit_depth = 8 * _SAMPLE_BYTES.get(sound.subtype, 0) or None
-    info = AudioInfo(sound.samplerate, sound.channels, frames, status, bit_depth)
+    info = AudioInfo(rate_hz, sound.channels, frames, status, bit_depth)
     return Decoder(name, info, sound)
 
 
-def _check_limits(name: str, sound: _Sound) -> None:
-    if not MIN_RATE_HZ <= sound.samplerate <= MAX_RATE_HZ:
+def _check_limits(name: str, rate_hz: int, channels: int) -> None:
+    if not MIN_RATE_HZ <= rate_hz <= MAX_RATE_HZ:
         raise InputError(
-            f"{name} is sampled at {sound.samplerate:,} Hz; use recordings made at "
+            f"{name} is sampled at {rate_hz:,} Hz; use recordings made at "
             f"{MIN_RATE_HZ:,} to {MAX_RATE_HZ:,} Hz"
         )
-    if sound.channels > MAX_CHANNELS:
+    if channels > MAX_CHANNELS:
         raise InputError(
-            f"{name} has {sound.channels} channels; split it into files of at most {MAX_CHANNELS}"
+            f"{name} has {channels} channels; split it into files of at most {MAX_CHANNELS}"
         )
 
 

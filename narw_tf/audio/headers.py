@@ -1,4 +1,4 @@
-"""What the headers of audio files state: the length, and a HARP recorder's times.
+"""What the headers of audio files state: the length, the metadata, and a HARP's blocks.
 
 libsndfile believes a length that is too small and shortens one that is too large, both silently.
 """
@@ -6,10 +6,10 @@ libsndfile believes a length that is too small and shortens one that is too larg
 import io
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import BinaryIO, Literal
+from typing import BinaryIO, Literal, NamedTuple
 
 OK, TRUNCATED, HEADER_REPAIRED = "ok", "truncated", "header_repaired"
 
@@ -18,9 +18,13 @@ _WRAP_BYTES = 2**32
 _PLACEHOLDERS = (0xFFFFFFFF, 0x7FFFFFFF, 0x7FFFF000, 0x80000000)
 _CHUNK_NAME = re.compile(rb"[A-Za-z_][A-Za-z0-9_ ]{3}|\(c\) ")
 _MAX_CHUNKS = 10_000
+_MAX_FILE_BYTES = 2**43  # A damaged size must not lead farther than a disk can seek.
 _MAX_PADDING_BYTES = 4096  # Some recorders fill up the last sector.
-_HARP_HEADER = struct.Struct("<36xH18x")  # The number of blocks.
-_HARP_BLOCK = struct.Struct("<6BH4xI16x")  # Year to second, milliseconds, and length in bytes.
+_METADATA = (b"fmt ", b"harp", b"LIST", b"guan", b"wamd")
+_MAX_METADATA_BYTES = 2**23
+_FLAC_APPLICATION, _FLAC_COMMENTS = 2, 4
+_HARP_HEADER = struct.Struct("<B35xH18x")  # The version, and the number of blocks.
+_HARP_BLOCK = struct.Struct("<6BH4xI4xI8x")  # Year to second, milliseconds, bytes, and rate.
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,22 @@ class Extent:
     status: str
 
 
+class WaveFormat(NamedTuple):
+    """A `fmt ` chunk's values, which are 0 if there is none."""
+
+    channels: int
+    rate_hz: int
+    frame_bytes: int
+
+
+class HarpBlock(NamedTuple):
+    """A stretch that a HARP wrote to its disk at once."""
+
+    position_s: float
+    time: datetime
+    rate_hz: int
+
+
 def find_extent(file: BinaryIO) -> Extent | None:
     """The samples of a chunked file, or None for a file of another kind."""
     container = _CONTAINERS.get(_read(file, 0, 4))
@@ -77,51 +97,87 @@ def find_extent(file: BinaryIO) -> Extent | None:
     return Extent(offset, size, container.byte_order, status)
 
 
-def harp_blocks(file: BinaryIO) -> list[tuple[float, datetime]] | None:
-    """Return where each block of a HARP file begins, in seconds, and its time.
+def metadata_chunks(file: BinaryIO) -> dict[bytes, bytes]:
+    """Return the chunks in which recorders describe a WAV file, or the FLAC file made of one."""
+    kind = _read(file, 0, 4)
+    if kind == b"fLaC":
+        places = _flac_chunks(file)
+    elif kind in (b"RIFF", b"RF64"):
+        places = _chunks(file, _CONTAINERS[kind])
+    else:
+        return {}
+    chunks: dict[bytes, bytes] = {}
+    for name, body, size in places:
+        if name in _METADATA and len(chunks.get(name, b"")) + size <= _MAX_METADATA_BYTES:
+            chunks[name] = chunks.get(name, b"") + _read(file, body, size)
+    return chunks
 
-    The list is empty if the `harp` chunk cannot be understood, and None if there is none.
-    """
-    if _read(file, 0, 4) != b"RIFF":
-        return None
-    chunks = {name: (body, size) for name, body, size in _chunks(file, _CONTAINERS[b"RIFF"])}
-    if not {b"harp", b"fmt "} <= chunks.keys():
-        return None
-    bytes_per_s = int.from_bytes(_read(file, chunks[b"fmt "][0] + 8, 4), "little")
-    content, blocks, position = _read(file, *chunks[b"harp"]), [], 0
+
+def wave_format(chunks: Mapping[bytes, bytes]) -> WaveFormat:
+    return WaveFormat(*struct.unpack_from("<2xHI4xH", chunks.get(b"fmt ", b"").ljust(14, b"\0")))
+
+
+def harp_blocks(chunks: Mapping[bytes, bytes]) -> list[HarpBlock]:
+    """Return a HARP file's blocks. There are none if its `harp` chunk cannot be understood."""
+    content, form = chunks.get(b"harp", b""), wave_format(chunks)
+    blocks, position_s = [], 0.0
     try:
-        (count,) = _HARP_HEADER.unpack_from(content)
+        version, count = _HARP_HEADER.unpack_from(content)
+        # Version 2 adds a float for each channel, to the header and to each block. Some programs
+        # write the version as a digit.
+        extra = 4 * form.channels if version in (2, ord("2")) else 0
         for index in range(count):
-            at = _HARP_HEADER.size + index * _HARP_BLOCK.size
-            year, *day_and_time, milliseconds, size = _HARP_BLOCK.unpack_from(content, at)
+            at = _HARP_HEADER.size + extra + index * (_HARP_BLOCK.size + extra)
+            year, *day_and_time, milliseconds, size, rate_hz = _HARP_BLOCK.unpack_from(content, at)
             time = datetime(2000 + year, *day_and_time) + timedelta(milliseconds=milliseconds)
-            blocks.append((position / bytes_per_s, time))
-            position += size
+            blocks.append(HarpBlock(position_s, time, rate_hz or form.rate_hz))
+            position_s += size / form.frame_bytes / blocks[-1].rate_hz
     except (struct.error, ValueError, ZeroDivisionError):
         return []
     return blocks
 
 
 def _chunks(file: BinaryIO, container: _Container) -> Iterator[tuple[bytes, int, int]]:
-    """Yield the name, offset and size of each chunk, up to the one with the audio."""
-    position = container.first_chunk
+    """Yield the name, offset and size of each chunk. RF64 states its audio's size beforehand."""
+    position, long_size = container.first_chunk, None
+    is_after_audio = False
     for _ in range(_MAX_CHUNKS):
         name, body, size = _chunk(file, container, position)
-        yield name, body, size
-        if name in (b"", container.audio_chunk):
+        if not name or (is_after_audio and not _CHUNK_NAME.fullmatch(name)):
             return
-        position = _aligned(container, body + size)
+        if name == b"ds64":
+            long_size = int.from_bytes(_read(file, body + 8, 8), "little")
+        if name == container.audio_chunk:
+            size = size if long_size is None else long_size
+            is_after_audio = True
+        yield name, body, size
+        position = min(_aligned(container, body + size), _MAX_FILE_BYTES)
+
+
+def _flac_chunks(file: BinaryIO) -> Iterator[tuple[bytes, int, int]]:
+    """Yield the WAV chunks that `flac --keep-foreign-metadata` keeps, and the comments as LIST."""
+    position = 4
+    for _ in range(_MAX_CHUNKS):
+        head = _read(file, position, 16)
+        if len(head) < 16:
+            return
+        is_last, kind = divmod(head[0], 128)
+        size = int.from_bytes(head[1:4], "big")
+        if kind == _FLAC_APPLICATION and head[4:8] == b"riff":
+            yield head[8:12], position + 16, max(size - 12, 0)
+        elif kind == _FLAC_COMMENTS:
+            yield b"LIST", position + 4, size
+        if is_last:
+            return
+        position += 4 + size
 
 
 def _audio_chunk(file: BinaryIO, container: _Container) -> tuple[int, int] | None:
     """The offset of the first sample, and the stated size of all."""
-    long_size = None
     for name, body, size in _chunks(file, container):
-        if name == b"ds64":
-            long_size = int.from_bytes(_read(file, body + 8, 8), "little")
         if name == container.audio_chunk:
             lead = 8 + int.from_bytes(_read(file, body, 4), "big") if name == b"SSND" else 0
-            return body + lead, max(size - lead, 0) if long_size is None else long_size
+            return body + lead, max(size - lead, 0)
     return None
 
 

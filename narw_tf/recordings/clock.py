@@ -1,10 +1,15 @@
 """Clock times from the names of recordings, and time zones. A zone is never guessed."""
 
 import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
-from functools import cache
+from functools import cache, lru_cache
+from itertools import pairwise
+from typing import cast
 from zoneinfo import ZoneInfo, available_timezones
 
 from narw_tf.errors import InputError
@@ -13,7 +18,7 @@ from narw_tf.errors import InputError
 _YEAR_FIRST = re.compile(
     r"(?<!\d)(?P<year>(?:19|20)\d\d)(?P<dash>[-_.]?)(?P<month>\d\d)(?P=dash)(?P<day>\d\d)"
     r"(?P<gap>[Tt_ $-]?)(?P<hour>\d\d)(?P<colon>[-_.:]?)(?P<minute>\d\d)(?P=colon)(?P<second>\d\d)"
-    r"(?P<fraction>\.\d{3,6})?(?!\d)"
+    r"(?!\d)"
 )
 # A year of two digits could be a day, so it is read only in these recorders' names.
 _SHORT_YEAR = {
@@ -23,10 +28,22 @@ _SHORT_YEAR = {
     "Noise Reference Station": re.compile(r"NRS_?\d+.*?[_-](\d{6}[_-]\d{6})(?!\d)", re.I),
 }
 _CORNELL_ZONE = re.compile(r"(?<![A-Za-z])UTC([mp+-])(\d\d?(?:\d\d)?)(?=[_. ])")
-_OFFSET = r"[+-](?:0\d|1[0-4]):?(?:00|30|45)"
+_OFFSET = r"[+-](?:0\d|1[0-4]):?(?:00|30|45)(?!\d)"
+_ISO_OFFSET = r"[+-](?:0\d|1[0-4])(?:[:_]?(?:00|30|45))?(?![\dA-Za-z])"
+_ISO_ENDING = re.compile(rf"(?P<fraction>[.,]\d+|_\d{{3}}(?=Z|\.\w+$))?(?P<zone>Z|{_ISO_OFFSET})?")
+# Outside ISO 8601's form, .1 may be a channel, and _123000 the time at which the recording ended.
+_OTHER_ENDING = re.compile(
+    rf"(?P<fraction>\.\d{{3,9}}(?!\d)|[._]\d+(?=Z(?![A-Za-z]))|[._]\d{{3,9}}(?={_OFFSET})"
+    rf"|\.\d+(?={_OFFSET})|_\d{{3}}(?=\.\w+$)|(?<=_\d\d_\d\d)_\d{{6}}(?!\d))?"
+    rf"(?P<zone>Z|{_OFFSET})?"
+)
 _NAMED_ZONE = re.compile(r"(?:Z|[_ -]?(?:UTC|GMT)(?P<offset>[+-]\d[\d:]*)?)(?![A-Za-z])", re.I)
+_LAST_NUMBER = re.compile(r"(?<=\d\d)_(\d{3})\.\w+$")
 # Only after a buoy's name: on its own, EST may as well be a site in an estuary.
 _NOAA_BUOY_IN_EST = re.compile(r"NOPP\d+[a-z]?_EST_$", re.I)
+_SAME_STEP_S = 2.001  # One name may be stamped a second early, and the next a second late.
+_DAY = timedelta(days=1)
+_SERVICE_PAUSE = timedelta(days=7)  # After this long, a recorder's clock may have been set anew.
 _FIELDS = {
     "%Y": r"\d{4}",
     "%j": r"\d{3}",
@@ -89,57 +106,71 @@ def start_time(name: str, pattern: str | None = None) -> datetime | None:
     """
     if pattern and (by_pattern := _by_pattern(name, pattern)):
         return by_pattern
-    name = re.split(r"[/\\]", name)[-1]
-    for found in _YEAR_FIRST.finditer(name):
-        fields = found.group("year", "month", "day", "hour", "minute", "second")
-        with suppress(ValueError):  # Digits that are no date, such as a serial number.
+    name = name.rpartition("/")[2].rpartition("\\")[2]
+    for stamp in _YEAR_FIRST.finditer(name):
+        ending = _ending(stamp)
+        fields = stamp.group("year", "month", "day", "hour", "minute", "second")
+        try:
             moment = datetime.fromisoformat("{}-{}-{}T{}:{}:{}".format(*fields))
-            moment += timedelta(seconds=float(found["fraction"] or 0))
-            return moment.replace(tzinfo=_stated_zone(name, found))
+            zone = _stated_zone(stamp, ending)
+        except ValueError:  # Digits that are no date, such as a serial number.
+            continue
+        if ending["fraction"]:
+            moment += timedelta(seconds=float("." + ending["fraction"][1:]))
+        return moment.replace(tzinfo=zone) if zone else moment
     for form in _SHORT_YEAR.values():
-        if stamp := form.search(name):
-            return _by_pattern(re.sub(r"\D", "", stamp[1]), "%y%m%d%H%M%S")
+        found = form.search(name)
+        if found:
+            digits = re.sub(r"\D", "", found[1])
+            century = "19" if digits[:2] >= "69" else "20"
+            with suppress(ValueError):
+                return datetime.fromisoformat(f"{century}{digits[:6]}T{digits[6:]}")
+            break
     return None
 
 
-def without_time(path: str, start: datetime | None, pattern: str | None = None) -> tuple[str, ...]:
-    """Return what the POSIX paths of one recorder's files share: folders, and last the name.
-
-    Dates are cut from the folders, and the time and the ending from the name. The name of a file
-    without a `start` says nothing of its recorder, and is empty.
-    """
-    if start is None:
-        return (*filter(None, path.split("/")[:-1]), "")
+def without_time(path: str, pattern: str | None = None) -> tuple[str, str]:
+    """Return the folder of a POSIX path, and its name less the time and the ending."""
     if pattern and _by_pattern(path, pattern):
         path = _pattern_regex(pattern).sub("*", path)
     folder, _, name = path.rpartition("/")
-    name = re.sub(rf"\*(Z|{_OFFSET}(?!\d))", "*", _YEAR_FIRST.sub("*", name))
-    for form in _SHORT_YEAR.values():
-        name = form.sub(lambda found: found[0].replace(found[1], "*"), name)
-    name = re.sub(r"(\.x)?\.\w+$", "", name, flags=re.I)
-    folders = map(_tidied, _dates_regex(start.year).sub("*", folder).split("/"))
-    return (*filter(None, folders), _tidied(name))
+    for stamp in reversed(list(_YEAR_FIRST.finditer(name))):
+        name = f"{name[: stamp.start()]}*{name[_ending(stamp).end() :]}"
+    if sum(map(str.isdigit, name)) >= 12:
+        for form in _SHORT_YEAR.values():
+            name = form.sub(lambda found: found[0].replace(found[1], "*"), name)
+    return folder, _stem(name)
 
 
-def _tidied(text: str) -> str:
+@lru_cache(1024)
+def _stem(name: str) -> str:
+    name = re.sub(rf"\*(Z|{_OFFSET}|T(?=\.\w+$))", "*", name)
+    return close_cuts(re.sub(r"(\.x)?\.\w+$", "", name, flags=re.I))
+
+
+def close_cuts(text: str) -> str:
     """Close up the places, marked *, from which a time was cut."""
     return "_".join(filter(None, re.split(r"[-_. ]*\*[-_. ]*", text)))
 
 
-@cache
-def _dates_regex(year: int) -> re.Pattern[str]:
-    """Match dates in folders. Short ones must be near the file's year, or may be serial numbers."""
-    month, day = "(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
-    near = f"(?:{year - 1}|{year}|{year + 1})"
-    forms = (
-        rf"(?:(?:19|20)\d\d/)?(?:19|20)\d\d[-_./]?{month}[-_./]?{day}(?:/[0-2]\d(?![^/]))?",
-        rf"{near}[-_./][0-3]\d\d",
-        rf"(?:{near}/)?{near}[-_./]?{month}",
-        rf"(?<![^/])(?:{near}|{year % 100:02d}{month}{day})(?![^/])",
-    )
-    return re.compile(rf"(?<!\d)(?:{'|'.join(forms)})(?!\d)")
+def without_false_milliseconds(paths: dict[str, str]) -> dict[str, str]:
+    """Rewrite a last `_001` that numbers channels or stations, so that it is not read as a time.
+
+    It does if two names in a folder differ only in it, as no recorder begins twice in a second.
+    """
+    numbers = {name: _LAST_NUMBER.search(path) for name, path in paths.items()}
+    by_beginning = defaultdict(set)
+    for found in filter(None, numbers.values()):
+        by_beginning[found.string[: found.start()]].add(found[1])
+    numbered = {without_time(f"{text}.wav") for text, seen in by_beginning.items() if len(seen) > 1}
+    rewritten = dict(paths)
+    for name, found in numbers.items():
+        if numbered and found and without_time(f"{found.string[: found.start()]}.wav") in numbered:
+            rewritten[name] = f"{found.string[: found.start()]}_{found[0]}"
+    return rewritten
 
 
+@lru_cache(64)
 def parse_zone(text: str) -> tzinfo:
     """The zone of an IANA name such as `America/Halifax`, or of an offset such as `-05:00`."""
     key = text.strip().casefold().replace("−", "-")
@@ -164,21 +195,86 @@ def in_zone(moment: datetime, zone: tzinfo) -> datetime | None:
     return first if first.utcoffset() == second.utcoffset() else None
 
 
+def unchanged_offsets(starts: Iterable[datetime], zone: tzinfo) -> dict[datetime, tzinfo]:
+    """Find where one recorder's clock ran on through a change of daylight saving.
+
+    Args:
+        starts: The times in its files' names, without a zone.
+
+    Returns:
+        For each start in such a deployment, the offset from UTC at the deployment's beginning.
+    """
+    if zone.utcoffset(None) is not None:
+        return {}
+    deployments: list[list[datetime]] = []
+    for start in sorted(set(starts)):
+        if not deployments or start - deployments[-1][-1] > _SERVICE_PAUSE:
+            deployments.append([])
+        deployments[-1].append(start)
+    offsets: dict[datetime, tzinfo] = {}
+    for deployment in deployments:
+        signs = list(_signs_of_running_on(deployment, zone))
+        if signs and all(signs):
+            offsets |= dict.fromkeys(deployment, timezone(_offset(deployment[0], zone)))
+    return offsets
+
+
+def _signs_of_running_on(starts: list[datetime], zone: tzinfo) -> Iterator[bool]:
+    """Yield whether the clock ran on, at each change of daylight saving where the names show it."""
+    offsets = [_offset(start, zone) for start in starts]
+    for index, start in enumerate(starts):
+        if offsets[index] < _offset(start.replace(fold=1), zone):
+            yield True  # A clock that follows the zone never shows a skipped hour.
+        if index < 2 or offsets[index] == offsets[index - 1]:
+            continue
+        shift = offsets[index] - offsets[index - 1]
+        first = max(bisect_left(starts, starts[index - 1] - abs(shift)) - 1, 0)
+        *steps, last_step = (b - a for a, b in pairwise(starts[first : index + 1]))
+        if not _is_same_step(min(steps), max(steps)):
+            continue
+        # A file a day at the same hour is as likely a schedule in local time.
+        if _is_same_step(last_step, steps[0]) and last_step < _DAY - abs(shift):
+            yield True
+        elif _is_same_step(last_step - shift, steps[0]):
+            yield False
+
+
+def _is_same_step(one: timedelta, other: timedelta) -> bool:
+    return abs((one - other).total_seconds()) <= 2 * _SAME_STEP_S
+
+
+def _offset(moment: datetime, zone: tzinfo) -> timedelta:
+    return zone.utcoffset(moment) or timedelta()
+
+
 @cache
 def _zone_names() -> dict[str, str]:
     # "localtime" is whichever zone this computer is in, which would be a guess.
     return {name.casefold(): name for name in available_timezones() - {"localtime"}}
 
 
-def _stated_zone(name: str, stamp: re.Match[str]) -> tzinfo | None:
-    before, after = name[: stamp.start()], name[stamp.end() :]
-    if named := _NAMED_ZONE.match(after):
+def _ending(stamp: re.Match[str]) -> re.Match[str]:
+    """Match the fraction of a second and the zone that may follow a time in a name."""
+    form = _ISO_ENDING if stamp["gap"] == "T" else _OTHER_ENDING
+    return cast(re.Match[str], form.match(stamp.string, stamp.end()))
+
+
+def _stated_zone(stamp: re.Match[str], ending: re.Match[str]) -> tzinfo | None:
+    before = stamp.string[: stamp.start()]
+    after = stamp.string[max(stamp.end(), ending.end("fraction")) :]
+    named = _NAMED_ZONE.match(after)
+    if named:
         return parse_zone(named["offset"] or "UTC")
-    if offset := _CORNELL_ZONE.search(f"{before}*{after}"):
-        return parse_zone(("+" if offset[1] in "p+" else "-") + offset[2])
-    # Outside ISO 8601's form, -0700 is as likely to be the time at which the recording ended.
-    if stamp["gap"] == "T" and (offset := re.match(rf"{_OFFSET}(?!\d)", after)):
-        return parse_zone(offset[0])
+    cornell = _CORNELL_ZONE.search(f"{before}*{after}")
+    if cornell:
+        return parse_zone(("+" if cornell[1] in "p+" else "-") + cornell[2])
+    offset = ending["zone"] or "Z"
+    # Straight after the seconds, -0700 is as likely to be the time at which the recording ended.
+    if offset != "Z" and (stamp["gap"] == "T" or ending["fraction"] or offset[0] == "+"):
+        return parse_zone(offset.replace("_", ":"))
+    # Vesper's form only, as Z is also an axis of a vector sensor.
+    if stamp["colon"] == "." and re.match(r"_Z(?![A-Za-z\d])", after):
+        return UTC
     if re.search(r"(?<![A-Za-z])(UTC|GMT)[_ -]?$", before):
         return UTC
     return parse_zone("-05:00") if _NOAA_BUOY_IN_EST.search(before) else None

@@ -2,22 +2,27 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta, tzinfo
 from pathlib import Path
 from typing import NamedTuple
 
-from narw_tf.audio.headers import harp_blocks
+from narw_tf.audio.header_clocks import HARP, TRIGGERED_NAME
+from narw_tf.audio.header_clocks import Header as Header
+from narw_tf.audio.header_clocks import harp_header as harp_header
+from narw_tf.audio.header_clocks import read_header as read_header
 from narw_tf.errors import InputError
 from narw_tf.recordings import clock, storage
+from narw_tf.recordings.recorders import name_recorders
 from narw_tf.settings import PathLike
 
 Restart = tuple[float, datetime]  # A position in the file in seconds, and the time there.
 HeaderTimes = tuple[Restart, ...] | None  # Where a HARP file's stretches begin; None for others.
 
-_MAX_DRIFT_S = 0.5  # Between a block's stated time and the end of the block before it.
+_AGREEMENT_S = 2.001  # A name and a header may be stamped a moment apart.
+_ZONE_STEP_S, _MAX_ZONES_APART_S = 900, 26 * 3600
 
 
 class Stretch(NamedTuple):
@@ -39,6 +44,7 @@ class Recording:
         restarts: Where a duty-cycled recorder went on after a pause within this file.
         kept_clips: Where its clips would be, if the file has been removed since its scan.
         sound: The digest of its audio, by which it is known. Empty until it has been read.
+        clock_warning: What the user should know about its times; see `clock_warnings`.
     """
 
     name: str
@@ -49,6 +55,7 @@ class Recording:
     header_times: HeaderTimes = field(default=None, compare=False)
     kept_clips: Path | None = field(default=None, compare=False)
     sound: str = field(default="", compare=False)
+    clock_warning: str = field(default="", compare=False)
 
     @property
     def audio(self) -> Path:
@@ -137,81 +144,172 @@ def describe_recordings(
     timezone: str | None = None,
     time_pattern: str | None = None,
     *,
+    headers: Mapping[str, Header] | None = None,
     read_headers: bool = True,
     known_times: Mapping[Path, HeaderTimes] | None = None,
 ) -> list[Recording]:
     """Give each of the named files its clock and its recorder, in the order given.
 
+    Give all the files at once: a recorder's name, and how its clock took a change of daylight
+    saving, show only in the whole series.
+
     Args:
         timezone: The zone of times that state none.
         time_pattern: A `strftime` pattern for names, tried before the built-in ones.
-        read_headers: Whether to open HARP files for their times. Otherwise no file need exist.
-        known_times: The `header_times` of files that are not to be opened again.
+        headers: What `read_header` found, by name. If given, even empty, no file is opened.
     """
-    zone, known = clock.parse_zone(timezone) if timezone else None, dict(known_times or {})
-    starts = {name: clock.start_time(path.as_posix(), time_pattern) for name, path in paths.items()}
-    recorders = _recorders(paths, starts, time_pattern)
-    if read_headers:
-        # Renamed HARP files show by a recorder's first one, which spares opening all others.
-        firsts = {recorders[name]: path for name, path in reversed(list(paths.items()))}
-        known |= _read_header_times(path for path in firsts.values() if path not in known)
-        known |= _read_header_times(
-            path
-            for name, path in paths.items()
-            if path not in known
-            and (known[firsts[recorders[name]]] is not None or ".x." in name.lower())
-        )
-    recordings = (
-        _timed(Recording(name, path, starts[name], recorders[name]), known.get(path))
-        for name, path in paths.items()
-    )
-    return [each.in_zone(zone) if zone else each for each in recordings]
+    zone = clock.parse_zone(timezone) if timezone else None
+    texts = clock.without_false_milliseconds({name: p.as_posix() for name, p in paths.items()})
+    starts = {name: clock.start_time(text, time_pattern) for name, text in texts.items()}
+    recorders = name_recorders(texts, starts, time_pattern)
+    named = [Recording(name, path, starts[name], recorders[name]) for name, path in paths.items()]
+    if headers is None:
+        known = known_times or {}
+        headers = _read_headers([r for r in named if r.path not in known]) if read_headers else {}
+        for name, path in paths.items():
+            if (times := known.get(path)) is not None:
+                headers[name] = harp_header((at_s, time.isoformat()) for at_s, time in times)
+    recordings = _with_headers(named, headers, zone)
+    return with_zone(recordings, zone) if zone else recordings
 
 
-def _recorders(
-    paths: Mapping[str, Path], starts: Mapping[str, datetime | None], pattern: str | None
-) -> dict[str, str]:
-    """Name each file's recorder by its sub-folders, or by as many folders as tell it apart."""
-    members: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    for name, path in paths.items():
-        members[clock.without_time(path.as_posix(), starts[name], pattern)].append(name)
-    depths = {
-        parts: max(len(clock.without_time(names[0], starts[names[0]], pattern)), 2)
-        for parts, names in members.items()
-    }
-    while True:
-        by_label = defaultdict(list)
-        for parts, depth in depths.items():
-            by_label["/".join(filter(None, parts[-depth:])) or "."].append(parts)
-        clashes = [p for same in by_label.values() if len(same) > 1 for p in same]
-        if not (deeper := {p: depths[p] + 1 for p in clashes if depths[p] < len(p)}):
-            return {n: label for label, same in by_label.items() for p in same for n in members[p]}
-        depths |= deeper
+def with_zone(recordings: Sequence[Recording], zone: tzinfo) -> list[Recording]:
+    """Give `zone` to the recordings that state none.
+
+    A recorder whose names show that its clock ran on through a change of daylight saving keeps the
+    offset from UTC with which it began.
+    """
+    starts = defaultdict(list)
+    for recording in recordings:
+        if recording.start and not recording.start.tzinfo:
+            starts[recording.recorder].append(recording.start)
+    offsets = {recorder: clock.unchanged_offsets(times, zone) for recorder, times in starts.items()}
+
+    def placed(recording: Recording) -> Recording:
+        start = recording.start
+        if start is None or start.tzinfo:
+            return recording
+        offset = offsets[recording.recorder].get(start)
+        result = recording.in_zone(offset or zone)
+        if offset and offset.utcoffset(None) != zone.utcoffset(start.replace(fold=1)):
+            warning = (
+                f"read as {offset}, as the recorder's clock ran on through a change of daylight "
+                f"saving in {zone}; if it was set otherwise, give its offset as the time zone"
+            )
+        elif result is recording:
+            warning = (
+                f"no time zone, as daylight saving repeats that hour in {zone}; give the offset of "
+                "the recorder's clock as the time zone, such as -05:00"
+            )
+        else:
+            return result
+        return replace(result, clock_warning=result.clock_warning or warning)
+
+    return [placed(recording) for recording in recordings]
 
 
-def _read_header_times(paths: Iterable[Path]) -> dict[Path, HeaderTimes]:
-    def read(path: Path) -> tuple[Path, HeaderTimes]:
-        blocks, is_harp = None, ".x." in path.name.lower()
+def clock_warnings(recordings: Iterable[Recording]) -> Iterator[str]:
+    """Yield one sentence for each kind of doubt that `describe_recordings` had about the times."""
+    names = defaultdict(list)
+    for recording in recordings:
+        if recording.clock_warning:
+            names[recording.clock_warning].append(recording.name)
+    for warning, (first, *others) in names.items():
+        more = f" and {len(others):,} more file(s)" if others else ""
+        yield f"{first}{more}: {warning}."
+
+
+def _read_headers(recordings: Sequence[Recording]) -> dict[str, Header]:
+    """Open each recorder's first and last file, and the rest only if a header may have a clock."""
+
+    def read(recording: Recording) -> tuple[str, Header]:
+        header: Header = {}
         with (
-            storage.skipping_faults() if is_harp else suppress(InputError),
-            storage.open_bytes(path) as file,
+            storage.skipping_faults() if _needs_header(recording) else suppress(InputError),
+            storage.open_bytes(recording.path) as file,
         ):
-            blocks = harp_blocks(file)
-        starts: list[Restart] = []
-        for at_s, time in blocks or ():
-            expected = starts and starts[-1][1] + timedelta(seconds=at_s - starts[-1][0])
-            if not expected or abs((time - expected).total_seconds()) > _MAX_DRIFT_S:
-                starts.append((at_s, time))
-        return path, None if blocks is None else tuple(starts)
+            header = read_header(file, recording.name)
+        return recording.name, header
 
-    return dict(storage.read_ahead(read, paths, lambda path: path))
+    def read_all(chosen: Iterable[Recording]) -> dict[str, Header]:
+        return dict(storage.read_ahead(read, chosen, lambda recording: recording.path))
+
+    firsts = {recording.recorder: recording for recording in reversed(recordings)}
+    lasts = {recording.recorder: recording for recording in recordings}
+    ends = dict.fromkeys([*firsts.values(), *lasts.values()])
+    headers = read_all(ends)
+    with_clocks = {recording.recorder for recording in ends if headers[recording.name]}
+    return headers | read_all(
+        recording
+        for recording in recordings
+        if recording.name not in headers
+        and (recording.recorder in with_clocks or _needs_header(recording))
+    )
 
 
-def _timed(recording: Recording, times: HeaderTimes) -> Recording:
-    if times is None:
-        return recording
-    zone = recording.start.tzinfo if recording.start else None
-    starts = [(at_s, time.replace(tzinfo=zone)) for at_s, time in times]
-    # Without the blocks' times, those from the name would be wrong after the first pause.
-    start = starts[0][1] if starts else None
-    return replace(recording, start=start, restarts=tuple(starts[1:]), header_times=times)
+def _needs_header(recording: Recording) -> bool:
+    return ".x." in recording.name.lower() or bool(TRIGGERED_NAME.search(recording.name))
+
+
+def _with_headers(
+    recordings: Sequence[Recording], headers: Mapping[str, Header], zone: tzinfo | None
+) -> list[Recording]:
+    # Programs that cut a file into pieces copy its header into each.
+    pieces = defaultdict(set)
+    for recording in recordings:
+        stated = headers.get(recording.name, {}).get("start")
+        if stated:
+            pieces[recording.recorder, stated].add(recording.start or recording.path.stem)
+
+    def timed(recording: Recording, header: Header) -> Recording:
+        start, warning = recording.start, ""
+        stated = header.get("start")
+        if stated:
+            is_piece = len(pieces[recording.recorder, stated]) > 1
+            start, warning = _start(start, datetime.fromisoformat(stated), header, is_piece, zone)
+        elif "start" in header:
+            start = None
+        restarts = tuple(
+            (position_s, start + timedelta(seconds=elapsed_s))
+            for position_s, elapsed_s in header.get("restarts", ())
+            if start
+        )
+        warning = header.get("warning", warning)
+        times = None
+        if header.get("source") == HARP:
+            starts = ((0.0, start), *restarts)
+            times = tuple((at_s, time.replace(tzinfo=None)) for at_s, time in starts if time)
+        return replace(
+            recording, start=start, restarts=restarts, clock_warning=warning, header_times=times
+        )
+
+    return [
+        timed(recording, headers[recording.name]) if headers.get(recording.name) else recording
+        for recording in recordings
+    ]
+
+
+def _start(
+    named: datetime | None, stated: datetime, header: Header, is_piece: bool, zone: tzinfo | None
+) -> tuple[datetime | None, str]:
+    """Choose between the time in a file's name and that in its header. Also return any warning."""
+    source = f"the {header['source']} header"
+    if header["source"] == HARP:
+        return stated.replace(tzinfo=named.tzinfo if named else None), ""
+    if named is None and is_piece:
+        return None, f"no clock time, as {source} is that of another file; put the time in the name"
+    warning = ""
+    if zone and stated.tzinfo and stated.astimezone(zone).utcoffset() != stated.utcoffset():
+        warning = f"{source} states {stated.tzinfo}, which is used, and not --timezone={zone}"
+    if named is None:
+        return stated, warning
+    start = named.replace(tzinfo=named.tzinfo or stated.tzinfo)
+    apart_s = abs((start - stated.replace(tzinfo=stated.tzinfo or start.tzinfo)).total_seconds())
+    if apart_s <= _AGREEMENT_S:
+        return start, "" if named.tzinfo else warning
+    is_other_zone = apart_s <= _MAX_ZONES_APART_S and apart_s % _ZONE_STEP_S == 0
+    if is_other_zone and stated.tzinfo and not named.tzinfo and not is_piece:
+        if zone and named.replace(tzinfo=zone) == stated.astimezone(UTC):
+            return stated, ""
+        return stated, f"the name seems to be in another zone than {source}, whose time is used"
+    return start, f"the name and {source} state different times, and the name's is used"

@@ -3,11 +3,14 @@
 A `Path` here may be a `Url`, which `as_path` makes of text such as `s3://bucket/site`.
 """
 
+import io
 import os
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 from typing import BinaryIO, TypeVar, cast
@@ -33,9 +36,30 @@ _SYSTEM_NAMES = (
 )
 
 
+@dataclass(frozen=True)
+class StoredAudio:
+    """An audio file that lies in memory or in a database. Every reader takes it for a path.
+
+    Attributes:
+        name: What errors call it. Two with one name are equal.
+        load: Returns the file's bytes, or None if it is not there. Any thread may call it.
+    """
+
+    name: str
+    load: Callable[[], bytes | None] = field(compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def stored_audio(name: str, load: Callable[[], bytes | None]) -> Path:
+    """Return a `StoredAudio` under the type that the readers take."""
+    return cast(Path, StoredAudio(name, load))
+
+
 def as_path(path: PathLike, setting: str | None = None) -> Path:
     """Return the path or URL that a text names. With `setting`, an unusable one raises."""
-    if isinstance(path, Url):
+    if isinstance(path, Url | StoredAudio):
         return cast(Path, path)
     text = os.fspath(path).removeprefix("file://")
     if is_url(text):
@@ -57,6 +81,8 @@ def is_remote(path: Path) -> bool:
 
 def exists(path: Path) -> bool:
     """Whether a file is there. A URL is taken to be, as only reading it could tell."""
+    if isinstance(path, StoredAudio):
+        return path.load() is not None
     return is_remote(path) or os.path.isfile(path)
 
 
@@ -64,6 +90,9 @@ def stat(path: Path) -> Stat:
     """Return a file's state. That of a URL from a listing is the listing's."""
     if isinstance(path, Url):
         return urls.stat(path)[1]
+    if isinstance(path, StoredAudio):
+        content = path.load() or b""
+        return Stat(len(content), f"{len(content)}:{zlib.crc32(content)}")
     try:
         status = path.stat()
     except OSError:  # Such as a broken link. Reading it will say why.
@@ -81,6 +110,12 @@ def open_bytes(path: Path, *, whole: bool = False) -> Iterator[BinaryIO]:
     if isinstance(path, Url):
         with urls.open_url(path, whole=whole) as file:
             yield file
+        return
+    if isinstance(path, StoredAudio):
+        content = path.load()
+        if content is None:
+            raise InputError(f"no audio of {path} was kept; bring the recording back")
+        yield io.BytesIO(content)
         return
     try:
         if path.is_fifo():  # Opening it would wait for ever.
