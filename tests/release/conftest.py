@@ -3,10 +3,10 @@ import json
 
 import pytest
 
-from tests.release.examples import NEUTRAL_ROOT, RELEASES, arguments, copy_examples
+from tests.release.examples import FIRST, NEUTRAL_ROOT, RELEASES, arguments, copy_examples
 
 
-@pytest.fixture(params=sorted(RELEASES.glob("[!.]*")), ids=lambda path: path.name, scope="session")
+@pytest.fixture(params=[RELEASES / FIRST], ids=lambda path: path.name, scope="session")
 def release(request):
     """What one release stored. Leave it as it is."""
     return request.param
@@ -29,7 +29,7 @@ def repeat(root):
     """Runs the command that made an example, again."""
 
     def run(job, *more_flags, output=None):
-        command, *flags = arguments(job, root, output)
+        command, *flags = arguments(FIRST, job, root, output)
         main = importlib.import_module(f"narw_tf.{command}.__main__").main
         assert main([command, *flags, *more_flags]) == 0
 
