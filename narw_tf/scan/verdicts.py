@@ -1,0 +1,306 @@
+"""What a log comes to on a scan: which call each entry is about, and each call's verdict.
+
+Nothing here is stored. It follows from the entries in any order, so a rescan or a merge can neither
+double a call nor leave a verdict behind.
+"""
+
+import hashlib
+from bisect import bisect, insort
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from narw_tf.annotations.formats.reviewed import CONFIRMED as CONFIRMED
+from narw_tf.annotations.formats.reviewed import REJECTED as REJECTED
+from narw_tf.annotations.formats.reviewed import UNSURE as UNSURE
+from narw_tf.scan import reviewed_table
+from narw_tf.scan.excerpts import joins
+from narw_tf.scan.results import KEY, ScanResults
+from narw_tf.scan.review_log import (
+    BOX,
+    DETECTION,
+    STATES,
+    Entry,
+    Opinion,
+    combined,
+    given,
+    opinions,
+    printable,
+    read_log,
+    standing_entries,
+)
+from narw_tf.scan.review_log import UNREVIEWED as UNREVIEWED
+from narw_tf.scan.review_log import read_settings as read_settings
+from narw_tf.scan.review_migration import read_old_log
+
+Key = tuple[str, int, int, int, str]  # The `KEY` of a call, in the names of the present scan.
+
+_SAME_WINDOW_CLIPS = 0.25  # Windows whose centres are this near show the same sound.
+_APART_MS = 10**10  # On the scan's one axis, between recordings that are not joined.
+
+
+class _Mark(NamedTuple):
+    centre_ms: float
+    length_ms: float
+    is_box: bool
+    id: str
+
+
+class Verdicts:
+    """The calls of a scan, with what reviewers say of them.
+
+    Attributes:
+        calls: The scan's detections, and then the calls that only reviewers know: boxes, and
+            detections that are gone. It adds the columns `id`, `is_added`, `verdict` and
+            `other_label`, and has a box's `low_hz` and `high_hz`.
+        rows: The position in `calls` of each id.
+        standing: The entries that nothing has replaced, by the id of their call.
+        elsewhere: Those on recordings that the scan does not hold, by call.
+        audits: Those on audited stretches of the scan, each with its place.
+    """
+
+    def __init__(self, scan: ScanResults, entries: Iterable[Entry]) -> None:
+        self.scan, self.entries = scan, list(entries)
+        self.classes = {sound.label: sound for sound in scan.classes}
+        self._names: dict[tuple[str, ...], str | None] = {}
+        ids = list(map(call_id, keys_of(scan.detections)))
+        self.rows = dict(zip(ids, range(len(ids)), strict=True))
+        self.standing: dict[str, list[Entry]] = {}
+        self.elsewhere: dict[tuple[object, ...], list[Entry]] = {}
+        self.audits: list[tuple[Key, Entry]] = []
+        self._detection_ids = ids
+        placed = []
+        for entry in standing_entries(self.entries):
+            key = self.key_of(entry)
+            if entry.kind not in (DETECTION, BOX):
+                self.audits += [(key, entry)] if key else []
+            elif key:
+                placed.append((key, entry))
+            else:
+                place = entry.sound, entry.filename, entry.channel, entry.start_ms, entry.end_ms
+                self.elsewhere.setdefault((*place, entry.label), []).append(entry)
+        own_rows = []
+        # In an order that depends on the entries alone, as the first gives a call its place.
+        for key, entry in sorted(placed, key=lambda p: (p[1].verdict == UNREVIEWED, p[0], p[1].id)):
+            found = self.find(key, is_box=entry.kind == BOX)
+            if found not in self.rows and entry.verdict != UNREVIEWED:
+                self.rows[found] = len(ids) + len(own_rows)
+                own_rows.append((key, entry))
+                insort(self._marks[key[1], key[4]], self._mark(key, entry.kind == BOX, found))
+            self.standing.setdefault(found, []).append(entry)
+        self.calls = self._frame(own_rows)
+        self._count(self.standing)
+
+    @property
+    def warnings(self) -> list[str]:
+        judged = [said[0] for said in self.elsewhere.values() if given(opinions(said))]
+        if not judged:
+            return []
+        return [
+            f"{len(judged):,} verdict(s) are about recordings that were not scanned this time, "
+            f"such as the one that was named {judged[0].filename}. They stay in reviewed.csv, and "
+            "count in no day."
+        ]
+
+    def counted(self) -> pd.DataFrame:
+        """Return the `calls`, and a confirmed one for each that is of another of the classes."""
+        renamed = self.calls[self.calls["other_label"].isin(list(self.classes))]
+        renamed = renamed.assign(label=renamed["other_label"], score=np.nan, is_added=True)
+        renamed.loc[:, ["verdict", "other_label"]] = CONFIRMED, ""
+        return pd.concat([self.calls, renamed], ignore_index=True)
+
+    def table(self) -> pd.DataFrame:
+        """Return the content of `reviewed.csv`."""
+        rows = self.table_rows(self.standing) | self.table_rows_elsewhere()
+        cells = [row for _, row in sorted(rows.items()) if row]
+        return pd.DataFrame(cells, columns=reviewed_table.HEADER)
+
+    def table_rows(self, ids: Iterable[str]) -> dict[tuple[object, ...], tuple[object, ...]]:
+        """Return these calls' rows of `reviewed.csv`, empty without a verdict, by their order."""
+        calls = self.calls.iloc[[self.rows[call] for call in ids if call in self.rows]]
+        names = ["id", "is_added", "low_hz", "high_hz", "score", "snr_db"]
+        columns = (calls[name].tolist() if name in calls else [None] * len(calls) for name in names)
+        rows: dict[tuple[object, ...], tuple[object, ...]] = {}
+        for key, call, *details in zip(keys_of(calls), *columns, strict=True):
+            recording = self.scan.recordings[key[0]]
+            rows[key] = reviewed_table.cells(key, self.opinions(call), recording, *details)
+        return rows
+
+    def table_rows_elsewhere(self) -> dict[tuple[object, ...], tuple[object, ...]]:
+        """Return `table_rows` for the calls in recordings that the scan does not hold."""
+        rows: dict[tuple[object, ...], tuple[object, ...]] = {}
+        for standing in self.elsewhere.values():
+            e = min(standing, key=lambda entry: entry.id)
+            key = e.filename, e.channel, e.start_ms, e.end_ms, e.label
+            details = e.kind == BOX, e.low_hz, e.high_hz, e.score, None
+            rows[*key, e.sound] = reviewed_table.cells(key, opinions(standing), None, *details)
+        return rows
+
+    def from_table(self, row: Entry) -> Entry:
+        """Make an entry of a row of a `reviewed.csv`, which knows its recording by name only."""
+        if row.filename in self.names:
+            row = row.on(self.scan.recordings[self.names[row.filename]])
+        return row._replace(id=reviewed_table.row_id(row), species=self.species_of(row.label))
+
+    def species_of(self, label: str) -> str:
+        """Return what an entry notes of its label's class."""
+        sound = self.classes.get(label)
+        is_stated = sound and sound.species and sound.call_type
+        return f"{sound.species}/{sound.call_type}" if sound and is_stated else ""
+
+    def key_of(self, entry: Entry) -> Key | None:
+        """Return an entry's place in this scan, or None if that does not hold its recording."""
+        identity = entry.sound, entry.recording_start, entry.recorder, entry.filename
+        if identity not in self._names:
+            self._names[identity] = self._name_of(*identity)
+        name, label = self._names[identity], entry.label
+        if entry.species and label not in self.classes:
+            label = next((c for c in self.classes if self.species_of(c) == entry.species), label)
+        return None if name is None else (name, entry.channel, entry.start_ms, entry.end_ms, label)
+
+    def find(self, key: Key, *, is_box: bool = False) -> str:
+        """Return the id of the call at a place, which is a new one if there is no call yet.
+
+        This alone decides what is one call. Two windows are if their centres are near, and a box
+        and another mark are if the centre of either lies within the other.
+        """
+        own_id = call_id(key)
+        if own_id in self.rows:
+            return own_id
+        mark, marks = self._mark(key, is_box, own_id), self._marks[key[1], key[4]]
+        sound = self.classes.get(key[4]) or next(iter(self.classes.values()))
+        after = bisect(marks, mark)
+        near = marks[max(after - 1, 0) : after + 1]
+        for other in sorted(near, key=lambda other: abs(other.centre_ms - mark.centre_ms)):
+            reach_ms = _SAME_WINDOW_CLIPS * sound.clip_s * 1000
+            if mark.is_box or other.is_box:
+                reach_ms = max(mark.length_ms, other.length_ms) / 2
+            if abs(other.centre_ms - mark.centre_ms) <= reach_ms:
+                return other.id
+        return own_id
+
+    def opinions(self, call: str) -> dict[str, Opinion]:
+        """Return what each reviewer says of the call with this id."""
+        return opinions(self.standing.get(call, ()))
+
+    def update(self, entries: Sequence[Entry]) -> bool:
+        """Take new entries in place, or return False if they may add, move or remove a call."""
+        changed: dict[str, list[Entry]] = {}
+        for entry in entries:
+            key = self.key_of(entry)
+            if not key or entry.kind not in (DETECTION, BOX):
+                return False
+            call, replaced = self.find(key, is_box=entry.kind == BOX), entry.replaces.split()
+            before = changed.get(call, self.standing.get(call, []))
+            changed[call] = [*(old for old in before if old.id not in replaced), entry]
+            if self.rows.get(call, np.inf) >= len(self._detection_ids):
+                places = {(self.key_of(old), old.kind) for old in (*before, entry)}
+                if call not in self.rows or len(places) > 1 or entry.verdict == UNREVIEWED:
+                    return False
+        self.entries += entries
+        self.standing |= changed
+        self._count(changed)
+        return True
+
+    @cached_property
+    def offsets_ms(self) -> dict[str, int]:
+        """Each recording's start on one axis, on which only joined recordings lie side by side."""
+        following, offsets_ms, at_ms = joins(self.scan), {}, 0
+        for first in sorted(self.scan.recordings.keys() - following.values()):
+            name: str | None = first
+            while name is not None:
+                offsets_ms[name] = at_ms
+                at_ms += round(self.scan.durations_s.get(name, 0) * 1000)
+                name = following.get(name)
+            at_ms += _APART_MS
+        return offsets_ms
+
+    def centres_ms(self, calls: pd.DataFrame) -> pd.Series:
+        """Return where calls lie on the axis of `offsets_ms`."""
+        offsets_ms = calls["filename"].map(self.offsets_ms).astype(float)
+        return offsets_ms + (calls["start_ms"] + calls["end_ms"]) / 2
+
+    @cached_property
+    def _marks(self) -> dict[tuple[int, str], list[_Mark]]:
+        """The calls of each channel and label, in order along the axis."""
+        marks = defaultdict(list)
+        for key, call in zip(keys_of(self.scan.detections), self._detection_ids, strict=True):
+            marks[key[1], key[4]].append(self._mark(key, False, call))
+        for lane in marks.values():
+            lane.sort()
+        return marks
+
+    def _mark(self, key: Key, is_box: bool, call: str) -> _Mark:
+        name, _, start_ms, end_ms, _ = key
+        centre_ms = self.offsets_ms[name] + (start_ms + end_ms) / 2
+        return _Mark(centre_ms, end_ms - start_ms, is_box, call)
+
+    @cached_property
+    def names(self) -> dict[str, str]:
+        """The scan's name of each recording, by its `printable` one."""
+        return {printable(name): name for name in self.scan.recordings}
+
+    def _name_of(self, sound: str, start: str, recorder: str, filename: str) -> str | None:
+        namesake = self.scan.recordings.get(self.names.get(filename, ""))
+        if sound:
+            moment = datetime.fromisoformat(start) if start else None
+            recording = self.scan.find_recording(sound, moment, recorder)
+            if recording:
+                return recording.name
+        # The name is all there is to go by where the audio was gone before it had a digest.
+        return namesake.name if namesake and not (sound and namesake.sound) else None
+
+    def _frame(self, own_rows: Sequence[tuple[Key, Entry]]) -> pd.DataFrame:
+        calls = self.scan.detections.assign(is_added=False)
+        calls = calls.assign(
+            **{name: np.nan for name in ("low_hz", "high_hz") if name not in calls}
+        )
+        if own_rows:
+            columns = [*KEY, "score", "low_hz", "high_hz", "is_added"]
+            cells = [(*key, e.score, e.low_hz, e.high_hz, e.kind == BOX) for key, e in own_rows]
+            own = pd.DataFrame(cells, columns=columns, dtype=object).astype(calls.dtypes[columns])
+            calls = pd.concat([calls, own])
+        calls = calls.reset_index(drop=True)
+        ids = [*self._detection_ids, *(call_id(key) for key, _ in own_rows)]
+        return calls.assign(
+            id=pd.Series(ids, dtype=object),
+            verdict=pd.Categorical.from_codes(np.zeros(len(calls), np.int8), STATES),
+            other_label=pd.Series("", calls.index, dtype=object),
+        )
+
+    def _count(self, ids: Iterable[str]) -> None:
+        results = {self.rows[i]: combined(self.opinions(i)) for i in ids if i in self.rows}
+        if results:
+            verdicts, other_labels, _ = zip(*results.values(), strict=True)
+            self.calls.loc[list(results), "verdict"] = list(verdicts)
+            self.calls.loc[list(results), "other_label"] = list(other_labels)
+
+
+def read_verdicts(folder: Path, scan: ScanResults) -> Verdicts:
+    """Return a scan's calls with their verdicts, without changing its folder.
+
+    A folder whose log is empty takes them from its `reviewed.csv`, if it has one.
+
+    Raises:
+        InputError: If the log or that table is damaged.
+    """
+    entries = read_old_log(folder, scan) or read_log(folder)
+    path = folder / reviewed_table.REVIEWED_FILE
+    if not entries and path.exists():
+        unjudged = Verdicts(scan, ())
+        entries = [unjudged.from_table(row) for row in reviewed_table.read_reviewed(path)]
+    return Verdicts(scan, entries)
+
+
+def call_id(key: Key) -> str:
+    return hashlib.blake2b(repr(key).encode(), digest_size=8).hexdigest()
+
+
+def keys_of(calls: pd.DataFrame) -> list[Key]:
+    return list(zip(*(calls[name].tolist() for name in KEY), strict=True))
