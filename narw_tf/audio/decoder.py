@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
@@ -92,6 +92,31 @@ class _View(io.RawIOBase):
 
 
 @dataclass(frozen=True)
+class _Pcm:
+    """Little-endian samples of 16 or 24 bits, which NumPy reads faster than libsndfile."""
+
+    file: BinaryIO
+    offset_bytes: int
+    sample_bytes: int
+    channels: int
+
+    def read(self, first: int, frames: int) -> Samples:
+        frame_bytes = self.sample_bytes * self.channels
+        # A 24-bit sample is read together with the byte before it, which is then shifted out.
+        lead = self.sample_bytes - 2
+        self.file.seek(self.offset_bytes + first * frame_bytes - lead)
+        content = self.file.read(frames * frame_bytes + lead)
+        shape = max(len(content) - lead, 0) // frame_bytes, self.channels
+        if not shape[0]:
+            return np.empty(shape, np.float32)
+        strides = frame_bytes, self.sample_bytes
+        integers = np.ndarray(shape, "<i4" if lead else "<i2", content, strides=strides)
+        samples = (integers >> 8 if lead else integers).astype(np.float32)
+        samples *= 2.0 ** (1 - 8 * self.sample_bytes)
+        return samples
+
+
+@dataclass(frozen=True)
 class Decoder:
     """An open file.
 
@@ -104,6 +129,7 @@ class Decoder:
     name: str
     info: AudioInfo
     _sound: _Sound
+    _pcm: _Pcm | None
     invalid: set[tuple[int, int]] = field(default_factory=set)
 
     @property
@@ -125,6 +151,11 @@ class Decoder:
         return self._next(first, frames)
 
     def _next(self, first: int, frames: int) -> NDArray[np.float32]:
+        if self._pcm:
+            samples = self._pcm.read(first, frames)
+            if len(samples) < frames:
+                raise self._damaged(first + frames)
+            return samples
         integer_type = _INTEGER_TYPES.get(self._sound.subtype)
         try:
             block = self._sound.read(frames, dtype=integer_type or "float32", always_2d=True)
@@ -170,7 +201,7 @@ def _open(file: BinaryIO, name: str, stack: ExitStack, check_end: bool) -> Decod
     def reopen(size: int = size_bytes, head: bytes = b"") -> _Sound:
         # libsndfile reads a local file faster by itself than through Python.
         is_plain = isinstance(file, io.BufferedReader) and (size, head) == (size_bytes, b"")
-        source = os.fsencode(file.name) if is_plain else _View(file, size, head=head)
+        source = _native_name(file) if is_plain else _View(file, size, head=head)
         sound: _Sound = stack.enter_context(_Sound(source))
         return sound
 
@@ -181,9 +212,12 @@ def _open(file: BinaryIO, name: str, stack: ExitStack, check_end: bool) -> Decod
     _check_limits(name, rate_hz, sound.channels)
     if compressed.is_joined(file, sound.format):
         raise InputError(f"{name} is several files joined end to end; give the parts, or a WAV")
-    frames, status = sound.frames, OK
-    if extent := find_extent(file):
+    frames, status, pcm = sound.frames, OK, None
+    extent = find_extent(file)
+    if extent:
         frames, status = _chunked_frames(name, sound, extent), extent.status
+        if extent.byte_order == "little" and sound.subtype in ("PCM_16", "PCM_24"):
+            pcm = _Pcm(file, extent.offset_bytes, _SAMPLE_BYTES[sound.subtype], sound.channels)
         if status == HEADER_REPAIRED:
             sound = stack.enter_context(_without_header(file, sound, extent))
     elif sound.format == "OGG":
@@ -198,15 +232,25 @@ def _open(file: BinaryIO, name: str, stack: ExitStack, check_end: bool) -> Decod
         frames, status = _count_frames(reopen()), HEADER_REPAIRED
     elif sound.format == "MP3" and compressed.mp3_has_all_bytes(file):
         pass  # Reading will show any damage, while a seek makes the decoder print false errors.
-    elif sound.format == "FLAC" and _has_frame(
-        reopen(head=(head := compressed.flac_without_length(file))), frames
-    ):
-        frames, status, sound = _count_frames(reopen(head=head)), HEADER_REPAIRED, reopen(head=head)
-    elif check_end and frames and not _has_frame(reopen(), frames - 1):
+    elif sound.format == "FLAC":
+        # libsndfile stops at the stated length, so only a file that states none shows its real end.
+        head = compressed.flac_without_length(file)
+        last_frames = _frames_from(reopen(head=head), frames - 1)
+        if last_frames > 1:
+            frames, status = _count_frames(reopen(head=head)), HEADER_REPAIRED
+            sound = reopen(head=head)
+        elif check_end and not last_frames and not _frames_from(reopen(), frames - 1):
+            frames, status = _count_frames(reopen()), TRUNCATED
+    elif check_end and frames and not _frames_from(reopen(), frames - 1):
         frames, status = _count_frames(reopen()), TRUNCATED
     bit_depth = 8 * _SAMPLE_BYTES.get(sound.subtype, 0) or None
     info = AudioInfo(rate_hz, sound.channels, frames, status, bit_depth)
-    return Decoder(name, info, sound)
+    return Decoder(name, info, sound, pcm)
+
+
+def _native_name(file: BinaryIO) -> str | bytes:
+    # Windows reads bytes in its local code page. Elsewhere, a name need not be valid text.
+    return os.fsdecode(file.name) if os.name == "nt" else os.fsencode(file.name)
 
 
 def _check_limits(name: str, rate_hz: int, channels: int) -> None:
@@ -244,12 +288,14 @@ def _without_header(file: BinaryIO, sound: _Sound, extent: Extent) -> _Sound:
     )
 
 
-def _has_frame(sound: _Sound, frame: int) -> bool:
-    try:
+def _frames_from(sound: _Sound, frame: int) -> int:
+    """Count the frames that can be read from one on, up to 2."""
+    count = 0
+    with suppress(soundfile.LibsndfileError):
         sound.seek(frame)
-        return len(sound.read(1)) == 1
-    except soundfile.LibsndfileError:
-        return False
+        count += len(sound.read(1))
+        count += len(sound.read(1))
+    return count
 
 
 def _count_frames(sound: _Sound) -> int:

@@ -9,6 +9,7 @@ from functools import cache
 from itertools import groupby, pairwise
 
 from narw_tf.recordings import clock
+from narw_tf.recordings.storage import printable
 
 _SLACK = timedelta(days=1)  # Folders may be dated in another zone than their files.
 
@@ -61,7 +62,7 @@ def name_recorders(
         depths[parts] = max(sum(map(bool, own_folders)), 1) + 1
     labels = _unique_labels(depths)
     return {
-        name: labels[parts]
+        name: printable(labels[parts])
         for parts, family in recorders.items()
         for series in family
         for name in series.names

@@ -136,7 +136,7 @@ def name_files(roots: Iterable[Path], files: Iterable[Path]) -> dict[str, Path]:
     if len(named) < len(homes):
         depth = storage.shared_depth({*by_parts.values(), *homes.values()})
         named = {storage.name_below(depth, path): path for path in homes}
-    return dict(sorted(named.items()))
+    return {storage.printable(name): path for name, path in sorted(named.items())}
 
 
 def describe_recordings(

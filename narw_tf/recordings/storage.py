@@ -5,21 +5,24 @@ A `Path` here may be a `Url`, which `as_path` makes of text such as `s3://bucket
 
 import io
 import os
+import re
 import zlib
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import takewhile
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import BinaryIO, TypeVar, cast
 
 from narw_tf.errors import InputError
+from narw_tf.logins import is_url, without_credentials
 from narw_tf.recordings import urls
+from narw_tf.recordings.clock import start_time
 from narw_tf.recordings.urls import FetchError as FetchError
 from narw_tf.recordings.urls import Stat, Url
-from narw_tf.settings import PathLike, is_url, usable_path, without_credentials
+from narw_tf.settings import PathLike, usable_path
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -30,6 +33,21 @@ KEPT_ENDING = ".kept.flac"  # Our own clips, which are no recordings wherever th
 MAX_FILES = 5_000_000
 REMOTE_READERS = 8  # Each mostly waits for an answer.
 
+# Audio that cannot be read here, and the program that converts it to WAV.
+_OTHER_AUDIO = {
+    ".sud": "SoundTrap Host",
+    **dict.fromkeys((".wac", ".w4v"), "Kaleidoscope"),
+    **dict.fromkeys((".dsg", ".dtg", ".hrp", ".mseed", ".sio"), "the recorder's own software"),
+    **dict.fromkeys(
+        (
+            *(".aac", ".amr", ".ape", ".au", ".bwf", ".caf", ".m4a", ".mp2", ".oga", ".opus"),
+            *(".pcm", ".shn", ".snd", ".sph", ".wave", ".wma", ".wv"),
+        ),
+        "a program such as FFmpeg",
+    ),
+}
+_PACKED_ENDINGS = (".zip", ".gz", ".bz2", ".xz", ".zst", ".7z", ".tar", ".tgz", ".rar")
+_ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")
 _SYSTEM_NAMES = (
     *("thumbs.db", "desktop.ini", "__macosx"),
     *("$recycle.bin", "system volume information", "lost+found", "@eadir"),
@@ -61,9 +79,13 @@ def as_path(path: PathLike, setting: str | None = None) -> Path:
     """Return the path or URL that a text names. With `setting`, an unusable one raises."""
     if isinstance(path, Url | StoredAudio):
         return cast(Path, path)
-    text = os.fspath(path).removeprefix("file://")
+    text = os.fspath(path)
+    if text.startswith("file://"):
+        text = re.sub(r"^file://(?:/(?=[A-Za-z]:))?", "", text)  # As in file:///C:/audio.
     if is_url(text):
         return cast(Path, Url(without_credentials(text, remember=True)))
+    if os.name != "nt":  # The reverse of `printable`.
+        text = _ESCAPED_BYTE.sub(lambda found: chr(int(found[1], 16)), text)
     return usable_path(setting, text) if setting else Path(os.path.expanduser(text))
 
 
@@ -157,27 +179,83 @@ def read_ahead(
         pool.shutdown(cancel_futures=True)
 
 
-def find_audio(root: Path, *, may_be_empty: bool = False) -> dict[str, Path]:
-    """The audio files under `root`, or `root` itself, by their POSIX names relative to it.
+def list_files(root: Path) -> list[Path]:
+    """Return the files of any kind under `root`, or `root` itself if it is a file."""
+    return list(walk(root)) if is_remote(root) or root.is_dir() else [root] * root.exists()
+
+
+def find_audio(
+    root: Path, *, may_be_empty: bool = False, files: Sequence[Path] | None = None
+) -> dict[str, Path]:
+    """Return the audio files under `root`, or `root` itself, by their POSIX names relative to it.
+
+    Args:
+        files: The result of `list_files(root)`, if it is at hand.
 
     Raises:
         InputError: If there is none, unless `root` may be empty.
     """
-    files = list(walk(root)) if is_remote(root) or root.is_dir() else [root] * root.exists()
+    files = list_files(root) if files is None else files
     found = {name_under(root, path): path for path in files if is_audio(path)}
     if found or may_be_empty:
         return found
-    if files == [root]:
+    for warning in passed_over_warnings(files):
+        raise InputError(f"{root} holds no {FORMAT_NAMES} file: {warning.removesuffix('.')}")
+    if list(files) == [root]:
         raise InputError(f"{root} is not a {FORMAT_NAMES} file; give one, or a folder of them")
     if not (files or root.exists()):
         raise InputError(f"{root} does not exist; give a recording, or a folder of them")
     raise InputError(f"{root} holds no {FORMAT_NAMES} file; give the folder of the recordings")
 
 
+def passed_over_warnings(files: Sequence[Path]) -> Iterator[str]:
+    """Yield a sentence for each kind of file in a listing that seems to hold unreadable audio.
+
+    That is a known format, or an archive or other file that is named like a recording. A file is
+    no loss if one of the same name, but for its ending, can be read.
+    """
+    others = [path for path in files if not is_audio(path)]
+    converted = {path.stem for path in files if is_audio(path)} if others else set()
+    by_ending = defaultdict(list)
+    for path in others:
+        ending, inner = path.suffix.lower(), PurePath(path.stem)
+        if ending in _PACKED_ENDINGS:
+            is_recording = inner.suffix.lower() in (*AUDIO_SUFFIXES, *_OTHER_AUDIO)
+            is_lost = inner.stem not in converted and (is_recording or start_time(path.name))
+        else:
+            is_raw = ending in (".bin", ".dat", ".raw") and start_time(path.name)
+            is_lost = path.stem not in converted and (ending in _OTHER_AUDIO or is_raw)
+        if is_lost:
+            by_ending[ending].append(path.name)
+    for ending, names in by_ending.items():
+        program = _OTHER_AUDIO.get(ending, "the recorder's own software")
+        remedy = "unpack them" if ending in _PACKED_ENDINGS else f"convert them with {program}"
+        yield (
+            f"{len(names):,} {ending} file(s), such as {names[0]}, cannot be read and were passed "
+            f"over; {remedy}."
+        )
+
+
+def may_fill(root: Path) -> bool:
+    """Whether `root` exists, or else its bucket, as a bucket has no empty folders."""
+    return urls.has_bucket(root) if isinstance(root, Url) else root.exists()
+
+
+def files_after(path: Path, roots: Iterable[Path] = ()) -> list[Path]:
+    """List a recorder's newest file behind a URL, and what may have come since under its root."""
+    root = next((root for root in roots if path.parts[: len(root.parts)] == root.parts), None)
+    return cast(list[Path], urls.next_to(cast(Url, path), cast(Url | None, root)))
+
+
 def require_server(path: Path) -> None:
-    """Raise FetchError if a URL's server does not even list it."""
+    """Raise FetchError if a URL's server does not answer at all."""
     if isinstance(path, Url):
-        urls.next_to(path)
+        urls.require_server(path)
+
+
+def printable(name: str) -> str:
+    r"""Return a name as the tables spell it. A byte that is no UTF-8 becomes text like `\udce9`."""
+    return name if name.isascii() else name.encode(errors="backslashreplace").decode()
 
 
 def name_under(root: Path, path: Path) -> str:
@@ -206,8 +284,8 @@ def is_hidden(name: str) -> bool:
 def walk(root: Path) -> Iterator[Path]:
     """Every file in a fixed order, following links to folders, but not in a circle."""
     if isinstance(root, Url):
-        files = cast(Iterable[Path], sorted(each for each in urls.find(root) if each.listed))
-        files = (each for each in files if not any(map(is_hidden, each.parts[len(root.parts) :])))
+        files = cast(Iterable[Path], sorted(url for url in urls.find(root) if url.listed))
+        files = (file for file in files if not any(map(is_hidden, file.parts[len(root.parts) :])))
     else:
         files = _walk(root, set())
     for count, path in enumerate(files, start=1):

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, NamedTuple, Self, TypeVar, cast
 from urllib.parse import unquote
 
 from narw_tf.errors import InputError
-from narw_tf.settings import with_credentials, without_credentials
+from narw_tf.logins import with_credentials, without_credentials, without_secrets
 
 T = TypeVar("T")
 
@@ -82,7 +82,7 @@ def find(root: Url) -> list[Url]:
             if _info(fs, key):
                 raise
             return []
-        return [_child(root, key, fs, each) for each in found.values()]
+        return [_child(root, key, fs, entry) for entry in found.values()]
 
     return _ask(root, listed)
 
@@ -91,29 +91,66 @@ def entries(folder: Url) -> list[Url]:
     """List the files and folders in a folder."""
 
     def listed(fs: Any, key: str) -> list[Url]:
-        return [_child(folder, key, fs, each) for each in fs.ls(key, detail=True)]
+        return [_child(folder, key, fs, entry) for entry in fs.ls(key, detail=True)]
 
-    return [each for each in _ask(folder, listed) if each != folder]
+    return [entry for entry in _ask(folder, listed) if entry != folder]
 
 
-def next_to(url: Url) -> list[Url]:
+def next_to(url: Url, root: Url | None = None) -> list[Url]:
     """List a file and those that may have come since, without listing a whole archive.
 
-    S3 can list from a name on. Other back ends list the file's folder.
+    S3 can list from a name on, within `root` or else the file's folder: a policy may allow no more.
+    Other back ends list the file's folder.
     """
-    if url.parts[0] not in ("s3:", "s3a:"):
-        return [each for each in entries(url.parent) if each.listed]
+    if not _is_s3(url):
+        return [entry for entry in entries(url.parent) if entry.listed]
+    prefix = "".join(f"{part}/" for part in (root or url.parent).parts[2:])
 
     def listed(fs: Any, key: str) -> list[Url]:
         bucket, _, name = key.partition("/")
         page = fs.call_s3(
-            "list_objects_v2", Bucket=bucket, StartAfter=name[:-1], MaxKeys=_PAGE_KEYS
+            "list_objects_v2",
+            Bucket=bucket,
+            Prefix=name if root == url else prefix,
+            StartAfter=name[:-1],
+            MaxKeys=_PAGE_KEYS,
         )
         infos = (
-            {**each, "name": f"{bucket}/{each['Key']}", "size": each["Size"], "type": "file"}
-            for each in page.get("Contents", ())
+            {**entry, "name": f"{bucket}/{entry['Key']}", "size": entry["Size"], "type": "file"}
+            for entry in page.get("Contents", ())
         )
-        return [_child(Url(*url.parts[:2]), bucket, fs, each) for each in infos]
+        files = (_child(Url(*url.parts[:2]), bucket, fs, info) for info in infos)
+        return [file for file in files if file.listed]
+
+    return _ask(url, listed)
+
+
+def require_server(url: Url) -> None:
+    """Raise FetchError if the server does not answer, whether or not the file is there."""
+
+    def ask(fs: Any, key: str) -> None:
+        # A refusal is an answer too, and may concern this file alone.
+        with suppress(PermissionError):
+            _info(fs, key)
+
+    if _is_s3(url):
+        _ask(url, ask)
+    else:
+        entries(url.parent)
+
+
+def has_bucket(url: Url) -> bool:
+    """Whether the bucket or server of a URL is there. Nothing outside the URL is listed."""
+    if not _is_s3(url):
+        return Url(*url.parts[:2]).exists()
+
+    def listed(fs: Any, key: str) -> bool:
+        bucket, _, prefix = f"{key}/".partition("/")
+        try:
+            fs.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, MaxKeys=1)
+        except FileNotFoundError:
+            return False
+        return True
 
     return _ask(url, listed)
 
@@ -188,7 +225,9 @@ def _fetcher(url: Url, key: str, size_bytes: int) -> Callable[[int, int], bytes]
 
 
 def _child(root: Url, root_key: str, fs: Any, info: Mapping[str, Any]) -> Url:
-    url: Url = root / info["name"].removeprefix(root_key.rstrip("/")).lstrip("/")
+    # On the web, a key is a whole URL with its login.
+    name, folder = without_credentials(info["name"]), without_credentials(root_key)
+    url: Url = root / name.removeprefix(folder.rstrip("/")).lstrip("/")
     if info["type"] != "directory" and not info["name"].endswith("/"):
         url.listed = info["name"], _stat(fs, info)
     return url
@@ -222,16 +261,19 @@ def _stat(fs: Any, info: Mapping[str, Any]) -> Stat:
     return Stat(size_bytes, f"{size_bytes}:{tag or time}", modified_s)
 
 
+def _is_s3(url: Url) -> bool:
+    return url.parts[0] in ("s3:", "s3a:")
+
+
 def _ask(url: Url, action: Callable[[Any, str], T]) -> T:
     """Do something with a URL's file system and key. Any failure is a FetchError."""
-    scheme, place = url.parts[0].rstrip(":"), "/".join(url.parts[:2])
-    is_s3 = _EXTRAS.get(scheme) == "s3"
+    place = "/".join(url.parts[:2])
     fs, key = _file_system(url, is_anonymous=place in _public_buckets)
     try:
         return action(fs, key)
     except Exception as error:  # Each back end has exceptions of its own.
         is_refusal = isinstance(error, PermissionError) or "Credentials" in type(error).__name__
-        if is_s3 and is_refusal and place not in _public_buckets:
+        if _is_s3(url) and is_refusal and place not in _public_buckets:
             with suppress(Exception):
                 answer = action(*_file_system(url, is_anonymous=True))
                 _public_buckets.add(place)
@@ -244,7 +286,7 @@ def _ask(url: Url, action: Callable[[Any, str], T]) -> T:
 def _file_system(url: Url, *, is_anonymous: bool) -> tuple[Any, str]:
     scheme, address = url.parts[0].rstrip(":"), with_credentials(str(url))
     options: dict[str, Any] = {"use_listings_cache": False}
-    if _EXTRAS.get(scheme) == "s3":
+    if _is_s3(url):
         keys = re.match(r"\w+://([^/:]*):(.*?)@", address) if address != str(url) else None
         address = str(url)
         if is_anonymous:
@@ -265,15 +307,14 @@ def _file_system(url: Url, *, is_anonymous: bool) -> tuple[Any, str]:
         fs, key = fsspec.url_to_fs(address, **options)
     except Exception as error:  # Some back ends connect at once.
         raise _fetch_error(url, error) from None
-    if _EXTRAS.get(scheme) == "s3":
+    if _is_s3(url):
         # s3fs nests two loops of these around botocore's five, which would make 125 attempts.
         fs.retries = min(type(fs).retries, 2)
     return fs, key
 
 
 def _fetch_error(url: Url, error: Exception) -> FetchError:
-    text = " ".join(str(error).split())
-    cause = re.sub(r"""\w+://[^\s'"]+""", lambda found: without_credentials(found[0]), text)
+    cause = " ".join(without_secrets(str(error)).split())
     return FetchError(
         f"cannot fetch {url} ({type(error).__name__}: {cause[:200]}); check the network, the "
         "address and the credentials, and repeat the command"
