@@ -165,6 +165,11 @@ class ModelMetadata:
         return self.clip_samples / self.sample_rate_hz
 
     @property
+    def window_samples(self) -> int:
+        """The length of a scan's windows."""
+        return self.clip_samples
+
+    @property
     def is_one_pass(self) -> bool:
         """Whether one pass over a long signal scores all of its windows."""
         return self.shared_layers > 0
