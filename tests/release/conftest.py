@@ -1,36 +1,25 @@
 import importlib
-import json
 
 import pytest
 
-from tests.release.examples import FIRST, NEUTRAL_ROOT, RELEASES, arguments, copy_examples
-
-
-@pytest.fixture(params=[RELEASES / FIRST], ids=lambda path: path.name, scope="session")
-def release(request):
-    """What one release stored. Leave it as it is."""
-    return request.param
-
-
-@pytest.fixture(scope="session")
-def offered(release):
-    return json.loads((release / "interface.json").read_text())
+from tests.release.examples import arguments, unpack
 
 
 @pytest.fixture
 def root(release, tmp_path):
     """A copy of the release's examples, with their audio where they expect it."""
-    folder = tmp_path.resolve() / "examples"
-    return copy_examples(release, folder, NEUTRAL_ROOT, folder)
+    return unpack(release, tmp_path.resolve() / "examples")
 
 
 @pytest.fixture
-def repeat(root):
-    """Runs the command that made an example, again."""
+def repeat(release, root):
+    """Runs the command that made an example again, and checks its exit status."""
 
-    def run(job, *more_flags, output=None):
-        command, *flags = arguments(FIRST, job, root, output)
+    def run(job, *more_flags, output=None, allowed=(0,)):
+        command, *flags = arguments(release, job, root, output)
         main = importlib.import_module(f"narw_tf.{command}.__main__").main
-        assert main([command, *flags, *more_flags]) == 0
+        status = main([command, *flags, *more_flags])
+        assert status in allowed
+        return status
 
     return run

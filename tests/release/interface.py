@@ -1,107 +1,98 @@
-"""What programs can rely on, read from whichever narw_tf is on the path."""
+"""The names, arguments and flags of whichever narw_tf is on the path, and those in its manual."""
 
 import contextlib
+import functools
 import importlib
 import inspect
 import io
-import json
 import re
-import subprocess
-import sys
-from urllib.request import ProxyHandler, Request, build_opener
+from pathlib import Path
 
 import narw_tf
 
-COMMANDS = ("run", "detect", "evaluate", "review", "search", "export")
-PAGES = (
-    "",
-    "api/detections",
-    "api/detections?sort=verdict&size=2&verdict=confirmed&label=upcall&min_score=0&max_score=1",
-    "api/status?look&ids={id}",
-    "spectrogram/{id}.png?palette=colour",
-    "audio/{id}.wav?speed=1",
-)
+COMMANDS = ("run", "compare", "detect", "search", "review", "adapt", "report", "evaluate", "export")
 
 
 def public(name):
     """The object that a dotted name such as `losses.TripletHardLoss` stands for."""
-    item = narw_tf
-    for part in name.split("."):
-        item = getattr(item, part)
-    return item
-
-
-def public_names():
-    names = [name for name in narw_tf.__all__ if name not in ("losses", "layers")]
-    for package in ("losses", "layers"):
-        names += [f"{package}.{name}" for name in public(package).__all__]
-    factories = [f"{name}.from_references" for name in names if name.startswith("layers.Nearest")]
-    return sorted(names + factories)
-
-
-def parameters(name):
-    """Each parameter's name, kind and default, in order. A config's are its fields."""
-    item = public(name)
-    if inspect.isclass(item) and issubclass(item, Exception):
-        return {}
-    return {
-        each.name: [each.kind.name, None if each.default is each.empty else repr(each.default)]
-        for each in inspect.signature(item).parameters.values()
-    }
+    return functools.reduce(getattr, name.split("."), narw_tf)
 
 
 def flags(command):
     """The help text of each flag of a command."""
+    module = importlib.import_module(f"narw_tf.{command}")
+    if hasattr(module, "__path__"):  # In bbe4e29 a command is one file.
+        module = importlib.import_module(f"narw_tf.{command}.__main__")
     with contextlib.redirect_stdout(io.StringIO()) as text:
-        importlib.import_module(f"narw_tf.{command}.__main__").main([command, "--help"])
+        module.main([command, "--help"])
     parts = re.split(r"^  --(\w+)", text.getvalue(), flags=re.M)[1:]
-    return {name: " ".join(text.split()) for name, text in zip(*[iter(parts)] * 2, strict=True)}
+    return dict(zip(parts[::2], (" ".join(part.split()) for part in parts[1::2]), strict=True))
 
 
-def choices(help_text):
+def shown_in_manual():
+    """Return the public names and the flags that the code in the README and the docs shows."""
+    checkout = Path(narw_tf.__file__).parents[1]
+    pages = [_code(path) for path in [checkout / "README.md", *checkout.glob("docs/*.[mp][dy]")]]
+    code = " ".join(pages)
+    shown_flags = set(re.findall(r"--(\w+)", code)) | set(re.findall(r"--no(\w+)", code))
+
+    names = [name for name in narw_tf.__all__ if name not in ("losses", "layers")]
+    for package in ("losses", "layers"):
+        names += [f"{package}.{name}" for name in public(package).__all__]
+    names += [f"{name}.from_references" for name in names if name.startswith("layers.Nearest")]
+    calls = {}
+    for name in sorted(names):
+        own_pages = [page for page in pages if name.split(".")[-1] in _words(page)]
+        if own_pages and name.endswith("Config"):  # The manual says that its fields are the flags.
+            fields = inspect.signature(public(name)).parameters.keys()
+            shown = shown_flags | set(re.findall(r"(\w+)=", code))
+            calls[name] = {"fields": sorted(fields & shown)}
+        elif own_pages:
+            calls[name] = _arguments(public(name), _words(" ".join(own_pages)))
+
+    commands = {
+        command: {
+            flag: [choice for choice in _choices(text) if choice in _words(code)]
+            for flag, text in flags(command).items()
+            if flag in shown_flags
+        }
+        for command in COMMANDS
+    }
+    return {"names": calls, "flags": commands}
+
+
+def _arguments(function, shown):
+    """The leading arguments, with None for a name that is not shown, and the shown defaults."""
+    if function is narw_tf.InputError:
+        return {}
+    parameters = inspect.signature(function).parameters.values()
+    positional = []
+    for parameter in parameters:
+        is_required = parameter.default is parameter.empty
+        if parameter.kind is not parameter.POSITIONAL_OR_KEYWORD:
+            break
+        if not is_required and parameter.name not in shown:
+            break
+        positional.append(parameter.name if parameter.name in shown else None)
+    keywords = {
+        parameter.name: None if parameter.default is parameter.empty else repr(parameter.default)
+        for parameter in parameters
+        if parameter.name in shown and parameter.kind is not parameter.VAR_KEYWORD
+    }
+    return {"positional": positional, "keywords": keywords}
+
+
+def _code(path):
+    if path.name == "architecture.md":  # It describes the inside.
+        return ""
+    text = path.read_text(encoding="utf-8")
+    return text if path.suffix == ".py" else " ".join(re.findall(r"(?s)```.*?```|`.*?`", text))
+
+
+def _words(text):
+    return set(re.findall(r"\w+", text))
+
+
+def _choices(help_text):
     listed = re.search(r"One of: (.*?)\.", help_text)
     return listed[1].split(", ") if listed else []
-
-
-@contextlib.contextmanager
-def serving(folder):
-    """Yield a function that asks a review of this folder for a page, or posts to it."""
-    command = [sys.executable, "-m", "narw_tf.review", str(folder), "--port=0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            address = re.search(r"http://\S+", process.stdout.readline())[0]
-
-            def ask(page, body=None):
-                data = body and json.dumps(body).encode()
-                request = Request(address + page, data, {"Content-Type": "application/json"})
-                with build_opener(ProxyHandler({})).open(request) as response:
-                    kind = response.headers.get_content_type()
-                    return json.load(response) if kind == "application/json" else kind
-
-            yield ask
-        finally:
-            process.kill()
-
-
-def routes(folder, recordings):
-    """What each route answers with: its media type, or the paths of the keys in its JSON."""
-    with serving(folder) as ask:
-        key = ask("api/detections")["items"][0]["id"]
-        answers = {f"GET /{page}": ask(page.format(id=key)) for page in PAGES}
-        change = {"id": key, "verdict": "rejected", "only_if": "confirmed"}
-        answers["POST /api/verdicts"] = ask("api/verdicts", {"changes": [change]})
-        answers["POST /api/recordings"] = ask("api/recordings", {"folder": str(recordings)})
-    return {
-        route: [answer] if isinstance(answer, str) else sorted(set(_keys(answer)))
-        for route, answer in answers.items()
-    }
-
-
-def _keys(value, prefix=""):
-    if isinstance(value, list):
-        for member in value:
-            yield from _keys(member, prefix)
-    elif isinstance(value, dict):
-        for key, member in value.items():
-            yield prefix + key
-            yield from _keys(member, f"{prefix}{key}.")

@@ -21,6 +21,7 @@ from pathlib import Path
 from urllib.request import ProxyHandler, Request, build_opener
 
 import examples
+import interface
 import numpy as np
 import soundfile
 from examples import DELETED, FIRST, MODIFIED_NS, NEUTRAL_ROOT, RELEASES, SECOND, SHARED
@@ -104,6 +105,15 @@ def judge_as_two_reviewers(folder):
         judge(ask, ask("api/detections?label=sweep")["items"][0], verdict="confirmed")
 
 
+def write_interface(path):
+    """Write it with a line for each name and command."""
+    sections = []
+    for section, entries in interface.shown_in_manual().items():
+        lines = [f'  "{name}": {json.dumps(entry)}' for name, entry in entries.items()]
+        sections.append(f' "{section}": {{\n' + ",\n".join(lines) + "\n }")
+    path.write_text("{\n" + ",\n".join(sections) + "\n}\n")
+
+
 def record_first(root):
     """Its other examples were made by this script as it stands in bbe4e29."""
     examples.unpack(FIRST, root)
@@ -149,6 +159,7 @@ def record_second(root):
     judge_best(root / "imported", ["confirmed", "unsure", "rejected"], *flags, "--band_hz=60,300")
     for name in SHARED:
         shutil.rmtree(root / name)
+    write_interface(root / "interface.json")
 
 
 def main(name):

@@ -1,36 +1,46 @@
-"""Every name, argument, flag and route of a release is still offered. More are allowed."""
+"""Every name, argument and flag that the last release's manual shows is still offered.
 
+Take one out of interface.json only once CHANGELOG.md has its upgrade step.
+"""
+
+import inspect
+import json
 import re
 
 import pytest
 
 from tests.release import interface
+from tests.release.examples import RELEASES, SECOND
 
-POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
-
-
-def test_every_call_that_worked_still_means_the_same(offered):
-    for name, then in offered["names"].items():
-        now = interface.parameters(name)
-        in_order = [each for each, (kind, _) in then.items() if kind in POSITIONAL]
-        assert list(now)[: len(in_order)] == in_order, name
-        for parameter, (kind, default) in then.items():
-            assert parameter in now, name
-            assert now[parameter][0] in (kind, "POSITIONAL_OR_KEYWORD"), (name, parameter)
-            assert default in (None, now[parameter][1]), (name, parameter)
-        added = [now[parameter] for parameter in now.keys() - then.keys()]
-        assert all(default or kind.startswith("VAR_") for kind, default in added), name
+SHOWN = json.loads((RELEASES / SECOND / "interface.json").read_text())
+CONFIGS = [name for name, shown in SHOWN["names"].items() if "fields" in shown]
+CALLS = [name for name, shown in SHOWN["names"].items() if "positional" in shown]
 
 
-@pytest.mark.parametrize("command", interface.COMMANDS)
-def test_every_flag_and_each_of_its_choices_is_in_the_help(offered, command):
+def test_bad_input_is_still_a_value_error():
+    assert issubclass(interface.public("InputError"), ValueError)
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_a_config_has_its_fields(name):
+    fields = inspect.signature(interface.public(name)).parameters
+    assert fields.keys() >= set(SHOWN["names"][name]["fields"])
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_call_takes_its_arguments_in_their_order_and_with_their_defaults(name):
+    signature = inspect.signature(interface.public(name))
+    positional, keywords = SHOWN["names"][name]["positional"], SHOWN["names"][name]["keywords"]
+    signature.bind(*positional, **{key: None for key in keywords if key not in positional})
+    for then, now in zip(positional, signature.parameters, strict=False):
+        assert then in (None, now)
+    for keyword, default in keywords.items():
+        assert default in (None, repr(signature.parameters[keyword].default)), keyword
+
+
+@pytest.mark.parametrize("command", SHOWN["flags"])
+def test_each_flag_and_its_choices_are_in_the_help(command):
     now = interface.flags(command)
-    assert now.keys() >= offered["flags"][command].keys()
-    for flag, choices in offered["flags"][command].items():
+    assert now.keys() >= SHOWN["flags"][command].keys()
+    for flag, choices in SHOWN["flags"][command].items():
         assert set(re.findall(r"\w+", now[flag])) >= set(choices), flag
-
-
-def test_every_route_answers_with_all_that_it_did(offered, root):
-    now = interface.routes(root / "detect", root / "recordings")
-    for route, keys in offered["routes"].items():
-        assert set(now[route]) >= set(keys), route
