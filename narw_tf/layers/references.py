@@ -137,7 +137,7 @@ class NearestNeighbours(ReferenceLayer):
             axis=1,
         )
         distances = [ops.sqrt(ops.maximum(squared, _DISTANCE_FLOOR**2)) for squared in nearest]
-        closeness = 1 / ops.stack([ops.mean(each, axis=1) for each in distances], axis=1)
+        closeness = 1 / ops.stack([ops.mean(of_class, axis=1) for of_class in distances], axis=1)
         tie_break = closeness / ops.sum(closeness, axis=1, keepdims=True)
         return (votes + tie_break) / (min(self.k, sum(self.references_per_class)) + 1)
 

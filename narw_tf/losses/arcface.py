@@ -7,12 +7,11 @@ import keras
 from keras import ops
 
 from narw_tf import arguments
-from narw_tf.losses.batch import flat_labels
-from narw_tf.losses.distances import Tensor, at_least_float32
+from narw_tf.losses.batch import RowLoss, Tensor, are_exact, flat_labels
 
 
 @keras.saving.register_keras_serializable("narw_tf")
-class ArcFaceLoss(keras.losses.Loss):
+class ArcFaceLoss(RowLoss):
     """Cross-entropy in which an example's angle to its own class counts as `margin` wider.
 
     The logits are scale × cos θ, and scale × cos(θ + margin) for the true class. Takes labels
@@ -37,11 +36,12 @@ class ArcFaceLoss(keras.losses.Loss):
             raise ValueError(f"`margin` must be in radians, below π. Received: margin={margin!r}")
         self.scale = arguments.positive("scale", scale)
 
-    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        cosines = at_least_float32(y_pred)
+    def _per_row(self, y_true: Tensor, y_pred: Tensor, is_used: Tensor) -> Tensor:
+        cosines = y_pred
         arguments.require_shape("y_pred", cosines.shape, "n", "classes")
-        labels = ops.cast(flat_labels(y_true, cosines, "y_true"), "float32")
-        is_true = ops.equal(labels[:, None], ops.arange(ops.shape(cosines)[1], dtype="float32"))
+        labels = flat_labels(y_true, cosines, "y_true")
+        columns = ops.arange(ops.shape(cosines)[1], dtype="float32")
+        is_true = ops.equal(ops.cast(labels, "float32")[:, None], columns)
         own = ops.sum(ops.where(is_true, cosines, 0.0), axis=1)
         sine = ops.sqrt(ops.maximum((1 - own) * (1 + own), 1e-12))  # Its slope is infinite at 0.
         cos_margin, sin_margin = math.cos(self.margin), math.sin(self.margin)
@@ -50,7 +50,8 @@ class ArcFaceLoss(keras.losses.Loss):
             own >= -cos_margin, own * cos_margin - sine * sin_margin, own - self.margin * sin_margin
         )
         lead = self.scale * ops.where(is_true, 0.0, cosines - widened[:, None])
-        return ops.where(ops.any(is_true, axis=1), ops.logsumexp(lead, axis=1), float("nan"))
+        has_column = ops.logical_and(ops.any(is_true, axis=1), are_exact(labels))
+        return ops.where(has_column, ops.logsumexp(lead, axis=1), float("nan"))
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "margin": self.margin, "scale": self.scale}

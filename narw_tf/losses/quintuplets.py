@@ -8,8 +8,7 @@ import numpy as np
 from keras import ops
 
 from narw_tf import arguments
-from narw_tf.losses.batch import flat_labels
-from narw_tf.losses.distances import Tensor, at_least_float32
+from narw_tf.losses.batch import RowLoss, Tensor, at_least_float32, flat_labels
 
 _BLOCK_DISTANCES = 2**21  # Held at once, whatever the size of the data.
 
@@ -101,7 +100,7 @@ def _checked_indices(candidates: Tensor, count: int) -> Tensor:
 
 
 @keras.saving.register_keras_serializable("narw_tf")
-class TripleHeaderHingeLoss(keras.losses.Loss):
+class TripleHeaderHingeLoss(RowLoss):
     """LMLE's loss, which asks for D(a, p+) < D(a, p−) < D(a, p−−) < D(a, n).
 
     With D the squared Euclidean distance, each quintuplet costs
@@ -129,7 +128,7 @@ class TripleHeaderHingeLoss(keras.losses.Loss):
             raise ValueError(f"`margins` must be three numbers. Received: margins={margins!r}")
         self.margins = [arguments.non_negative(f"margins[{i}]", g) for i, g in enumerate(margins)]
 
-    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+    def _per_row(self, y_true: Tensor, y_pred: Tensor, is_used: Tensor) -> Tensor:
         return ops.sum(self.hinges(y_pred), axis=1)
 
     def hinges(self, y_pred: Tensor) -> Tensor:

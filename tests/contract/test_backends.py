@@ -5,6 +5,7 @@ import os
 import re
 
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -80,10 +81,13 @@ def test_importing_sets_no_flag_seed_policy_or_log_level():
 @pytest.mark.parametrize(("loss", "outputs"), LOSSES)
 def test_a_loss_traces_with_an_unknown_batch_size(loss, outputs):
     signature = [tf.TensorSpec([None], tf.int64), tf.TensorSpec([None, *outputs.shape[1:]])]
-    traced = tf.function(lambda y, x: loss(y, x), signature, autograph=False)
+    signature.append(tf.TensorSpec([None]))
+    traced = tf.function(lambda y, x, w: loss(y, x, w), signature, autograph=False)
     for size in (1, 7, 12):
         batch = LABELS[:size], outputs[:size]
-        assert float(traced(*batch)) == pytest.approx(float(loss(*batch)), rel=1e-5)
+        weights = (np.arange(size) != 2).astype("float32")
+        expected = float(loss(*batch, weights))
+        assert float(traced(*batch, weights)) == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize(("make", "inputs"), LAYERS.values())

@@ -97,11 +97,32 @@ def test_labels_may_be_a_column_or_floats(loss, outputs, labels):
 @every_loss
 def test_sample_weight_weighs_each_anchor(loss, outputs):
     unreduced = type(loss).from_config({**loss.get_config(), "reduction": "none"})
-    values, weights = np.asarray(unreduced(LABELS, outputs)), np.linspace(0, 3, 12)
+    values, weights = np.asarray(unreduced(LABELS, outputs)), np.linspace(0.1, 3, 12)
     assert values.shape == (12,)
     for given in (weights, weights[:, None]):
         weighted = float(loss(LABELS, outputs, sample_weight=given))
         assert weighted == pytest.approx(np.mean(values * weights), rel=1e-5)
+
+
+@every_loss
+@pytest.mark.parametrize("labels", [LABELS, LABELS * 0], ids=["three classes", "one class"])
+def test_rows_of_weight_zero_change_no_other_row(loss, outputs, labels):
+    summed = type(loss).from_config({**loss.get_config(), "reduction": "sum"})
+    is_used = np.arange(12) % 4 > 0
+    padded, padded_labels = outputs.copy(), labels.copy()
+    padded[0], padded[4], padded_labels[8] = np.nan, 50, -1
+    expected = float(summed(labels[is_used], outputs[is_used]))
+    assert float(summed(padded_labels, padded, is_used * 1.0)) == pytest.approx(expected, rel=1e-4)
+    assert float(summed(labels, outputs, sample_weight=0.0)) == 0
+
+
+def test_the_active_share_is_saved_with_its_model(tmp_path):
+    loss = losses.TripletPairLoss(0.05, anchor_classes=[1, 2])
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Identity()])
+    model.compile("sgd", loss, metrics=[loss.active_share])
+    scores = reloaded(model, tmp_path).evaluate(POINTS, LABELS, verbose=0, return_dict=True)
+    assert 0 < scores["active_share"] < 1
+    assert scores["active_share"] == pytest.approx(float(loss.active_share(LABELS, POINTS)))
 
 
 @every_loss

@@ -45,6 +45,15 @@ def test_a_half_precision_loss_keeps_labels_apart(make):
     assert float(make([512, 513, 514], dtype="bfloat16")(SMALL + 512, POINTS)) == expected
 
 
+@pytest.mark.parametrize("dtype", ["mixed_float16", "mixed_bfloat16"])
+def test_a_half_precision_arcface_finds_each_labels_column(dtype):
+    labels, cosines = np.array([2049, 2051]), np.zeros((2, 3000), "float32")
+    cosines[[0, 1], labels] = 1
+    loss = losses.ArcFaceLoss(dtype=dtype)
+    assert float(loss(labels, cosines)) == pytest.approx(0, abs=1e-6)
+    assert np.isnan(float(loss(ops.cast(labels, loss.dtype), cosines)))
+
+
 def test_large_labels_stay_apart_in_a_compiled_model():
     model, names = keras.Sequential([keras.Input((4,)), keras.layers.Identity()]), LARGE[1]
     model.compile(loss=losses.TripletSemiHardLoss(anchor_classes=names[1:]))
