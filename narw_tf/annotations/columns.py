@@ -65,6 +65,8 @@ HIGH_FREQUENCY: Kind = (
     f"(high(est)?f(req(uency)?)?|f(req(uency)?)?(max|high)|high)({_HERTZ})?",
     f"maxf(req(uency)?)?({_HERTZ})?",  # In Raven that is the loudest, and High Freq the edge.
 )
+ANNOTATOR: Kind = ("(annotator|analyst|observer|label+er)(name|id|initials)?",)
+SPLIT: Kind = ("split",)
 COMMENT: Kind = (r"\w*(comments?|notes?|remarks?)",)
 
 TIMES = RAVEN_BEGIN + FILE_OFFSET + START + POINT + CLOCK_START

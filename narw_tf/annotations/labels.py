@@ -17,7 +17,9 @@ _CHOOSE = "choose the labels with --label_column"
 _NOT_LABELS: columns.Kind = (
     *columns.KNOWN,
     *columns.ZONE,
-    r"end(file|path|date)|\w*(date|time|hour)\w*|analyst|annotator|observer|site|station",
+    *columns.ANNOTATOR,
+    *columns.SPLIT,
+    r"end(file|path|date)|\w*(date|time|hour)\w*|site|station",
 )
 _HAS_UNIT = re.compile(r"\((s|k?Hz|dB.*|U|bits|samples|frames)\)", re.I)
 _VERDICT: columns.Kind = (
@@ -32,7 +34,13 @@ _NO = re.compile(r"0([.,]0+)?|-1|n|no|f|false", re.I)
 _YES = re.compile(r"1([.,]0+)?|y|yes|t|true|", re.I)
 _DENIAL = re.compile(r"(not?|un)[ _-]?detect(ed|ion)|absent|rejected|false[ _-]?positive", re.I)
 _UNSURE = re.compile(
-    r"(possibl[ey]|probabl[ey])([ _-]?(detected|detection|present))?|unsure|uncertain|maybe", re.I
+    r"(possibl[ey]|probabl[ey])([ _-]?(detected|detection|present))?|(un|not[ _-]?)(sure|certain)"
+    r"|maybe",
+    re.I,
+)
+_DOUBTFUL_LABEL = re.compile(
+    r"[?？¿]|(?<![a-z])(poss(ibl[ey])?|prob(abl[ey])?|maybe|(un|not[ _-]?)(sure|certain))(?![a-z])",
+    re.I,
 )
 _MAX_CODES = 1000  # A column with more distinct cells is a measurement.
 
@@ -49,7 +57,8 @@ def label_cells(table: Table, label_column: str | None, *, any_header: bool) -> 
 
 
 def _label_column(table: Table, any_header: bool) -> pd.Series | None:
-    if (known := table.column(columns.LABEL, _CHOOSE)) is not None:
+    known = table.column(columns.LABEL, _CHOOSE)
+    if known is not None:
         return known
     worded = [
         table.at(position)
@@ -102,7 +111,8 @@ def final_labels(cells: pd.Series, renames: Mapping[str, str], notes: list[str])
     ranked = sorted(cells.value_counts().items(), key=lambda item: (item[1], item[0]))
     keys = {cell: _key(cell) for cell, _ in ranked}
     spellings = {key: _tidy(cell) for cell, key in keys.items()}
-    if keys and (unused := [shown(old) for old in renames if old not in spellings]):
+    unused = [shown(old) for old in renames if old not in spellings]
+    if keys and unused:
         present = ", ".join(shown(label) for label in sorted(spellings.values())[:20])
         notes.append(f"No row has {', '.join(unused)} of --label_map; the labels are {present}.")
     spellings |= {_key(new): new for new in renames.values()}
@@ -114,6 +124,19 @@ def final_labels(cells: pd.Series, renames: Mapping[str, str], notes: list[str])
     )
 
 
+def doubtful_rows(labels: pd.Series, renames: Mapping[str, str], notes: list[str]) -> pd.Series:
+    """Which `final_labels` express doubt, as `upcall?` does, and were not chosen by the user."""
+    doubtful = sorted(filter(_DOUBTFUL_LABEL.search, {*labels.unique()} - {*renames.values()}))
+    is_doubtful = labels.isin(doubtful)
+    if doubtful:
+        notes.append(
+            f"{is_doubtful.sum():,} rows have a doubtful label "
+            f"({', '.join(map(shown, doubtful[:5]))}), so they get a blank one and count as "
+            "neither call nor background; to use them, rename them with --label_map."
+        )
+    return is_doubtful
+
+
 def ketos_labels(labels: pd.Series, named: Collection[str | None], notes: list[str]) -> pd.Series:
     """Apply Ketos's numbering, in which -1 is no class, and 0 may be a call or the background.
 
@@ -122,7 +145,8 @@ def ketos_labels(labels: pd.Series, named: Collection[str | None], notes: list[s
         named: The labels whose meaning the user has given, as with `--positive_class`.
         notes: Receives a sentence for each assumption.
     """
-    if "-1" not in named and (is_rest := labels.isin(["-1", "−1"])).any():
+    is_rest = labels.isin(["-1", "−1"])
+    if "-1" not in named and is_rest.any():
         labels = labels.mask(is_rest, "")
         notes.append(
             f"{is_rest.sum():,} rows have the label -1, which Ketos gives to sounds of no "
@@ -163,10 +187,13 @@ def named_column(table: Table, header: str, flag: str = "label_column") -> pd.Se
 def unsure_rows(table: Table, labels: pd.Series | None) -> pd.Series:
     """Which rows another column marks as unsure, as NOAA's `Possibly_Detected` does."""
     is_unsure = pd.Series(False, table.cells.index)
+    if table.is_unsure is not None:
+        is_unsure |= table.is_unsure[table.cells.index]
     for cells in _other_columns(table, labels):
         codes = [cell for cell in cells.unique()[:_MAX_CODES] if _UNSURE.fullmatch(cell)]
         if codes and not columns.is_kind(str(cells.name), columns.COMMENT):
-            is_unsure |= (is_marked := cells.isin(codes))
+            is_marked = cells.isin(codes)
+            is_unsure |= is_marked
             table.notes.append(
                 f"{table.path}: {is_marked.sum():,} rows are {shown(codes[0])} in "
                 f"{shown(cells.name)}, so they get a blank label and count as neither call nor "
@@ -197,7 +224,8 @@ def _check_other_columns(table: Table, labels: pd.Series | None, *, is_chosen: b
     )
     for column in _other_columns(table, labels):
         cells = column.drop_duplicates()
-        if found := _rejections(cells, is_labelled):
+        found = _rejections(cells, is_labelled)
+        if found:
             is_rejected, is_clear = found
             if is_clear and not is_chosen:
                 table.refuse(cells, is_rejected, problem)
@@ -213,7 +241,8 @@ def _rejections(cells: pd.Series, is_labelled: bool) -> tuple[pd.Series, bool] |
     header = str(cells.name)
     if len(cells) > _MAX_CODES:
         return None
-    if (is_denial := cells.map(lambda cell: bool(_DENIAL.fullmatch(cell)))).any():
+    is_denial = cells.map(lambda cell: bool(_DENIAL.fullmatch(cell)))
+    if is_denial.any():
         return is_denial, not columns.is_kind(header, columns.COMMENT)
     is_no = cells.map(lambda cell: bool(_NO.fullmatch(cell)))
     if columns.is_kind(header, _VERDICT) and is_no.any():

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import dropwhile, islice, starmap
 from pathlib import Path
 
 import pandas as pd
 
 from narw_tf.annotations import columns
-from narw_tf.annotations.formats import audacity, points
 from narw_tf.annotations.sheets import MAX_COLUMNS, Row, Sheet, open_sheets, too_large
 from narw_tf.annotations.table import Table, shown
 from narw_tf.annotations.times import is_seconds
@@ -34,10 +33,9 @@ class _Layout:
 def read_table(path: Path) -> Table:
     """Read a text file or a workbook as headers and cells of text."""
     with open_sheets(path) as sheets:
-        tops = [(sheet, _top(path, sheet)) for sheet in sheets]
-        layouts = [layout for sheet, top in tops if (layout := _with_header(sheet, top))] or [
-            layout for sheet, top in tops if (layout := _without_header(sheet, top))
-        ]
+        tops = [(sheet, _top(sheet)) for sheet in sheets]
+        layouts = list(filter(None, starmap(_with_header, tops)))
+        layouts = layouts or list(filter(None, starmap(_without_header, tops)))
         if not layouts:
             # Audacity exports an empty file for a recording with no labels.
             if path.suffix.lower() == ".txt" and not any(any(_filled(s.rows())) for s in sheets):
@@ -53,11 +51,15 @@ def read_table(path: Path) -> Table:
                 "that you want as a file of its own, or hide the others"
             )
         layout = max(layouts, key=lambda layout: layout.known_headers)
-        return Table(path, layout.headers, _cells(path, layout), layout.sheet.separator)
+        cells, has_header = _cells(path, layout), layout.known_headers > 0
+        return Table(path, layout.headers, cells, layout.sheet.separator, has_header=has_header)
 
 
 def _filled(rows: Iterator[Row]) -> Iterator[Row]:
-    return ((number, cells) for number, raw in rows if (cells := _stripped(raw)))
+    for number, raw in rows:
+        cells = _stripped(raw)
+        if cells:
+            yield number, cells
 
 
 def _stripped(raw: list[str]) -> list[str]:
@@ -67,13 +69,11 @@ def _stripped(raw: list[str]) -> list[str]:
     return cells
 
 
-def _top(path: Path, sheet: Sheet) -> list[Row]:
+def _top(sheet: Sheet) -> list[Row]:
     rows: list[Row] = []
     # Quotes go astray at the wrong separator. At the right one, `_cells` meets the fault again.
     with suppress(*([InputError] if sheet.separator else [])):
         rows.extend(islice(_filled(sheet.rows()), _HEADER_WITHIN_ROWS))
-    if any(len(cells) > MAX_COLUMNS for _, cells in rows):
-        raise too_large(path, f"{MAX_COLUMNS:,} columns")
     return rows
 
 
@@ -103,14 +103,46 @@ def _is_whole_header(cell: str) -> bool:
 
 
 def _without_header(sheet: Sheet, top: list[Row]) -> _Layout | None:
-    for module in (audacity, points):
-        if first_row := module.first_row(top, sheet.separator):
-            return _Layout(sheet, module.HEADERS, first_row, 0)
-    return None
+    first_label, first_time = _first_audacity_row(top, sheet.separator), _first_bare_time(top)
+    if first_label:
+        return _Layout(sheet, ["start", "end", "label"], first_label, 0)
+    return _Layout(sheet, ["time"], first_time, 0) if first_time else None
+
+
+def _first_audacity_row(top: list[Row], separator: str) -> int | None:
+    """Where the labels begin, below any title. A mistyped first row counts, so that it is named."""
+    rows = list(dropwhile(lambda row: len(row[1]) == 1 and not row[1][0][0].isdigit(), top))
+    if not rows:
+        return None
+    number, first = rows[0]
+    has_digits = [any(map(str.isdigit, cell)) for cell in first[:2]]
+    if any(has_digits) and any(_is_audacity_label(cells, separator) for _, cells in rows):
+        return number
+    has_one_time = any("." in cell and is_seconds(cell) for cell in first[:2])
+    is_lone_label = len(rows) == 1 and len(first) == 3 and separator == "\t"
+    return number if is_lone_label and has_one_time and all(has_digits) else None
+
+
+def _is_audacity_label(cells: list[str], separator: str) -> bool:
+    times = cells[:2]
+    # Between commas, 12,5 may be one number.
+    is_clear = separator != "," or all("." in cell or ":" in cell for cell in times)
+    return 2 <= len(cells) <= 3 and is_clear and all(map(is_seconds, times))
+
+
+def _first_bare_time(top: list[Row]) -> int | None:
+    """Where a bare list of times begins. With a comma, 12,15 could as well be two of them."""
+    is_list = all(len(cells) == 1 and "," not in cells[0] for _, cells in top)
+    if not is_list or not any(is_seconds(cells[0]) for _, cells in top):
+        return None
+    number, (first,) = top[0]
+    return number if first[0].isdigit() or is_seconds(first) else None
 
 
 def _cells(path: Path, layout: _Layout) -> pd.DataFrame:
     width = len(layout.headers)
+    if width > MAX_COLUMNS:
+        raise too_large(path, f"{MAX_COLUMNS:,} columns")
     numbers: list[int] = []
     flat: list[str] = []  # A list for each row would keep the garbage collector busy.
     names = [n for n, header in enumerate(layout.headers) if columns.is_kind(header, columns.FILE)]

@@ -9,26 +9,44 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from narw_tf.annotations import columns
-from narw_tf.annotations.formats import audacity, ketos, noaa, points, raven, reviewed
+from narw_tf.annotations import columns, formats
+from narw_tf.annotations.formats import reviewed
 from narw_tf.annotations.labels import label_cells, named_column, unsure_rows, without_formula_guard
 from narw_tf.annotations.layout import read_table
 from narw_tf.annotations.names import has_audio_suffix, name_stem
 from narw_tf.annotations.table import Table
 from narw_tf.errors import InputError
 
-# The first that fits reads the table.
-FORMATS = (audacity, raven, noaa, ketos, points)
 MAX_PATH_CHARACTERS = 1000
-ROW_COLUMNS = ["name", "channel", "start", "end", "label", "verdict", "is_unsure"]
+ROW_COLUMNS = [
+    "name",
+    "channel",
+    "start",
+    "end",
+    "label",
+    "verdict",
+    "is_unsure",
+    "annotator",
+    "split",
+]
+TRAIN, VALIDATION, TEST, LEFT_OUT = "train", "validation", "test", "left_out"
+CLIPS_HEADER = ["filename", "channel", "start", "end", "label", "split"]
 BAND_COLUMNS = ["low_hz", "high_hz"]
+_SPLITS = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST, "leftout": LEFT_OUT}
+_SPLITS |= {"val": VALIDATION, "valid": VALIDATION, "validation": VALIDATION, "": ""}
+_SHORTEST_PERIOD_S, _FEWEST_PERIODS = 59, 3
 _THOUSANDS = r"[1-9]\d{0,2},\d{3}"  # Or three decimals after a comma.
+_CHANNEL = re.compile(r"(?i)(?:ch(?:annel)? ?)?(\d{1,4})(?:[.,]0+)?")
 _NUMBER = re.compile(r"([+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?) ?(%?)")
 
 
 @dataclass(frozen=True)
 class Parsed:
-    """`rows` is indexed by row number. `name`, `label` and `verdict` are null with no column."""
+    """One table's `rows`, which have the `ROW_COLUMNS` and are indexed by row number.
+
+    Where the table has no such column, `name`, `label` and `verdict` are null, and `annotator` and
+    `split` are blank.
+    """
 
     path: Path
     rows: pd.DataFrame
@@ -41,12 +59,12 @@ class Parsed:
 
 def parse_table(path: Path, zone: tzinfo | None, label_column: str | None) -> Parsed:
     """Read a table of any format. `zone` is for clock times that state none."""
-    return _parse_cells(read_table(path), zone, label_column)
+    return _parse_cells(formats.call_rows(read_table(path)), zone, label_column)
 
 
 def parse_boxes(path: Path, zone: tzinfo | None, label_column: str | None) -> Parsed:
     """The table's rows with the `BAND_COLUMNS`, which are NaN where it gives no frequencies."""
-    table = read_table(path)
+    table = formats.call_rows(read_table(path))
     parsed = _parse_cells(table, zone, label_column)
     return replace(parsed, rows=parsed.rows.join(_bands(table)))
 
@@ -55,7 +73,7 @@ def parse_detections(
     path: Path, zone: tzinfo | None, label_column: str | None, score_column: str | None
 ) -> Parsed:
     """The table's rows with a `score`, which is NaN if the table has no scores."""
-    table = replace(noaa.detected_rows(read_table(path)), may_start_early=True)
+    table = formats.call_rows(replace(read_table(path), holds_detections=True))
     if table.cells.empty:
         return _parse_cells(table, zone, label_column)
     cells = _score_cells(table, score_column)
@@ -74,21 +92,23 @@ def parse_detections(
 
 def _parse_cells(table: Table, zone: tzinfo | None, label_column: str | None) -> Parsed:
     path = table.path
-    table = noaa.detected_rows(table)
     if table.cells.empty:
         # With no rows to name a file, the table's own name says which recording has no calls.
         return Parsed(path, pd.DataFrame(columns=ROW_COLUMNS), False, table.notes)
     _refuse_totals(table)
-    module = next(module for module in FORMATS if module.fits(table))
-    times = module.read(table, zone)
+    times = formats.read_times(table, zone)
     names = _names(table)
-    if (verdicts := reviewed.verdict_cells(table, label_column)) is not None:
+    splits = _splits(table)
+    verdicts = reviewed.verdict_cells(table, label_column)
+    if verdicts is not None:
         labels = reviewed.label_cells(table)
     else:
-        # Audacity's labels have no header for --label_column to name.
-        labels = label_cells(
-            table, None if module is audacity else label_column, any_header=module is raven
-        )
+        # --label_column cannot be about a table with no header, nor about a run's clips.csv.
+        is_chosen = table.has_header and not (splits is not None and table.headers == CLIPS_HEADER)
+        chosen = label_column if is_chosen else None
+        labels = label_cells(table, chosen, any_header=formats.is_raven(table))
+    if not table.holds_detections:
+        _refuse_periods(table, times, labels)
     rows = pd.DataFrame(
         {
             "name": names,
@@ -98,6 +118,8 @@ def _parse_cells(table: Table, zone: tzinfo | None, label_column: str | None) ->
             "label": labels,
             "verdict": verdicts,
             "is_unsure": unsure_rows(table, labels) if verdicts is None else False,
+            "annotator": _annotators(table),
+            "split": "" if splits is None else splits,
         },
         index=times.start_s.index,
     )
@@ -117,6 +139,48 @@ def _refuse_totals(table: Table) -> None:
     first_cell = next(cell for cell in table.cells.iloc[-1] if cell)
     if re.fullmatch(r"(grand)?totals?|sum|mean|average", columns.header_key(first_cell)):
         raise table.fault(table.cells.index[-1], "this is a summary and not a call; remove it")
+
+
+def _refuse_periods(table: Table, times: formats.Times, labels: pd.Series | None) -> None:
+    """A log of presence has a row for each hour or minute with calls, and does not locate them."""
+    lengths_s = times.end_s - times.start_s
+    if len(lengths_s) < _FEWEST_PERIODS or np.ptp(lengths_s) > 1:
+        return
+    if labels is not None and labels.str.contains("(?i)noise|background|ambient").all():
+        return
+    is_hourly = times.on_clock and lengths_s.max() == 0 and (times.start_s % 3600 == 0).all()
+    if lengths_s.min() >= _SHORTEST_PERIOD_S:
+        sign = f"every row lasts {lengths_s.max():,.0f} s"
+    elif is_hourly and times.start_s.nunique() >= _FEWEST_PERIODS:
+        sign = "every row is on the hour"
+    else:
+        return
+    raise table.fault(
+        table.cells.index[0],
+        f"{sign}, so the rows are periods of presence, which do not say where the calls are; "
+        "give a table with a row for each call",
+    )
+
+
+def _splits(table: Table) -> pd.Series | None:
+    """Each row's side in training, or None if no column names sides."""
+    cells = table.column(columns.SPLIT)
+    if cells is None:
+        return None
+    splits = cells.map({cell: _SPLITS.get(columns.header_key(cell)) for cell in cells.unique()})
+    if (splits.isna() | (splits == "")).all():
+        return None  # The user's own column of that name, such as the numbers of folds.
+    problem = f"which is no split; write {TRAIN}, {VALIDATION}, {TEST} or {LEFT_OUT}"
+    table.refuse(cells, splits.isna(), problem)
+    return splits
+
+
+def _annotators(table: Table) -> pd.Series | str:
+    """Who marked each row."""
+    for position, header in enumerate(table.headers):
+        if columns.is_kind(header, columns.ANNOTATOR):
+            return table.cells[position]
+    return ""
 
 
 def _names(table: Table) -> pd.Series | None:
@@ -165,11 +229,8 @@ def _channels(table: Table) -> pd.Series | int:
     cells = table.column(columns.CHANNEL)
     if cells is None:
         return 1
-    numbers = {
-        cell: int(found[1])
-        for cell in cells.unique()
-        if (found := re.fullmatch(r"(?i)(?:ch(?:annel)? ?)?(\d{1,4})(?:[.,]0+)?", cell))
-    }
+    matches = filter(None, map(_CHANNEL.fullmatch, cells.unique()))
+    numbers = {match[0]: int(match[1]) for match in matches}
     if set(numbers.values()) == {1}:
         numbers[""] = 1
     channels = cells.map(numbers)
@@ -200,11 +261,7 @@ def _bands(table: Table) -> pd.DataFrame:
     except InputError:
         return none
     bands = {}
-    for name, cells in zip(
-        BAND_COLUMNS,
-        audacity.frequency_cells(table) if audacity.fits(table) else edges,
-        strict=True,
-    ):
+    for name, cells in zip(BAND_COLUMNS, edges, strict=True):
         if cells is None or cells.str.fullmatch(_THOUSANDS).any():
             return none
         unit_hz = 1000 if columns.header_key(str(cells.name)).endswith("khz") else 1

@@ -101,7 +101,8 @@ class Placer:
         if self._paths is None:
             return own_name(table.path)
         for stem in table_stems(table.path):
-            if key := self._index.find(str(table.path.absolute().parent / stem), str(table.path)):
+            key = self._index.find(str(table.path.absolute().parent / stem), str(table.path))
+            if key:
                 return key
         # A table that is named after another time is about another recording.
         is_paired = is_only_table and len(self._paths) == 1 and not table.rows.empty
@@ -130,9 +131,11 @@ class Placer:
     def _refuse_times_of_day(self, table: Parsed, rows: pd.DataFrame) -> None:
         """00:17:08 counts from a file's start only if fewer rows fit as times of day."""
         began_s = {
-            each.name: each.start.hour * 3600 + each.start.minute * 60 + each.start.second
-            for each in self._described(rows["filename"].unique())
-            if each.start
+            recording.name: recording.start.hour * 3600
+            + recording.start.minute * 60
+            + recording.start.second
+            for recording in self._described(rows["filename"].unique())
+            if recording.start
         }
         rows = rows[rows["filename"].isin(list(began_s))]
         origin_s = rows["filename"].map(began_s).astype(float)
@@ -151,10 +154,11 @@ class Placer:
 
     def _checked(self, table: Parsed, rows: pd.DataFrame) -> pd.DataFrame:
         filenames = rows["filename"]
-        infos = {name: info for name in filenames.dropna().unique() if (info := self._info(name))}
+        infos = self._readable(filenames.dropna().unique())
         duration_s = filenames.map({name: i.duration_s for name, i in infos.items()}).astype(float)
         channels = filenames.map({name: i.channels for name, i in infos.items()}).astype(float)
-        if (absent := rows["channel"] > channels).any():
+        absent = rows["channel"] > channels
+        if absent.any():
             row = absent.idxmax()
             raise InputError(
                 f"{table.path}, row {row}: the call is on channel {rows['channel'][row]}, but "
@@ -193,25 +197,26 @@ class Placer:
 
     def _all_stretches(self, table: Parsed) -> pd.DataFrame:
         """When each recording was running, in seconds since 1970."""
-        dated = [each for each in self._recordings.values() if each.start]
+        dated = [recording for recording in self._recordings.values() if recording.start]
         if not dated:
             raise InputError(
                 f"{table.path} has clock times, but no recording's name says when it began; "
                 + _PATTERN_REMEDY
             )
-        if undated := [name for name, each in self._recordings.items() if not each.start]:
+        undated = [name for name, recording in self._recordings.items() if not recording.start]
+        if undated:
             self.notes.append(
                 f"{len(undated):,} of the recordings, such as {undated[0]}, have no time in their "
                 "names, so no clock time is matched to them."
             )
-        infos = {each.name: info for each in dated if (info := self._info(each.name))}
+        infos = self._readable(recording.name for recording in dated)
         copies = find_copies(dated, infos)
         stretches = [
-            (each.name, began_s, began_s + end_s - start_s)
-            for each in dated
-            if each.name not in copies
+            (recording.name, began_s, began_s + end_s - start_s)
+            for recording in dated
+            if recording.name not in copies
             for began_s, start_s, end_s in self._on_clock(
-                table, each, np.nan_to_num(self._duration_s(each.name))
+                table, recording, np.nan_to_num(self._duration_s(recording.name))
             )
         ]
         return pd.DataFrame(stretches, columns=["name", "start", "end"]).sort_values("start")
@@ -239,16 +244,21 @@ class Placer:
     @cached_property
     def _recordings(self) -> dict[str, Recording]:
         described = describe_recordings(self._paths or {}, self._timezone, self._pattern)
-        return {each.name: each for each in described}
+        return {recording.name: recording for recording in described}
 
     def _described(self, names: Iterable[str]) -> list[Recording]:
         if self._paths is not None:
             return [self._recordings[name] for name in names]
         paths = {name: Path(name) for name in names}
-        return describe_recordings(paths, self._timezone, self._pattern, read_headers=False)
+        return describe_recordings(paths, self._timezone, self._pattern, headers={})
 
     def _duration_s(self, name: str) -> float:
-        return info.duration_s if (info := self._info(name)) else np.nan
+        info = self._info(name)
+        return info.duration_s if info else np.nan
+
+    def _readable(self, names: Iterable[str]) -> dict[str, AudioInfo]:
+        infos = {name: self._info(name) for name in names}
+        return {name: info for name, info in infos.items() if info}
 
     def _info(self, name: str) -> AudioInfo | None:
         if self._paths is not None and name not in self._infos:

@@ -8,20 +8,23 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from narw_tf.annotations.formats import reviewed
-from narw_tf.annotations.labels import DEFAULT_LABEL, final_labels, parse_label_map
+from narw_tf.annotations.labels import DEFAULT_LABEL, doubtful_rows, final_labels, parse_label_map
 from narw_tf.annotations.layout import NotATableError
 from narw_tf.annotations.parsing import BAND_COLUMNS, Parsed, parse_boxes
 from narw_tf.annotations.placing import Placer, is_inside
 from narw_tf.annotations.sheets import SUFFIXES
 from narw_tf.annotations.table import shown
 from narw_tf.errors import InputError
+from narw_tf.recordings.clock import parse_zone
 from narw_tf.recordings.storage import as_path, find_audio, walk
 from narw_tf.settings import usable_path
 
 MAX_TABLES = 100_000
+_POINT_S = 1.0  # How long a call is taken to be, if only a point marks it.
 _DTYPES = {"filename": str, "channel": "int64", "start": float, "end": float, "label": str}
 _PLACEMENTS = {
     "unmatched": "match no recording and are left out",
@@ -36,7 +39,8 @@ class Annotations:
 
     Attributes:
         details: For each of the `rows`, its `low_hz` and `high_hz` or NaN, a number for its
-            `table`, and whether it `is_unlabelled`, and so has the default label.
+            `table`, its `split` or a blank, and whether it `is_unlabelled`, and so has the default
+            label.
         only_reviewed: Those of the `listed` that have verdicts on detections, and no other table.
     """
 
@@ -56,7 +60,7 @@ def read_annotations(
     label_map: str | Mapping[str, str] | None = None,
     time_pattern: str | None = None,
 ) -> pd.DataFrame:
-    """Read a Raven, Audacity, Ketos, NOAA or plain table, or a folder of them.
+    """Read a Raven, Audacity, Ketos, NOAA, APLOSE or plain table, or a folder of them.
 
     Args:
         path: A `.txt`, `.csv`, `.tsv` or `.xlsx` file, or a folder.
@@ -106,14 +110,34 @@ def load_annotations(
 ) -> Annotations:
     """`read_annotations` for several tables or folders, with its warnings as `notes`."""
     notes: list[str] = []
-    placer, renames = Placer(recordings, timezone, time_pattern), parse_label_map(label_map)
-    parse = partial(parse_boxes, zone=placer.zone, label_column=label_column)
-    rows = place_tables(paths, parse, placer, notes)
+    tables = parse_annotations(paths, timezone, label_column, notes)
+    return place_annotations(tables, Placer(recordings, timezone, time_pattern), label_map, notes)
+
+
+def parse_annotations(
+    paths: Sequence[Path], timezone: str | None, label_column: str | None, notes: list[str]
+) -> list[Parsed]:
+    """The tables at some paths, before their rows are matched to recordings."""
+    zone = parse_zone(timezone) if timezone else None
+    parse = partial(parse_boxes, zone=zone, label_column=label_column)
+    return [table for path in paths for table in _parse_all(path, parse, notes)]
+
+
+def place_annotations(
+    tables: Sequence[Parsed],
+    placer: Placer,
+    label_map: str | Mapping[str, str] | None,
+    notes: list[str],
+) -> Annotations:
+    """Match parsed tables to the recordings. The result's notes begin with `notes`."""
+    notes, renames = list(notes), parse_label_map(label_map)
+    rows = _placed_rows(tables, placer, notes)
     inside = rows[is_inside(rows)]
     if len(rows) and inside.empty:
         raise InputError(why_no_row_fits(rows))
     for placement, outcome in _PLACEMENTS.items():
-        if len(found := rows[rows["placement"] == placement]):
+        found = rows[rows["placement"] == placement]
+        if len(found):
             first = found.iloc[0]
             sought = f" ({shown(first['name'])})" if first["name"] else ""
             notes.append(
@@ -125,12 +149,10 @@ def load_annotations(
     calls = once_across_tables(with_final_labels(inside, renames, notes), notes)
     calls = calls.assign(is_unlabelled=is_blank & (calls["label"] == DEFAULT_LABEL))
     calls = calls.reset_index(drop=True)
-    tables, _ = pd.factorize(calls["table"].map(id))
+    details = calls[["split", "is_unlabelled"]].join(calls[BAND_COLUMNS].astype(float))
     return Annotations(
         calls[list(_DTYPES)].astype(_DTYPES),
-        calls[BAND_COLUMNS]
-        .astype(float)
-        .assign(table=tables, is_unlabelled=calls["is_unlabelled"]),
+        details.assign(table=pd.factorize(calls["table"].map(id))[0]),
         list(dict.fromkeys(notes)),
         frozenset(placer.listed),
         frozenset(only_reviewed),
@@ -142,6 +164,10 @@ def place_tables(
 ) -> pd.DataFrame:
     """The placed rows of some tables or folders, each with its parsed `table` and its `row`."""
     tables = [table for path in paths for table in _parse_all(path, parse, notes)]
+    return _placed_rows(tables, placer, notes)
+
+
+def _placed_rows(tables: Sequence[Parsed], placer: Placer, notes: list[str]) -> pd.DataFrame:
     placed = [placer.place(table, is_only_table=len(tables) == 1) for table in tables]
     notes += [note for table in tables for note in table.notes] + placer.notes
     placed = [rows.assign(table=table) for rows, table in zip(placed, tables, strict=True)]
@@ -155,6 +181,7 @@ def with_final_labels(
     """Rename and respell the labels. Rejected rows become background, and unsure ones blank."""
     labels = final_labels(rows["label"], renames, notes).astype(object)
     is_unsure = rows["is_unsure"].astype(bool) | (rows["verdict"] == reviewed.UNSURE)
+    is_unsure |= doubtful_rows(labels, renames, notes)
     labels = labels.mask(rows["verdict"] == reviewed.REJECTED, reviewed.REJECTED_LABEL)
     return rows.assign(label=labels.mask(is_unsure, ""))
 
@@ -214,11 +241,56 @@ def _cause_and_remedy(table: Parsed, row: pd.Series) -> str:
 
 
 def once_across_tables(rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
-    """A folder often holds one table twice, as in a text file and a workbook."""
+    """Count a row once if it is in several tables, and a call once if several people marked it."""
     tables = rows["table"].map(id)
-    if tables.nunique() <= 1:
+    if tables.nunique() > 1:
+        repeats = tables != tables.groupby([rows[name] for name in _DTYPES]).transform("first")
+        if repeats.any():
+            notes.append(f"{repeats.sum():,} rows repeat those of another table and count once.")
+        rows = rows[~repeats]
+    if tables.nunique() <= 1 and rows["annotator"].nunique() <= 1:
         return rows
-    repeats = tables != tables.groupby([rows[name] for name in _DTYPES]).transform("first")
-    if repeats.any():
-        notes.append(f"{repeats.sum():,} rows repeat those of another table and count once.")
-    return rows[~repeats]
+    is_mark = (rows["label"] != "") & (rows["split"] == "")
+    if "score" in rows:
+        is_mark &= rows["score"].isna()
+    marks = rows[is_mark].assign(table=tables).sort_values("start", kind="stable")
+    marks["source"] = marks.groupby(["table", "annotator"]).ngroup()
+    sounds = ["filename", "channel", "label"]
+    is_shared = marks.groupby(sounds)["source"].transform("nunique") > 1
+    again = [row for _, some in marks[is_shared].groupby(sounds) for row in _marked_again(some)]
+    if again:
+        notes.append(
+            f"{len(again):,} rows mark a call that another annotator or table marks too, and "
+            "count once."
+        )
+    return rows.drop(again)
+
+
+def _marked_again(marks: pd.DataFrame) -> list[int]:
+    """The rows, in order of time, that mark the same call as an earlier row of another `source`.
+
+    Two rows do if each one's middle lies within the other.
+    """
+    starts_s, ends_s = marks[["start", "end"]].to_numpy(float).T
+    middles_s = (starts_s + ends_s) / 2
+    reaches_s = np.where(ends_s > starts_s, ends_s - starts_s, _POINT_S) / 2
+    sources_of: dict[int, set[int]] = {}  # Of each call that later rows may still reach.
+    again = []
+    for row, source in enumerate(marks["source"].tolist()):
+        sources_of = {
+            call: sources
+            for call, sources in sources_of.items()
+            if middles_s[call] + reaches_s[call] >= starts_s[row]
+        }
+        distances_s = {call: abs(middles_s[call] - middles_s[row]) for call in sources_of}
+        same = [
+            call
+            for call, distance_s in distances_s.items()
+            if source not in sources_of[call] and distance_s <= reaches_s[[call, row]].min()
+        ]
+        if same:
+            sources_of[min(same, key=distances_s.__getitem__)].add(source)
+            again.append(marks.index[row])
+        else:
+            sources_of[row] = {source}
+    return again

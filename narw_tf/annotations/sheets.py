@@ -22,8 +22,11 @@ MAX_BYTES = 500_000_000
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 1000
 _SEPARATORS = "\t;,"
-_MAX_SEPARATORS = 20_000  # In one row, with those inside quotes.
-_MAX_CELL_CHARACTERS = 3_000_000  # One cell of effort.csv lists all of a file's dropouts.
+_MAX_SEPARATORS = 20_000  # In one row.
+_QUOTED = re.compile(r'"[^"]*"')
+# A sheet's row that has no cells, or only cells without a value.
+_EMPTY_ROW = re.compile(rb"<row r=[^>]*+(?:(?<=/)>|>(?:<c [^>]*+(?<=/)>)*+</row>)")
+_MAX_CELL_CHARACTERS = 3_000_000
 
 Row = tuple[int, list[str]]
 
@@ -57,9 +60,11 @@ def open_sheets(path: Path) -> Iterator[list[Sheet]]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # About styles that it cannot keep.
         with _workbook_errors(path):
-            parts = zipfile.ZipFile(io.BytesIO(content)).infolist()
-            _check_size(path, sum(part.file_size for part in parts))
-            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+            archive = zipfile.ZipFile(io.BytesIO(content))
+            _check_size(path, sum(part.file_size for part in archive.infolist()))
+            book = openpyxl.load_workbook(
+                _without_empty_rows(archive), read_only=True, data_only=True
+            )
         yield [
             Sheet(partial(_workbook_rows, path, sheet), name=sheet.title)
             for sheet in book.worksheets
@@ -94,7 +99,10 @@ def _text_rows(path: Path, text: bytes, separator: str) -> Iterator[Row]:
         for line in io.TextIOWrapper(io.BytesIO(text), encoding="utf-8", newline=""):
             if line.count(separator) > MAX_COLUMNS:  # As from a formatted, empty column.
                 line = line.rstrip(f"{separator} \r\n") + "\n"
-            if (separators := separators + line.count(separator)) > _MAX_SEPARATORS:
+                # One quoted cell may list thousands of values, as Raven's contours do.
+                separators -= sum(cell[0].count(separator) for cell in _QUOTED.finditer(line))
+            separators += line.count(separator)
+            if separators > _MAX_SEPARATORS:
                 raise too_large(path, f"{MAX_COLUMNS:,} columns in row {number}")
             yield line
 
@@ -129,6 +137,18 @@ def _workbook_errors(path: Path) -> Iterator[None]:
         raise InputError(
             f"{path} is damaged or is not an Excel workbook; save it again as .xlsx or CSV"
         ) from error
+
+
+def _without_empty_rows(archive: zipfile.ZipFile) -> io.BytesIO:
+    """A copy of a workbook. One click formats a million rows, and openpyxl would keep them all."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as copy:
+        for name in archive.namelist():
+            with archive.open(name) as source, copy.open(name, "w") as target:
+                # A row that straddles two pieces stays, which does no harm.
+                for piece in iter(partial(source.read, 2**20), b""):
+                    target.write(_EMPTY_ROW.sub(b"", piece))
+    return content
 
 
 def _workbook_rows(path: Path, sheet: Any) -> Iterator[Row]:

@@ -11,14 +11,23 @@ from narw_tf.errors import InputError
 
 @dataclass(frozen=True)
 class Table:
-    """`cells` holds unpadded text. Its index is the row numbers, and its columns are positions."""
+    """The headers and cells of one table.
+
+    Attributes:
+        cells: Unpadded text. Its index is the row numbers, and its columns are positions.
+        has_header: False for Audacity's labels and bare lists of times, whose `headers` are ours.
+        holds_detections: Whether a detector wrote it, whose window may begin before its file does.
+        is_unsure: The rows that by their tool's convention are neither a call nor background.
+    """
 
     path: Path
     headers: list[str]
     cells: pd.DataFrame
     separator: str
     notes: list[str] = field(default_factory=list)
-    may_start_early: bool = False  # A detector's window may begin before its file does.
+    has_header: bool = True
+    holds_detections: bool = False
+    is_unsure: pd.Series | None = None
 
     def has(self, kind: Kind) -> bool:
         return any(is_kind(header, kind) for header in self.headers)
@@ -59,17 +68,6 @@ class Table:
         """Raise for the first bad cell, if there is one."""
         if is_bad.any():
             raise self.bad_cell(column, is_bad.idxmax(), problem)
-
-
-@dataclass(frozen=True)
-class Times:
-    """What a format reads from a table: seconds from a file's start, or else since 1970 in UTC."""
-
-    start_s: pd.Series
-    end_s: pd.Series
-    on_clock: bool = False
-    may_run_on: bool = False  # From file to file, as Raven's do.
-    may_be_time_of_day: bool = False
 
 
 def shown(text: object) -> str:

@@ -59,7 +59,7 @@ def read_seconds(table: Table, *columns: pd.Series) -> list[pd.Series]:
     for column, value in zip(columns, values, strict=True):
         assert value is not None
         table.refuse(column, value.isna(), "which is no time; write seconds, or mm:ss.s")
-        is_early = value < (-_MAX_LEAD_S if table.may_start_early else 0)
+        is_early = value < (-_MAX_LEAD_S if table.holds_detections else 0)
         table.refuse(column, is_early, "which is negative; count from the recording's start")
         table.refuse(
             column, value > MAX_SECONDS, "which is years; count seconds from the recording's start"
