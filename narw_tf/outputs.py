@@ -13,7 +13,8 @@ from typing import Any
 import filelock
 
 from narw_tf.errors import InputError
-from narw_tf.settings import PathLike, is_url
+from narw_tf.logins import is_url
+from narw_tf.settings import PathLike
 
 FORMAT_VERSION = 1
 CONFIG_FILE = "config.json"
@@ -23,6 +24,11 @@ _OWN_FILES = ".files.json"
 _WAY_OUT = "choose another --output_dir, or pass --overwrite"
 # A cell that a spreadsheet would run. Apostrophes before it count, so that one can be taken off.
 FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
+# Spreadsheets also split a line at semicolons and tabs, whatever its quotes say.
+_CELL_START, _SIGN = r"(?:^|(?<=[;\t\r\n]))", r"""(?='*(?:"|[^\S\t\r\n])*[=+\-@])"""
+_UNGUARDED = re.compile(rf"{_CELL_START}{_SIGN}|^(?='*[\t\r])")
+_GUARD = re.compile(rf"{_CELL_START}'{_SIGN}|^'(?='*[\t\r])")
+_MAY_NEED_GUARD = re.compile(r"""^[\s'"=+\-@]|[;\t\r\n]""")
 # What shows that a folder whose config.json is lost belongs to another command.
 _SIGNS = ("model.keras", "scores.sqlite", "effort.csv", "report.html")
 
@@ -254,4 +260,11 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
 
 def as_text(cell: object) -> object:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
+    if isinstance(cell, str) and _MAY_NEED_GUARD.search(cell):
+        return _UNGUARDED.sub("'", cell)
+    return cell
+
+
+def from_text(cell: str) -> str:
+    """Take off the apostrophes that `as_text` has put in."""
+    return _GUARD.sub("", cell) if "'" in cell else cell

@@ -5,22 +5,17 @@ import datetime
 import errno
 import math
 import os
-import re
 from collections.abc import Collection, Iterable, Mapping, Set
 from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
 from narw_tf.errors import InputError
+from narw_tf.logins import is_url as is_url
+from narw_tf.logins import without_credentials as without_credentials
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
-
-_URL = re.compile(r"[a-z][a-z0-9+.-]+://")
-# A password may hold a slash or an @. A name alone is no secret, unless on the web it is a token.
-_LOGIN = re.compile(r"(?<=://)(?:[^/:@]*:(?!\d+/).*?@(?:[^/]*@)?)|^https?://([^/]*@)")
-
-_given_urls: dict[str, tuple[str, str]] = {}  # By clean URL: itself with its login, and its query.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,32 +87,6 @@ class Setting:
 
 def _is_list(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
-
-
-def is_url(text: str) -> bool:
-    return bool(_URL.match(text))
-
-
-def without_credentials(url: str, *, remember: bool = False) -> str:
-    """Cut the login and the signature from a URL, so that no output or message can hold them.
-
-    Args:
-        remember: Whether `with_credentials` is to put them back, within this process.
-    """
-    address, mark, query = url.partition("?") if url.startswith("http") else (url, "", "")
-    login = _LOGIN.search(address)
-    clean = address.replace(login[1] or login[0], "", 1) if login else address
-    if remember and clean != url:
-        _given_urls[clean.rstrip("/")] = address.rstrip("/"), mark + query
-    return clean
-
-
-def with_credentials(url: str) -> str:
-    """Return a URL with the credentials that it, or a folder above it, was given with."""
-    for clean, (address, query) in sorted(_given_urls.items(), reverse=True):
-        if f"{url}/".startswith(f"{clean}/"):
-            return address + url.removeprefix(clean) + query
-    return url
 
 
 def usable_path(name: str, value: PathLike) -> Path:

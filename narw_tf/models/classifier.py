@@ -41,7 +41,9 @@ class ClipClassifier(keras.Model):
     def get_config(self) -> dict[str, Any]:
         graph = keras.Model(self.input, self.output, name="graph")
         facts = ModelMetadata(**{name: getattr(self, name) for name in STORED_FIELDS})
-        return {"graph": graph.get_config(), "facts": facts.stored()}
+        # Keras quotes the config when it cannot find this class, and that should name the remedy.
+        remedy = {"open_with": "narw_tf.load_model"}
+        return {"graph": graph.get_config(), "facts": facts.stored(), **remedy}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
