@@ -10,13 +10,15 @@ import sys
 from collections.abc import Sequence
 
 import narw_tf
-from narw_tf.command_line import print_comparison, run_command
-from narw_tf.run.config import CompareConfig
+from narw_tf.command_line import print_result, run_command
+from narw_tf.compare.config import CompareConfig
+from narw_tf.html.table import comparison_summary
 
 
 def main(argv: Sequence[str]) -> int:
     def job(config: CompareConfig) -> int:
-        return print_comparison(narw_tf.compare_runs(config))
+        result = narw_tf.compare_runs(config)
+        return print_result(result, comparison_summary(result.output_dir, result.metrics))
 
     return run_command(__doc__, CompareConfig, job, argv, positional="runs")
 

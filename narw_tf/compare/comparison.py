@@ -4,17 +4,20 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+from matplotlib.figure import Figure
 from scipy import stats
 
-from narw_tf.compare.page import write_comparison
+from narw_tf.compare.config import CompareConfig
 from narw_tf.errors import InputError
-from narw_tf.html.table import METRIC_TITLES, RETRIEVAL_TITLES, TABLE_KEYS
+from narw_tf.html.figures import data_url, report_style, write_page
+from narw_tf.html.table import COMPARED, METRIC_TITLES, RETRIEVAL_TITLES, TABLE_KEYS, compared
 from narw_tf.metrics.clips import score_intervals
 from narw_tf.outputs import (
     CONFIG_FILE,
@@ -25,15 +28,19 @@ from narw_tf.outputs import (
     read_json,
     write_csv,
 )
-from narw_tf.run.config import CompareConfig, RunConfig
-from narw_tf.settings import settings_of
 
 PRODUCTS = ("comparison.csv", "report.html")
 SEED_FOLDER = "seed_{}"
 
-_NOT_COMPARED = ("seed", "seeds", "output_dir", "overwrite", "metrics_only")
-_SETTINGS = [field.name for field, _ in settings_of(RunConfig) if field.name not in _NOT_COMPARED]
-_SETTINGS += ["model", "init_fingerprint", "own_loss", "own_backbone", "own_callbacks"]
+# Every other entry of a config.json is a setting, as is `init_fingerprint`.
+_NOT_SETTINGS = re.compile(
+    r"seeds?|output_dir|overwrite|metrics_only|final_model|min_roc_auc|command|class_names|clips"
+    r"|simulated|init_path|\w+_version|(?!init_)\w+_fingerprint"
+)
+
+Rows = Sequence[Mapping[str, Any]]
+
+_LONGEST_LABEL = 40
 
 
 class _Run(NamedTuple):
@@ -43,7 +50,12 @@ class _Run(NamedTuple):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {name: self.config.get(name) for name in _SETTINGS}
+        """The settings that the run states."""
+        return {
+            name: value
+            for name, value in self.config.items()
+            if value is not None and not _NOT_SETTINGS.fullmatch(name)
+        }
 
     def text(self, setting: str) -> str:
         value = self.config.get(setting)
@@ -54,11 +66,12 @@ class _Run(NamedTuple):
         return self.path.name == SEED_FOLDER.format(self.config.get("seed"))
 
 
-def compare_runs(config: CompareConfig) -> Result:
+def compare_runs(config: CompareConfig | None = None, **flags: Any) -> Result:
     """Write `comparison.csv` and `report.html` for finished runs. Needs no TensorFlow.
 
     Args:
         config: The runs and the output folder, as for `python -m narw_tf.compare`.
+        **flags: The same settings as keywords.
 
     Returns:
         The output folder, and metrics whose `rows` are those of `comparison.csv`.
@@ -67,8 +80,9 @@ def compare_runs(config: CompareConfig) -> Result:
         InputError: If a folder holds no finished run, or the output folder cannot be used.
 
     Example:
-        >>> compare_runs(CompareConfig(runs=["runs/a", "runs/b"])).metrics["rows"]  # doctest: +SKIP
+        >>> compare_runs(runs=["runs/a", "runs/b"]).metrics["rows"]  # doctest: +SKIP
     """
+    config = CompareConfig.given(config, flags)
     warnings: list[str] = []
     paths = cast(tuple[str, ...], config.runs)
     found = [run for path in paths for run in _runs_in(Path(path).expanduser(), warnings)]
@@ -83,18 +97,20 @@ def compare_runs(config: CompareConfig) -> Result:
         warnings += [
             f"{warning} ({Path(*run.path.parts[-2:])})" for warning in run.metrics["warnings"]
         ]
-    varied = [name for name in _SETTINGS if _varies(name, runs)]
+    stated = dict.fromkeys(name for run in runs for name in run.settings)
+    varied = [name for name in stated if _varies(name, runs)]
     rows = [_row(name, group, varied) for name, group in zip(_names(groups), groups, strict=True)]
     metrics = {"rows": rows, "warnings": warnings}
     digest = hashlib.sha256(json.dumps(metrics).encode()).hexdigest()[:16]
     identity = {"command": "compare", "runs_fingerprint": digest}
     path = output_path(config.output_dir, "compare", identity)
     folder = OutputFolder(path, identity, {"runs": config.runs}, PRODUCTS, config.overwrite)
-    if result := folder.finished(PRODUCTS, metrics):
+    result = folder.finished(PRODUCTS, metrics)
+    if result:
         return result
     with folder.claimed():
         write_csv(path / PRODUCTS[0], list(rows[0]), (list(row.values()) for row in rows))
-        write_comparison(path / PRODUCTS[1], rows, list(map(_column, varied)), warnings)
+        _write_page(path / PRODUCTS[1], rows, list(map(_column, varied)), warnings)
         return folder.finish(metrics)
 
 
@@ -140,14 +156,17 @@ def _read_run(folder: Path) -> _Run:
     config, metrics = (read_json(folder / name, remedy) for name in (CONFIG_FILE, METRICS_FILE))
     if not metrics.keys() >= {*TABLE_KEYS, "confusion_matrix"}:
         raise InputError(f"{folder / METRICS_FILE} is damaged; {remedy}")
+    if config.get("command") == "run":  # Earlier releases stored no False for these.
+        config |= {name: bool(config.get(name)) for name in ("multi_label", "freeze_norm")}
     return _Run(Path(os.path.abspath(folder)), config, metrics)
 
 
 def _grouped(runs: list[_Run]) -> list[list[_Run]]:
     groups: list[list[_Run]] = []
     for run in runs:
-        repeats = (group for group in groups if all(_is_repeat(run, each) for each in group))
-        if group := next(repeats, None):
+        repeats = (group for group in groups if all(_is_repeat(run, other) for other in group))
+        group = next(repeats, None)
+        if group:
             group.append(run)
         else:
             groups.append([run])
@@ -163,7 +182,9 @@ def _is_repeat(run: _Run, other: _Run) -> bool:
         ignored = ["band_hz", "clip_seconds", "simulated_calls"]  # They follow a seed's clips.
         if run.config.get("test_fingerprint") == other.config.get("test_fingerprint"):
             ignored += ["data", "test_data"]  # Arrays have no lasting path.
-        ours |= {name: theirs[name] for name in ignored}
+        for name in ignored:
+            ours.pop(name, None)
+            theirs.pop(name, None)
     return ours == theirs and run.config.get("seed") != other.config.get("seed")
 
 
@@ -207,7 +228,7 @@ def _row(name: str, group: list[_Run], settings: list[str]) -> dict[str, Any]:
         values = [run.metrics[metric] for run in group]
         mean, low, high = float(np.mean(values)), None, None
         if intervals:
-            mean, low, high = mean_with_interval(values, [each[metric] for each in intervals])
+            mean, low, high = mean_with_interval(values, [by_run[metric] for by_run in intervals])
         row |= {metric: mean, f"{metric}_low": low, f"{metric}_high": high}
     for metric in RETRIEVAL_TITLES:
         values = [run.metrics.get(metric) for run in group]
@@ -216,3 +237,35 @@ def _row(name: str, group: list[_Run], settings: list[str]) -> dict[str, Any]:
         texts = dict.fromkeys(run.text(setting) for run in group)
         row[_column(setting)] = " ".join(texts).strip()
     return row
+
+
+def _write_page(path: Path, rows: Rows, settings: list[str], warnings: list[str]) -> None:
+    """Write the page for the rows of `comparison.csv`, of which `settings` are the last columns."""
+    with report_style():
+        plot = data_url(_plot(rows))
+    write_page(
+        path,
+        "comparison_report.html",
+        rows=rows,
+        plot=plot,
+        titles=METRIC_TITLES | RETRIEVAL_TITLES,
+        compared=compared,
+        settings=settings,
+        warnings=warnings,
+    )
+
+
+def _plot(rows: Rows) -> Figure:
+    figure = Figure(figsize=(10, 0.9 + 0.35 * len(rows)), layout="constrained")
+    panels = figure.subplots(1, len(COMPARED), sharey=True)
+    for axes, metric in zip(panels, COMPARED, strict=True):
+        for place, row in enumerate(rows):
+            face = "#0072b2" if row["runs"] > 1 else "white"
+            if row[f"{metric}_low"] is not None:
+                axes.hlines(place, row[f"{metric}_low"], row[f"{metric}_high"], "#0072b2")
+            axes.plot(row[metric], place, "o", color="#0072b2", markerfacecolor=face)
+        axes.set_xlabel(METRIC_TITLES[metric])
+        axes.grid(axis="x", alpha=0.3)
+    panels[0].set_yticks(range(len(rows)), [row["run"][-_LONGEST_LABEL:] for row in rows])
+    panels[0].set_ylim(len(rows) - 0.5, -0.5)
+    return figure

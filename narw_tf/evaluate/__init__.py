@@ -1,1 +1,1 @@
-"""Scoring any tool's detections against annotated calls."""
+"""Scoring a model on clips, or any tool's detections against annotated calls."""

@@ -13,11 +13,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import narw_tf
-from narw_tf.command_line import print_clip_result, print_result, run_command
+from narw_tf.command_line import print_result, run_command
 from narw_tf.errors import InputError
-from narw_tf.evaluate.config import EvaluateEventsConfig
-from narw_tf.evaluate.summary import event_table
-from narw_tf.run.config import EvaluateConfig
+from narw_tf.evaluate.config import EvaluateConfig, EvaluateEventsConfig
+from narw_tf.html.table import clip_summary
 from narw_tf.settings import Config, settings_of
 
 _MODES: dict[str, type[Config]] = {"Clips": EvaluateConfig, "Events": EvaluateEventsConfig}
@@ -37,16 +36,21 @@ def _evaluate(flags: Config) -> int:
     if "model" in given:
         _refuse_others(given, EvaluateConfig, "--detections", "--model")
         config = EvaluateConfig(**given)  # Checked before the job's slow imports.
-        return print_clip_result(narw_tf.evaluate_clips(config))
+        result = narw_tf.evaluate_clips(config)
+        return print_result(result, clip_summary(result.output_dir, result.metrics))
     _refuse_others(given, EvaluateEventsConfig, "--model", "--detections")
-    result = narw_tf.evaluate_events(EvaluateEventsConfig(**given))
+    events_config = EvaluateEventsConfig(**given)
+    from narw_tf.evaluate.page import event_table
+
+    result = narw_tf.evaluate_events(events_config)
     report = result.output_dir / "report.html"
     return print_result(result, f"\n{event_table(result.metrics)}\n\nReport: {report}")
 
 
 def _refuse_others(given: dict[str, Any], mode: type[Config], theirs: str, ours: str) -> None:
     known = {field.name for field in dataclasses.fields(mode)}
-    if others := [name for name in given if name not in known]:
+    others = [name for name in given if name not in known]
+    if others:
         raise InputError(f"--{others[0]} goes with {theirs}, not with {ours}; leave it out")
 
 

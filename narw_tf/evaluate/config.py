@@ -1,9 +1,37 @@
-"""What a user can ask of the scoring of detections."""
+"""The settings of `evaluate`: for a model on clips, and for detections."""
 
 from dataclasses import dataclass
 
+from narw_tf.clips.config import ClipsConfig
 from narw_tf.errors import InputError
 from narw_tf.settings import Config, PathLike, Paths, setting, shared_setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateConfig(ClipsConfig):
+    """The settings of `evaluate_clips`, named as the flags of `python -m narw_tf.evaluate`.
+
+    Example:
+        >>> EvaluateConfig(model="bundled", data="clips", label_map={"NARW": "upcall"}).data
+        ('clips',)
+    """
+
+    model: PathLike | None = shared_setting("model")
+    positive_class: str | None = setting(
+        None,
+        "The data's class that is the model's class of interest. Default: found by name.",
+        decides_result=False,
+    )
+    background_class: str | None = setting(
+        None,
+        "The data's class that is the model's background. Default: found by name.",
+        decides_result=False,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.model or not self.data:
+            raise InputError("give both --model=PATH/model.keras and --data=FOLDER")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +102,8 @@ class EvaluateEventsConfig(Config):
     def __post_init__(self) -> None:
         super().__post_init__()
         needed = {"detections": "TABLE", "annotations": "TABLE", "data": "RECORDINGS"}
-        if missing := [f"--{name}={kind}" for name, kind in needed.items() if not vars(self)[name]]:
+        missing = [f"--{name}={kind}" for name, kind in needed.items() if not vars(self)[name]]
+        if missing:
             raise InputError(
                 "detections are scored against the calls in the recordings that were searched; "
                 f"add {' and '.join(missing)}"

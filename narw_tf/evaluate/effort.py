@@ -1,13 +1,12 @@
 """The audio that was searched: its recordings laid end to end, and the channels that count."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 from tqdm import tqdm
 
-from narw_tf.annotations.labels import without_formula_guard
 from narw_tf.annotations.names import NameIndex
 from narw_tf.audio.decoder import AudioInfo
 from narw_tf.errors import InputError
@@ -15,6 +14,7 @@ from narw_tf.recordings import storage
 from narw_tf.recordings.deployment import find_copies, joined_pairs
 from narw_tf.recordings.reading import probe
 from narw_tf.recordings.recording import Recording, list_recordings
+from narw_tf.scan.results import ScanResults
 
 _NOTABLE_SHARE = 0.01
 
@@ -45,20 +45,24 @@ def measure_effort(
         p if p.is_dir() else p.parent for p in map(storage.absolute, roots)
     )
     listed = list_recordings(roots, timezone, time_pattern)
-    named = (replace(each, name=storage.name_below(depth, each.path)) for each in listed)
-    recordings = sorted(named, key=lambda each: each.name)
+    named = (
+        replace(recording, name=storage.name_below(depth, recording.path)) for recording in listed
+    )
+    recordings = sorted(named, key=lambda recording: recording.name)
     infos, faults = {}, []
-    for each in tqdm(recordings, "Measuring", unit="file", delay=2, leave=False, disable=None):
+    for recording in tqdm(recordings, "Measuring", unit="file", delay=2, leave=False, disable=None):
         try:
-            if (info := probe(each.path)).frames:
-                infos[each.name] = info
+            info = probe(recording.path)
+            if info.frames:
+                infos[recording.name] = info
         except storage.FetchError:
             raise
         except InputError as error:
             faults.append(str(error))
     if not infos:
         raise InputError(faults[0] if faults else "--data holds only empty files; give recordings")
-    if left_out := [each.name for each in recordings if each.name not in infos]:
+    left_out = [recording.name for recording in recordings if recording.name not in infos]
+    if left_out:
         warnings.append(
             f"{len(left_out):,} recording(s), such as {left_out[0]}, are empty or unreadable, and "
             "are left out with their rows."
@@ -70,7 +74,9 @@ def measure_effort(
             "count once."
         )
     files = _end_to_end(recordings, {n: info for n, info in infos.items() if n not in copies})
-    return Effort({each.name: each.path for each in recordings}, infos, copies, files)
+    return Effort(
+        {recording.name: recording.path for recording in recordings}, infos, copies, files
+    )
 
 
 def _end_to_end(recordings: Sequence[Recording], infos: Mapping[str, AudioInfo]) -> pd.DataFrame:
@@ -104,7 +110,8 @@ def with_scored_channels(
     files = files.assign(channels=sum(files["channels"] >= number for number in named))
     if not files["channels"].any():
         raise InputError(f"no recording has channel {channel}; change --channel")
-    if len(calls) and (unmarked := sorted(named - {*calls["channel"]})):
+    unmarked = sorted(named - {*calls["channel"]})
+    if len(calls) and unmarked:
         warnings.append(
             f"No call is annotated on channel {unmarked[0]}, so every detection there is false; "
             "if only one channel was annotated, name it with --channel."
@@ -113,22 +120,28 @@ def with_scored_channels(
 
 
 def warn_of_unscanned(
-    detections: Sequence[Path], effort: Effort, files: pd.DataFrame, warnings: list[str]
+    scans: Iterable[ScanResults], effort: Effort, files: pd.DataFrame, warnings: list[str]
 ) -> None:
-    """Say how much of `files` our own scans did not hear, if that is known and matters."""
-    folders = {path.parent if path.name == "detections.csv" else path for path in detections}
-    try:
-        scans = pd.concat(pd.read_csv(folder / "effort.csv", dtype=str) for folder in folders)
-        names = scans["filename"].fillna("").map(without_formula_guard)
-        found = NameIndex(effort.paths, effort.copies).match(dict.fromkeys(names, "effort.csv"))
-        names = names.map({name: effort.copies.get(key, key) for name, key in found.items()})
-        heard_s = scans["seconds_scanned"].astype(float).groupby(names.to_numpy()).max()
-    except (OSError, ValueError, KeyError):  # Another tool's detections.
-        return
+    """Say how much of `files` our own scans left out, if that matters."""
+    spans_s: dict[str, list[tuple[float, float]]] = {}
+    for scan in scans:
+        names = dict.fromkeys(scan.effort_s, "the scan")
+        for name, key in NameIndex(effort.paths, effort.copies).match(names).items():
+            spans_s.setdefault(effort.copies.get(key, key), []).extend(scan.effort_s[name])
+    scanned_s = pd.Series({name: _covered_s(spans) for name, spans in spans_s.items()}, dtype=float)
     scored_s = files["duration_s"][files["channels"] > 0]
-    missed_s = (scored_s - heard_s.reindex(scored_s.index, fill_value=0)).clip(lower=0).sum()
+    missed_s = (scored_s - scanned_s.reindex(scored_s.index, fill_value=0)).clip(lower=0).sum()
     if missed_s > _NOTABLE_SHARE * scored_s.sum():
         warnings.append(
-            f"By its effort.csv, the scan left out {missed_s / 3600:.3g} h of --data, as silence "
+            f"The scan left out {missed_s / 3600:.3g} h of --data, as silence "
             "or as other files. They count as searched, which lowers the false alarms per hour."
         )
+
+
+def _covered_s(spans_s: Iterable[tuple[float, float]]) -> float:
+    """The length of the union of some spans."""
+    total_s = reached_s = 0.0
+    for start_s, end_s in sorted(spans_s):
+        total_s += max(end_s - max(start_s, reached_s), 0)
+        reached_s = max(reached_s, end_s)
+    return total_s

@@ -1,7 +1,6 @@
 """Calls and detections of one label, as moments in the recordings that were searched."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,14 +9,15 @@ import pandas as pd
 
 from narw_tf.annotations import reading
 from narw_tf.annotations.labels import DEFAULT_LABEL, final_labels, ketos_labels
-from narw_tf.annotations.parsing import Parsed
+from narw_tf.annotations.parsing import ROW_COLUMNS, Parsed
 from narw_tf.annotations.placing import Placer, is_inside
 from narw_tf.annotations.table import shown
 from narw_tf.clips.classes import is_background_name, is_call_name, name_key
 from narw_tf.errors import InputError
 from narw_tf.evaluate.effort import Effort
-from narw_tf.outputs import CONFIG_FILE, read_json
+from narw_tf.scan.results import ScanResults, read_results
 
+_SCORES_FILE, _DETECTIONS_FILE = "scores.sqlite", "detections.csv"
 _LIKELY_CUT = 0.25
 _DTYPES = {"filename": str, "channel": "int64", "centre_s": float, "score": float, "label": str}
 
@@ -108,7 +108,8 @@ def labels_to_score(
 def note_ignored(events: Events, labels: Sequence[str | None], flag: str, notes: list[str]) -> None:
     if events.outside:
         notes.append(f"{events.outside:,} {flag} lie outside the recordings, and are ignored.")
-    if len(others := events.rows["label"][~events.rows["label"].isin(labels)]):
+    others = events.rows["label"][~events.rows["label"].isin(labels)]
+    if len(others):
         example = shown(others.mode().iloc[0])
         notes.append(f"{len(others):,} {flag} have other labels, such as {example}: ignored.")
 
@@ -119,18 +120,41 @@ def rows_to_score(events: Events, label: str | None, channel: int | None) -> pd.
     return rows[rows["channel"] == channel] if channel else rows
 
 
-def scan_thresholds(paths: Sequence[Path], renames: Mapping[str, str]) -> dict[str, float]:
-    """Return the threshold of each class that `detect` looked for, if the tables are its own."""
-    thresholds = {}
-    for path in paths:
-        with suppress(InputError, LookupError, TypeError, ValueError):
-            config = read_json((path if path.is_dir() else path.parent) / CONFIG_FILE)
-            if config["command"] == "detect" and (
-                path.is_dir() or path.name.startswith("detections.")
-            ):
-                alike = [{**config, "label": label} for label in config["class_names"][1:]]
-                for each in config.get("classes", alike):
-                    thresholds[each["label"]] = float(each["threshold"])
+def read_scans(paths: Sequence[Path]) -> dict[Path, ScanResults]:
+    """Read the scans whose folders or tables of detections are among `paths`, by their database."""
+    folders = [path.parent if path.name.startswith("detections.") else path for path in paths]
+    databases = [folder / _SCORES_FILE for folder in folders]
+    return {path: read_results(path.parent) for path in databases if path.is_file()}
+
+
+def detections_file(path: Path) -> Path:
+    """Return the one file to read of a scan's folder, which holds its detections several times."""
+    files = [path / _SCORES_FILE, path / _DETECTIONS_FILE]
+    return next(filter(Path.is_file, files), path)
+
+
+def scan_rows(path: Path, scan: ScanResults) -> Parsed:
+    """Return a scan's detections in the form of a parsed table."""
+    found = scan.detections.reset_index(drop=True)
+    rows = found[["channel", "label", "score"]].assign(
+        name=found["filename"],
+        start=found["start_ms"] / 1000,
+        end=found["end_ms"] / 1000,
+        verdict=None,
+        is_unsure=False,
+    )
+    rows = rows.reindex(columns=[*ROW_COLUMNS, "score"], fill_value="")
+    return Parsed(path, rows, names_files=True, notes=[])
+
+
+def scan_thresholds(scans: Iterable[ScanResults], renames: Mapping[str, str]) -> dict[str, float]:
+    """Return the threshold of each class that `detect` looked for."""
+    thresholds = {
+        sound.label: sound.threshold
+        for scan in scans
+        for sound in scan.classes
+        if scan.shows_absence and sound.threshold is not None
+    }
     labels = final_labels(pd.Series(list(thresholds), dtype=object), renames, [])
     return dict(zip(labels, thresholds.values(), strict=True))
 

@@ -11,6 +11,7 @@ from typing import Any
 import jinja2
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from narw_tf.audio.spectrogram import POWER_FLOOR, power_spectrogram
@@ -22,8 +23,7 @@ _STYLE = {
     "axes.spines.right": False,
     "font.size": 10,
 }
-_WINDOW_SAMPLES, _HOP_SAMPLES = 256, 32
-_SHOWN_RANGE_PERCENTILES = (20, 99.9)
+_PICTURE_SHAPE, _SHOWN_PERCENTILES = (128, 100), (20, 99.9)
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
@@ -44,14 +44,24 @@ def report_style() -> Iterator[None]:
         yield
 
 
-def spectrogram_picture(waveform: np.ndarray) -> np.ndarray:
-    """An RGB picture of a waveform, from 0 Hz at the bottom to half its rate at the top."""
-    padded = np.pad(waveform, _WINDOW_SAMPLES // 2, "reflect")
-    power = power_spectrogram(padded, np.hamming(_WINDOW_SAMPLES), _HOP_SAMPLES)
-    decibels = 10 * np.log10(power + POWER_FLOOR)
-    low, high = np.percentile(decibels, _SHOWN_RANGE_PERCENTILES)
-    brightness = (decibels.T[::-1] - low) / max(high - low, 1e-6)
-    return np.asarray(matplotlib.colormaps["magma"](brightness, bytes=True))[..., :3]
+def draw_spectrogram(
+    axes: Axes, waveform: np.ndarray, rate_hz: int, band_hz: tuple[float, float]
+) -> None:
+    """Draw a clip's level in a band, with labelled axes."""
+    frames, bands = _PICTURE_SHAPE
+    window = int(min(bands * rate_hz / (band_hz[1] - band_hz[0]), len(waveform) / 4))
+    hop = max(len(waveform) // frames, 1)
+    padded = np.pad(waveform - waveform.mean(), window // 2, "reflect")
+    power = power_spectrogram(padded, np.hanning(window), hop, fft_samples=2 * window)
+    hertz = np.fft.rfftfreq(2 * window, 1 / rate_hz)
+    is_heard = (band_hz[0] <= hertz) & (hertz <= band_hz[1])
+    decibels = 10 * np.log10(power[:, is_heard].T + POWER_FLOOR)
+    low, high = np.percentile(decibels, _SHOWN_PERCENTILES)
+    extent = (0, len(waveform) / rate_hz, *band_hz)
+    axes.imshow(
+        decibels, "magma", vmin=low, vmax=high, aspect="auto", origin="lower", extent=extent
+    )
+    axes.set(xlabel="Time (s)", ylabel="Frequency (Hz)")
 
 
 def data_url(figure: Figure) -> str:

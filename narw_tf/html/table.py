@@ -1,7 +1,10 @@
-"""The table that a command prints when it has finished."""
+"""Results in words, for the terminal and the reports. Loads nothing heavy, as `--help` uses it."""
 
+import os
+import shlex
 from collections.abc import Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 METRIC_TITLES = {
     "accuracy": "Accuracy",
@@ -18,6 +21,35 @@ _FEW_TEST_CLIPS = 30
 CHANCE_WARNING = "THE MODEL IS NO BETTER THAN CHANCE"
 # What is printed from `metrics.json`, so a file that lacks one of them is damaged.
 TABLE_KEYS = (*METRIC_TITLES, "per_class", "class_names", "simulated", "warnings")
+
+
+class NextStep(NamedTuple):
+    """A piece of advice in a report, and the command that follows it."""
+
+    advice: str
+    command: str
+
+
+def shell_command(command: str, *arguments: object, **flags: object) -> str:
+    """Format one of our commands so that it can be pasted into a terminal. A tuple repeats a flag.
+
+    Example:
+        >>> shell_command("detect", "audio", threshold=0.5)
+        'python -m narw_tf.detect audio --threshold=0.5'
+    """
+    words = [f"python -m narw_tf.{command}", *map(quoted, arguments)]
+    for name, value in flags.items():
+        values = value if isinstance(value, tuple) else (value,)
+        words += [f"--{name}={quoted(item)}" for item in values if item is not None]
+    return " ".join(words)
+
+
+def quoted(argument: object) -> str:
+    """Quote an argument for this system's shell. A `Path` is made absolute."""
+    text = str(argument.absolute() if isinstance(argument, Path) else argument)
+    if os.name == "nt" and shlex.quote(text) != text:
+        return f'"{text}"'
+    return shlex.quote(text)
 
 
 def with_interval(metrics: Mapping[str, Any], name: str) -> str:
@@ -67,3 +99,21 @@ def result_table(metrics: Mapping[str, Any]) -> str:
     heading += ", with 95% intervals" * ("intervals" in metrics)
     lines = [f"  {title:<{width}}  {value}" for title, value in rows]
     return "\n".join([heading, *lines, *cautions(metrics)])
+
+
+def clip_summary(folder: Path, metrics: Mapping[str, Any]) -> str:
+    """Format the figures of a run or an evaluation, and say where its files are."""
+    lines = ["", result_table(metrics), ""]
+    files = {"Report:": "report.html", "Model: ": "model.keras", "Final: ": "final_model.keras"}
+    lines += [
+        f"{title} {folder / name}" for title, name in files.items() if (folder / name).exists()
+    ]
+    if (folder / "tensorboard").is_dir():
+        lines.append(f"Curves: tensorboard --logdir {quoted(str(folder / 'tensorboard'))}")
+    return "\n".join(lines)
+
+
+def comparison_summary(folder: Path, metrics: Mapping[str, Any]) -> str:
+    """Format the rows of a comparison, and say where its report is."""
+    table = comparison_table(metrics["rows"])
+    return f"\nMeans, with 95% intervals\n{table}\n\nReport: {folder / 'report.html'}"

@@ -8,11 +8,19 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit
 from sklearn import metrics
 
 COLLAPSED_SPREAD = 0.05  # An embedding with less no longer tells its clips apart.
 
 _SHARES = np.linspace(0, 1, 10_001)
+
+DEFAULT_THRESHOLD = 0.5
+_CANDIDATES = np.arange(1, 100) / 100
+_BLUR = 0.05  # Each score counts as a small cloud, so that no single clip sets the threshold.
+_PRIOR_CALLS = 16
+
+_MOST_QUERIES = 1024
 
 
 @dataclass(frozen=True)
@@ -261,3 +269,42 @@ def embedding_spread(embeddings: np.ndarray) -> float:
     """The root-mean-square distance from their mean, at unit length: 0 for one point, up to 1."""
     unit = embeddings / np.maximum(np.linalg.norm(embeddings, axis=1, keepdims=True), 1e-12)
     return float(np.sqrt(unit.var(axis=0).sum()))
+
+
+def fit_threshold(
+    call_scores: NDArray[np.floating], background_scores: NDArray[np.floating]
+) -> float:
+    """The threshold with the best expected F1, were calls and background equally common.
+
+    Three held-out calls say little about recall, so they are pooled with `_PRIOR_CALLS` imagined
+    ones, whose scores are the more likely the higher they are.
+    """
+    hits = _count_above(call_scores) + _PRIOR_CALLS * (1 - _CANDIDATES**2)
+    recall = hits / (len(call_scores) + _PRIOR_CALLS)
+    false_share = _count_above(background_scores) / len(background_scores)
+    return float(_CANDIDATES[np.argmax(recall / (1 + recall + false_share))])
+
+
+def _count_above(scores: NDArray[np.floating]) -> NDArray[np.floating]:
+    return np.asarray(expit((scores[:, None] - _CANDIDATES) / _BLUR).sum(axis=0))
+
+
+def retrieval_scores(
+    embeddings: NDArray[np.floating], labels: NDArray[np.integer]
+) -> dict[str, float]:
+    """Precision at 1 and MAP@R, with each clip as a query among the others, by cosine.
+
+    R is the number of other clips of the query's class. Of many clips, an even sample serve as
+    queries. The result is empty if no class has two clips.
+    """
+    unit = embeddings / np.maximum(np.linalg.norm(embeddings, axis=1, keepdims=True), 1e-12)
+    relevant = np.bincount(labels)[labels] - 1
+    queries = np.flatnonzero(relevant)
+    scores = []
+    for query in queries[:: max(1, -(-len(queries) // _MOST_QUERIES))]:
+        is_kin = labels == labels[query]
+        order = np.lexsort([is_kin, -(unit @ unit[query])])  # A tie earns nothing.
+        hits = is_kin[order[order != query][: relevant[query]]]
+        scores.append((hits[0], np.mean(hits * hits.cumsum() / np.arange(1, len(hits) + 1))))
+    means = np.mean(scores, axis=0).tolist() if scores else []
+    return dict(zip(("precision_at_1", "map_at_r"), means, strict=False))

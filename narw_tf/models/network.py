@@ -1,10 +1,15 @@
-"""The trainable network: from waveforms to an embedding or to a softmax."""
+"""The trainable network, from waveforms to an embedding or a softmax, and running it on clips."""
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import keras
+import numpy as np
+import tensorflow as tf
 from keras import layers
+from numpy.typing import NDArray
+from tqdm import tqdm
 
 from narw_tf.models import backbones
 from narw_tf.models.heads import PrependNone
@@ -13,6 +18,8 @@ from narw_tf.models.kernels import PLAIN_LAYERS, LayerKit
 from narw_tf.models.transform import Transform
 
 EMBEDDING_SIZE = 512
+
+_BATCH_SIZE = 32
 
 
 def build_network(
@@ -57,8 +64,25 @@ def set_fitting_weights(network: keras.Model, weights: LayerWeights) -> list[str
     others = []
     for layer in network.layers:
         offered = weights.get(layer.name, [])
-        if [array.shape for array in offered] == [tuple(each.shape) for each in layer.weights]:
+        if [array.shape for array in offered] == [tuple(own.shape) for own in layer.weights]:
             layer.set_weights(offered)
         else:
             others.append(layer.name)
     return others
+
+
+def batched(model: keras.Model, title: str) -> Callable[[NDArray[np.float32]], Any]:
+    """Return a function that applies the model's present weights to any number of waveforms.
+
+    Unlike `model.predict` it is traced once, not once per size of batch.
+    """
+    signature = [tf.TensorSpec(model.input_shape, tf.float32)]
+    step = tf.function(lambda x: model(x, training=False), signature, autograph=False)
+
+    def apply(waveforms: NDArray[np.float32]) -> Any:
+        starts = range(0, len(waveforms), _BATCH_SIZE)
+        with tqdm(starts, title, unit="batch", leave=False, delay=2, disable=None) as progress:
+            parts = [step(waveforms[start : start + _BATCH_SIZE]) for start in progress]
+        return tf.nest.map_structure(lambda *pieces: np.concatenate(pieces), *parts)
+
+    return apply

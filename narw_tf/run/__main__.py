@@ -10,15 +10,29 @@ import sys
 from collections.abc import Sequence
 
 import narw_tf
-from narw_tf.command_line import print_clip_result, print_comparison, run_command
+from narw_tf.command_line import print_result, run_command
+from narw_tf.html.table import clip_summary, comparison_summary
 from narw_tf.run.config import RunConfig
 
 
 def main(argv: Sequence[str]) -> int:
-    def job(config: RunConfig) -> int:  # Its imports wait until the flags have passed.
-        return (print_comparison if config.seeds else print_clip_result)(narw_tf.train(config))
+    return run_command(__doc__, RunConfig, _run, argv)
 
-    return run_command(__doc__, RunConfig, job, argv)
+
+def _run(config: RunConfig) -> int:
+    result = narw_tf.train(config)  # Its imports wait until the flags have passed.
+    summarise = comparison_summary if config.seeds else clip_summary
+    status = print_result(result, summarise(result.output_dir, result.metrics))
+    # With --seeds, each row is a mean over them.
+    roc_auc = min(row["roc_auc"] for row in result.metrics.get("rows", [result.metrics]))
+    if roc_auc < (config.min_roc_auc or 0):
+        print(
+            f"Error: training has failed, as the ROC AUC of {roc_auc:.3f} is under "
+            f"--min_roc_auc={config.min_roc_auc:g} (guessing gives 0.5).",
+            file=sys.stderr,
+        )
+        return 1
+    return status
 
 
 if __name__ == "__main__":

@@ -1,113 +1,24 @@
-"""What a user can ask of training and of scoring."""
+"""The settings of `run`."""
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from narw_tf.clips.config import ClipsConfig
+from narw_tf.compare.config import CompareConfig as CompareConfig
 from narw_tf.errors import InputError
+from narw_tf.evaluate.config import EvaluateConfig as EvaluateConfig
 from narw_tf.models.metadata import BACKBONES
 from narw_tf.run.methods import METHODS, SAMPLINGS, SCENARIOS
-from narw_tf.settings import Config, PathLike, Paths, setting, shared_setting
+from narw_tf.settings import PathLike, Paths, setting
 
 _LOWEST_TOP_HZ, _HIGHEST_HZ = 10, 200_000
 _WITHOUT_MARGIN = ("supervised_contrastive", "multi_similarity")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClipJobConfig(Config):
-    """The settings of every job that reads clips and fills an output folder."""
-
-    data: Paths = setting(
-        (),
-        "A folder with one sub-folder of clips per class (or train/ and test/ that hold those), "
-        "recordings with --annotations, or a Ketos database of waveforms. Can be repeated.",
-        tuple,
-        decides_result=False,
-    )
-    # Like the paths, these only lead to the clips, whose fingerprints identify a result.
-    annotations: Paths = setting(
-        (),
-        "A Raven, Audacity, Ketos, NOAA or plain table of the calls in the recordings, or a folder "
-        "of tables. Can be repeated.",
-        tuple,
-        decides_result=False,
-    )
-    label_column: str | None = shared_setting("label_column")
-    label_map: str | Mapping[str, str] | None = shared_setting(
-        "label_map", help="Renames labels and class folders: old=new,old2=new2."
-    )
-    timezone: str | None = shared_setting("timezone")
-    time_pattern: str | None = shared_setting("time_pattern")
-    unlisted_are_call_free: bool = setting(
-        False, "Use recordings with no annotation as background.", bool, decides_result=False
-    )
-    partial_annotations: bool = setting(
-        False,
-        "The tables may miss calls, so only rows labelled as background serve as such.",
-        bool,
-        decides_result=False,
-    )
-    output_dir: PathLike | None = shared_setting("output_dir")
-    overwrite: bool = shared_setting("overwrite")
-    channel: int | None = setting(
-        None, "The channel to read, from 1, where files have several.", int, minimum=1
-    )
-    clip_seconds: float | None = setting(
-        None,
-        "The length of clips cut from recordings; longer ready-made clips are cut to their middle. "
-        "Default: that of the ready-made clips; else 3 for upcalls, and twice any other sound.",
-        float,
-        minimum=0.256,
-        maximum=30,
-    )
-
-    def __post_init__(self) -> None:
-        for data in (self.data, getattr(self, "test_data", ())):
-            items = data if isinstance(data, list | tuple) else [data]
-            if any(getattr(item, "ndim", 0) > 1 for item in items):
-                raise InputError("data takes paths; give array_clips(waveforms, labels, rate_hz)")
-        super().__post_init__()
-        if self.unlisted_are_call_free and self.partial_annotations:
-            raise InputError(
-                "--partial_annotations says that unmarked audio may hold calls, and "
-                "--unlisted_are_call_free that it does not; drop one"
-            )
-        if self.partial_annotations and not self.annotations:
-            raise InputError("--partial_annotations describes tables; add --annotations")
-        if (self.annotations or self.unlisted_are_call_free) and not self.data:
-            raise InputError("the recordings are missing; add --data=FOLDER")
-
-
-@dataclass(frozen=True, kw_only=True)
-class EvaluateConfig(ClipJobConfig):
-    """The settings of `evaluate_clips`, named as the flags of `python -m narw_tf.evaluate`.
-
-    Example:
-        >>> EvaluateConfig(model="bundled", data="clips", label_map={"NARW": "upcall"}).data
-        ('clips',)
-    """
-
-    model: PathLike | None = shared_setting("model")
-    positive_class: str | None = setting(
-        None,
-        "The data's class that is the model's class of interest. Default: found by name.",
-        decides_result=False,
-    )
-    background_class: str | None = setting(
-        None,
-        "The data's class that is the model's background. Default: found by name.",
-        decides_result=False,
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.model or not self.data:
-            raise InputError("give both --model=PATH/model.keras and --data=FOLDER")
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunConfig(ClipJobConfig):
+class RunConfig(ClipsConfig):
     """The settings of `train`, named as the flags of `python -m narw_tf.run`.
 
     A setting left at None takes its value from the scenario or the loss. Where a flag takes words
@@ -225,7 +136,6 @@ class RunConfig(ClipJobConfig):
         "repeated. Default: RIWH and RW_UPCALL for a class named upcall, and none for others.",
         tuple,
     )
-
     freeze_norm: bool | None = setting(
         None,
         "Keep the batch normalisation as --init has it; --nofreeze_norm trains it. Default: frozen "
@@ -255,6 +165,21 @@ class RunConfig(ClipJobConfig):
         bool,
         decides_result=False,
     )
+    final_model: bool = setting(
+        False,
+        "After the test, repeat the training on all the clips, those held out too, into "
+        "final_model.keras. It can be added to a finished run.",
+        bool,
+        decides_result=False,
+    )
+    min_roc_auc: float | None = setting(
+        None,
+        "End the command with status 1 if the test clips' ROC AUC is lower, for use in scripts.",
+        float,
+        minimum=0,
+        maximum=1,
+        decides_result=False,
+    )
 
     def seed_numbers(self) -> list[int]:
         """`seeds` as numbers, each once."""
@@ -281,7 +206,8 @@ class RunConfig(ClipJobConfig):
         """`species` as labels, codes and call types."""
         codes = []
         for text in filter(None, ",".join(self.species).split(",")):
-            if not (found := re.fullmatch(r"(.+): *([A-Za-z]\w*) *: *(\w*) *", text)):
+            found = re.fullmatch(r"(.+): *([A-Za-z]\w*) *: *(\w*) *", text)
+            if not found:
                 raise InputError(
                     f"--species={text} is not allowed; give LABEL:CODE:CALL_TYPE, such as "
                     "fin:FIWH:FIWH_20HZ"
@@ -325,24 +251,7 @@ class RunConfig(ClipJobConfig):
                 f"--loss={self.loss} mines among the real clips, so it cannot use "
                 "--simulated_calls=on; drop one"
             )
+        if self.final_model and self.metrics_only:
+            raise InputError("--metrics_only keeps no model, so no --final_model either; drop one")
         if self.test_data and not self.data:
             raise InputError("--test_data needs --data; or train first, and use narw_tf.evaluate")
-
-
-@dataclass(frozen=True, kw_only=True)
-class CompareConfig(Config):
-    """The settings of `compare_runs`, named as the flags of `python -m narw_tf.compare`.
-
-    Example:
-        >>> CompareConfig(runs=["runs/a", "runs/b"]).runs
-        ('runs/a', 'runs/b')
-    """
-
-    runs: Paths = setting((), "Folders of finished runs, or folders that hold some.", tuple)
-    output_dir: PathLike | None = shared_setting("output_dir")
-    overwrite: bool = shared_setting("overwrite")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.runs:
-            raise InputError("give the runs: python -m narw_tf.compare RUN...")

@@ -1,6 +1,6 @@
 """The losses, ways of sampling and scenarios, as tables."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 SAMPLINGS = ("balanced", "random", "oversample", "positive_only")
@@ -11,7 +11,7 @@ class Method:
     """One value of `--loss`.
 
     Attributes:
-        objective: A key of `training.objectives.OBJECTIVES`.
+        objective: A key of `objectives.OBJECTIVES`.
         samplings: Those that can work, the default first.
         positive_anchors: Whether only positives anchor triplets ("PA").
         positive_pairs: Whether only pairs of positives are pulled together.
@@ -86,8 +86,7 @@ class Scenario:
 
     Attributes:
         steps: With `grows_with_data`, for up to 64 calls; they then grow with the calls.
-        few_call_backbone: Takes the place of `backbone` unless there are plenty of calls.
-        adapts: Whether the band and the clips' length follow the data. See `hearing.py`.
+        adapts: Whether the band and the clips' length follow the data. See `model_input.py`.
         negatives: None for as many as the positives.
         anneals: Whether the rate follows a cosine to 0 and the last weights are kept. Otherwise it
             falls on plateaus, and the best weights on the validation clips are kept.
@@ -101,7 +100,6 @@ class Scenario:
     negatives: int | None
     positives: int = 128
     backbone: str = "resnet18"
-    few_call_backbone: str | None = None
     batch_size: int = 32
     weight_decay: float = 0.0
     label_smoothing: float = 0.0
@@ -143,11 +141,3 @@ SCENARIOS = {
 
 # ImageNet's features, if they are left whole, learn a few calls by heart within some 25 steps.
 FROZEN_IMAGENET: dict[str, Any] = {"learning_rate": 1e-4, "steps_per_epoch": 5, "patience": 4}
-
-# What `field` meant before it had a network of its own. Folders that began with it go on with it.
-FIRST_FIELD = replace(
-    SCENARIOS["field"],
-    backbone="compact",
-    few_call_backbone="compact_median",
-    augment="shift,speed,mix,mask",
-)

@@ -1,5 +1,6 @@
 """For each method, the loss that is minimised, the batches that are fed and the decision rule."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -7,6 +8,7 @@ from typing import Any, ClassVar
 import keras
 import numpy as np
 import tensorflow as tf
+from keras import ops
 from numpy.typing import NDArray
 
 from narw_tf import losses
@@ -15,11 +17,14 @@ from narw_tf.clips.clip_set import Clips
 from narw_tf.clips.clusters import Clusters, cluster_within_classes
 from narw_tf.clips.splits import first_of_each_class
 from narw_tf.layers import ArcFaceHead, NearestClusters, NearestNeighbours
-from narw_tf.run import lmle
 from narw_tf.run.methods import LossOptions
 
 # From any number of waveforms to the network's present outputs.
 Forward = Callable[[NDArray[np.float32]], NDArray[np.float32]]
+
+_MOST_CANDIDATES_PER_CLASS = 4096
+_INNER_MARGIN_SHARE = 0.1  # g₁ and g₂, as a share of g₃.
+_HINGE_NAMES = ("cluster_term", "class_term", "negative_term")
 
 
 @dataclass
@@ -83,12 +88,16 @@ class ArcFaceObjective(NeighboursObjective):
 
 
 class QuintupletObjective(Objective):
-    """Trains an embedding by LMLE: every epoch is a round of clustering, mining and fitting."""
+    """Trains an embedding by Large Margin Local Embedding (Huang et al., CVPR 2016).
+
+    Every epoch is a round of clustering, mining and fitting. A quintuplet is fed as five clips in
+    a row, so the network is the same as for any other loss.
+    """
 
     has_softmax = False
 
     def __init__(self, options: LossOptions) -> None:
-        super().__init__(*lmle.loss_and_terms(options.margin))
+        super().__init__(*quintuplet_loss_and_terms(options.margin))
         self._seed = options.seed
         self._latest: tuple[np.ndarray, Clusters] | None = None
 
@@ -97,11 +106,11 @@ class QuintupletObjective(Objective):
     ) -> tf.data.Dataset:
         # The validation that ended the last round has clustered these same weights.
         embeddings, clusters = self._latest or self._cluster(clips, forward)
-        candidates = lmle.random_half(clips.labels, np.random.default_rng([self._seed, first_step]))
+        candidates = random_half(clips.labels, np.random.default_rng([self._seed, first_step]))
         quintuplets = losses.mine_quintuplets(
             embeddings, clips.labels, clusters.assignments, candidates=candidates
         )
-        return lmle.quintuplet_batches(clips, indices, quintuplets)
+        return quintuplet_batches(clips, indices, quintuplets)
 
     def decision(self, clips: Clips, forward: Forward) -> keras.Layer:
         _, clusters = self._latest = self._cluster(clips, forward)
@@ -115,11 +124,12 @@ class QuintupletObjective(Objective):
 
 
 def _cross_entropy(options: LossOptions) -> Objective:
-    if not (smoothing := options.label_smoothing):
+    smoothing = options.label_smoothing
+    if not smoothing:
         return Objective(keras.losses.SparseCategoricalCrossentropy())
 
     def smoothed(labels: Any, probabilities: Any) -> Any:
-        truth = keras.ops.one_hot(keras.ops.cast(labels, "int32"), probabilities.shape[-1])
+        truth = ops.one_hot(ops.cast(labels, "int32"), probabilities.shape[-1])
         return keras.losses.categorical_crossentropy(truth, probabilities, False, smoothing)
 
     return Objective(smoothed)
@@ -127,11 +137,9 @@ def _cross_entropy(options: LossOptions) -> Objective:
 
 def _multi_label(options: LossOptions) -> Objective:
     def where_known(targets: Any, probabilities: Any) -> Any:
-        truth = (
-            keras.ops.relu(targets) * (1 - options.label_smoothing) + options.label_smoothing / 2
-        )
-        errors = keras.ops.binary_crossentropy(truth, probabilities[:, 1:])
-        return keras.ops.mean(keras.ops.where(targets < 0, 0.0, errors), axis=1)
+        truth = ops.relu(targets) * (1 - options.label_smoothing) + options.label_smoothing / 2
+        errors = ops.binary_crossentropy(truth, probabilities[:, 1:])
+        return ops.mean(ops.where(targets < 0, 0.0, errors), axis=1)
 
     return MultiLabelObjective(where_known)
 
@@ -192,3 +200,51 @@ OBJECTIVES: dict[str, Callable[[LossOptions], Objective]] = {
         losses.ArcFaceLoss(options.margin), {}, options.balanced_references
     ),
 }
+
+
+def quintuplet_loss_and_terms(
+    margin: float,
+) -> tuple[Callable[..., Any], dict[str, Callable[..., Any]]]:
+    """The triple-header hinge of each clip's quintuplet, and its parts by name."""
+    inner = margin * _INNER_MARGIN_SHARE
+    hinge = losses.TripleHeaderHingeLoss((inner, inner, margin))
+
+    def hinges(embeddings: tf.Tensor) -> tf.Tensor:
+        quintuplets = ops.reshape(embeddings, (-1, 5, embeddings.shape[-1]))
+        return ops.repeat(hinge.hinges(quintuplets), 5, axis=0)
+
+    terms: dict[str, Callable[..., Any]] = {
+        name: lambda _, embeddings, column=column: hinges(embeddings)[:, column]
+        for column, name in enumerate(_HINGE_NAMES)
+    }
+    terms["active_quintuplets"] = lambda _, embeddings: ops.any(hinges(embeddings) > 0, axis=1)
+    return lambda _, embeddings: ops.sum(hinges(embeddings), axis=1), terms
+
+
+def quintuplet_batches(
+    clips: Clips, anchors: tf.data.Dataset, quintuplets: np.ndarray
+) -> tf.data.Dataset:
+    """Replace batches of anchors' indices by their quintuplets' waveforms, labels and weights."""
+    members = anchors.map(lambda rows: tf.reshape(tf.gather(quintuplets, rows), [-1]))
+    return gathered(members, (clips.waveforms, clips.labels)).map(
+        lambda waveforms, labels: (waveforms, labels, class_costs(labels))
+    )
+
+
+def random_half(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Indices of half of every class, rounded up so that none is left out."""
+    members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    sizes = [min(math.ceil(len(rows) / 2), _MOST_CANDIDATES_PER_CLASS) for rows in members]
+    return np.concatenate(
+        [rng.permutation(rows)[:size] for rows, size in zip(members, sizes, strict=True)]
+    )
+
+
+def class_costs(labels: tf.Tensor) -> tf.Tensor:
+    """Weigh each quintuplet against the share that its anchor's class has of the batch's clips.
+
+    Anchors are drawn evenly, but mining is not: a large class supplies most negatives.
+    """
+    anchors = labels[::5]
+    costs = 1 / tf.reduce_sum(tf.cast(anchors[:, None] == labels, tf.float32), axis=1)
+    return tf.repeat(costs / tf.reduce_mean(costs), 5)

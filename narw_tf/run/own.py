@@ -32,7 +32,7 @@ class OwnParts:
 
     def __post_init__(self) -> None:
         if not isinstance(self.callbacks, Sequence) or not all(
-            isinstance(each, keras.callbacks.Callback) for each in self.callbacks
+            isinstance(callback, keras.callbacks.Callback) for callback in self.callbacks
         ):
             raise InputError("callbacks must be a list of Keras callback objects")
 
@@ -53,7 +53,7 @@ class OwnParts:
         """
         if self.backbone is not None and config.freeze_norm:
             raise InputError("drop freeze_norm, and set trainable=False on your backbone's layers")
-        plan = make_plan(config, hears_all=self.backbone is not None)
+        plan = make_plan(config, full_band=self.backbone is not None)
         own = {"own_callbacks": self._callbacks_setting(plan)}
         if self.loss is not None:
             own["own_loss"] = self._loss_setting(len(plan.class_names), plan.loss.objective)
@@ -65,8 +65,8 @@ class OwnParts:
                 )
             own["backbone"] = None
             own["own_backbone"] = self._backbone_setting(plan.clips.train.clip_samples)
-            traits = plan.traits | {"notch": False}
-            plan = replace(plan, transform=None, traits=traits, precision="float32")
+            metadata = plan.metadata | {"notch": False}
+            plan = replace(plan, transform=None, metadata=metadata, precision="float32")
             if plan.settings["band_hz"]:
                 rate_hz = plan.clips.train.rate_hz
                 plan.notes.append(
@@ -76,16 +76,16 @@ class OwnParts:
         return replace(plan, settings=plan.settings | own)
 
     def _callbacks_setting(self, plan: Plan) -> str | None:
-        for each in self.callbacks:
-            if plan.anneals and isinstance(each, _SETTING_THE_RATE):
+        for callback in self.callbacks:
+            if plan.anneals and isinstance(callback, _SETTING_THE_RATE):
                 raise InputError(
-                    f"field anneals its own rate, so {type(each).__name__} cannot set it; drop "
+                    f"field anneals its own rate, so {type(callback).__name__} cannot set it; drop "
                     "that, or use another scenario, such as scenario='balanced_scratch'"
                 )
-            if getattr(each, "restore_best_weights", False):
+            if getattr(callback, "restore_best_weights", False):
                 kept = "its last weights" if plan.anneals else "the weights of the lowest val_loss"
                 raise InputError(f"this run keeps {kept}; drop restore_best_weights")
-        return ",".join(type(each).__name__ for each in self.callbacks) or None
+        return ",".join(type(callback).__name__ for callback in self.callbacks) or None
 
     def _loss_setting(self, classes: int, objective: str) -> str:
         loss: Any = self.loss

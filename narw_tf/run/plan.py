@@ -9,24 +9,24 @@ from narw_tf.clips.classes import named
 from narw_tf.clips.clip_set import Clips
 from narw_tf.clips.splits import Splits
 from narw_tf.errors import InputError
-from narw_tf.models.metadata import BUNDLED, BUNDLED_1, UPCALL_RATE_HZ
+from narw_tf.models.metadata import UPCALL_RATE_HZ
 from narw_tf.models.transform import Transform
 from narw_tf.run.config import RunConfig
-from narw_tf.run.material import read_material, species_of, traits_of
 from narw_tf.run.methods import (
-    FIRST_FIELD,
     FROZEN_IMAGENET,
     METHODS,
     SCENARIOS,
     LossOptions,
     Scenario,
 )
+from narw_tf.run.model_input import read_training_data, scanning_metadata, species_of
 from narw_tf.run.pretrained import InitialWeights, find_initial_weights
 from narw_tf.simulation.channel import SHORTEST_COLOURED_SAMPLES
 from narw_tf.simulation.upsweeps import SHORTEST_CLIP_SAMPLES, look_like_upcalls
 
 _FEW_CALLS, _PLENTY_OF_CALLS = 64, 512
 _MOST_GROWTH = 10
+_MOST_BATCH_SAMPLES = 2**24
 _MOST_ANNEALED_EPOCHS = 12
 _FINE_TUNING_RATE = 1e-3  # A higher one would undo what the --init model has learnt.
 _LEAST_SIMULATED_SHARE, _MOST_SIMULATED_SHARE = 0.05, 0.6
@@ -41,7 +41,8 @@ class Plan:
         batch_counts: Clips of each label per batch, or None to draw `batch_size` at random.
         classes_per_batch: How many labels of `batch_counts` a batch draws, or None for all.
         anneals: As in `Scenario`, and so is `patience`.
-        traits: Further fields of the model's metadata, which training does not change.
+        keeps_last: Whether the last weights are kept, or the best on the validation clips.
+        metadata: Further fields of the model's metadata, which training does not change.
         settings: What decides the result, by the names of the flags, for the record.
         notes: What the user should know about how the data was used.
     """
@@ -50,7 +51,7 @@ class Plan:
     init: InitialWeights
     backbone: str
     transform: Transform | None
-    traits: dict[str, Any]
+    metadata: dict[str, Any]
     loss: LossOptions
     augmenter: Augmenter | None
     batch_size: int
@@ -63,6 +64,7 @@ class Plan:
     learning_rate: float
     weight_decay: float
     anneals: bool
+    keeps_last: bool
     fits_threshold: bool
     precision: str
     seed: int
@@ -73,23 +75,29 @@ class Plan:
     def class_names(self) -> tuple[str, ...]:
         return self.clips.train.class_names
 
+    @property
+    def band_hz(self) -> tuple[float, float]:
+        """The band of the `field` backbone, or else all that the clips hold."""
+        rate_hz = self.clips.train.rate_hz
+        return self.transform.band_hz(rate_hz) if self.transform else (0, rate_hz / 2)
 
-def make_plan(config: RunConfig, *, is_early: bool = False, hears_all: bool = False) -> Plan:
+
+def make_plan(config: RunConfig, *, full_band: bool = False) -> Plan:
     """Read the clips, and fill in what `config` leaves to the scenario, the loss or the data.
 
     Args:
-        is_early: Whether to go on with a folder from before models had bands of their own.
-        hears_all: Whether the model may hear up to half its rate, as a user's own backbone does.
+        full_band: Whether the model may hear up to half its rate, as a user's own backbone does.
     """
     scenario, method = SCENARIOS[config.scenario], METHODS[config.loss]
     init_name = str(config.init or scenario.init)
-    if is_early:
-        scenario = FIRST_FIELD if config.scenario == "field" else scenario
-        init_name = BUNDLED_1 if init_name == BUNDLED else init_name
     notes: list[str] = []
     init = find_initial_weights(init_name, config.backbone, str(config.imagenet_weights))
-    material = read_material(config, scenario, init, notes, is_early=is_early, hears_all=hears_all)
-    clips, hearing = material.clips, material.hearing
+    backbone = config.backbone or init.backbone or scenario.backbone
+    adapts = scenario.adapts and init.file is None
+    data = read_training_data(
+        config, scenario, init.model_input, backbone, notes, adapts=adapts, full_band=full_band
+    )
+    clips, model_input = data.clips, data.model_input
     names = clips.train.class_names
     trained, validated = clips.train.counts(), clips.validation.counts()
     seen = [trained[name] + validated[name] for name in names]
@@ -100,7 +108,7 @@ def make_plan(config: RunConfig, *, is_early: bool = False, hears_all: bool = Fa
         raise InputError("--freeze_norm keeps what --init has learnt; add --init, or drop it")
     freeze_norm = config.freeze_norm
     if freeze_norm is None:
-        freeze_norm = is_pretrained and not (has_plenty or is_early)
+        freeze_norm = is_pretrained and not has_plenty
     if freeze_norm and init.name == "imagenet" and not scenario.anneals:
         scenario = replace(scenario, **FROZEN_IMAGENET)
     if config.patience and scenario.anneals:
@@ -109,27 +117,25 @@ def make_plan(config: RunConfig, *, is_early: bool = False, hears_all: bool = Fa
     augmentations = _augmentations(str(config.augment or scenario.augment), clips.train)
     simulated_share = 0.0
     wish = str(config.simulated_calls or scenario.simulated_calls)
-    if config.simulated_calls == "on" and hearing.rate_hz != UPCALL_RATE_HZ:
+    if config.simulated_calls == "on" and model_input.rate_hz != UPCALL_RATE_HZ:
         raise InputError("simulated calls are upcalls, in another band; drop --simulated_calls=on")
-    may_simulate = hearing.rate_hz == UPCALL_RATE_HZ and not config.multi_label
+    may_simulate = model_input.rate_hz == UPCALL_RATE_HZ and not config.multi_label
     if may_simulate and not method.mines_real_clips and _simulates_calls(wish, clips.train, notes):
         simulated_share = _simulated_share(trained[names[1]], notes)
     strength = _STRENGTH_WITH_PLENTY if has_plenty else 1.0
     # Sounds that imitate other calls than upcalls could be just what a further class is.
-    only_upcalls = (material.sounds_like_upcalls or simulated_share > 0) and len(names) == 2
+    only_upcalls = (data.sounds_like_upcalls or simulated_share > 0) and len(names) == 2
     augmenter = Augmenter(
         clips.train,
         augmentations,
         simulated_share,
         config.seed,
         strength,
-        hearing.band_hz,
+        model_input.band_hz,
         only_upcalls,
     )
 
-    usual_backbone = (None if has_plenty else scenario.few_call_backbone) or scenario.backbone
-    backbone = config.backbone or init.backbone or usual_backbone
-    traits = traits_of(material, backbone) | {"species": species_of(material, config, notes)}
+    metadata = scanning_metadata(data, backbone) | {"species": species_of(data, config, notes)}
 
     anchors = _anchor_labels(config.anchor_classes, names)
     loss = LossOptions(
@@ -145,7 +151,13 @@ def make_plan(config: RunConfig, *, is_early: bool = False, hears_all: bool = Fa
     )
     sampling = config.sampling or method.samplings[0]
     batch_size = config.batch_size or scenario.batch_size
-    if (drawn := config.classes_per_batch or len(names)) > len(names):
+    largest_batch = max(_MOST_BATCH_SAMPLES // clips.train.clip_samples, scenario.batch_size)
+    if batch_size > largest_batch:
+        raise InputError(
+            f"--batch_size={batch_size} would not fit in memory; use at most {largest_batch}"
+        )
+    drawn = config.classes_per_batch or len(names)
+    if drawn > len(names):
         raise InputError(f"--classes_per_batch={drawn}, but there are {len(names)}; lower it")
     batch_counts = _batch_counts(
         sampling, batch_size, config.loss, drawn, config.oversample_ratio, anchors
@@ -179,25 +191,25 @@ def make_plan(config: RunConfig, *, is_early: bool = False, hears_all: bool = Fa
         "negatives": seen[0],
         "positives": seen[1],
         "simulated": clips.train.simulated,
-        "band_hz": None if hearing.is_usual else "{:g},{:g}".format(*hearing.band_hz),
-        "clip_seconds": hearing.clip_s,
-        "multi_label": config.multi_label or None,
-        "freeze_norm": freeze_norm or None,
+        "band_hz": None if model_input.is_upcall_band else "{:g},{:g}".format(*model_input.band_hz),
+        "clip_seconds": model_input.clip_s,
+        "freeze_norm": freeze_norm,
         **dict.fromkeys(["own_loss", "own_backbone", "own_callbacks"]),  # See `own.py`.
-        "species": ",".join(map(":".join, traits["species"])) or None,
+        "species": ",".join(map(":".join, metadata["species"])) or None,
     }
     return Plan(
         **numbers,
         clips=clips,
         init=init,
-        transform=hearing.transform(backbone, clips.train.clip_samples),
-        traits=traits,
+        transform=model_input.transform(backbone, clips.train.clip_samples),
+        metadata=metadata,
         loss=loss,
         augmenter=augmenter if augmentations or simulated_share else None,
         batch_counts=batch_counts,
         steps_per_epoch=min(steps_per_epoch, max(1, steps // method.fewest_epochs)),
         freeze_norm=freeze_norm,
         anneals=scenario.anneals,
+        keeps_last=scenario.anneals,  # A few held-out calls cannot rank the epochs.
         fits_threshold=scenario.fits_threshold,
         precision=config.precision,
         seed=config.seed,

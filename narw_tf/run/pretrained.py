@@ -11,15 +11,14 @@ from narw_tf.errors import InputError
 from narw_tf.models.imagenet import LayerWeights, read_imagenet_weights
 from narw_tf.models.metadata import (
     BUNDLED,
-    BUNDLED_1,
     model_file,
     read_metadata,
     refusing_damage,
 )
-from narw_tf.run.hearing import Hearing
+from narw_tf.run.model_input import ModelInput
 from narw_tf.runtime import start_tensorflow
 
-_OF_UPCALLS = Hearing()
+_OF_UPCALLS = ModelInput()
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class InitialWeights:
     Attributes:
         name: `scratch`, `imagenet`, `bundled` or `model`.
         backbone: The network that they fit, or None for any.
-        hearing: The rate and band that they were learnt in.
+        model_input: The rate and band that they were learnt in.
         imagenet_source: `--imagenet_weights`, for `imagenet`.
         file: The saved model, for `bundled` and `model`.
         fingerprint: A hash of that model's weights.
@@ -37,7 +36,7 @@ class InitialWeights:
 
     name: str
     backbone: str | None = None
-    hearing: Hearing = _OF_UPCALLS
+    model_input: ModelInput = _OF_UPCALLS
     imagenet_source: str | None = None
     file: Path | None = None
     fingerprint: str | None = None
@@ -75,7 +74,7 @@ def find_initial_weights(init: str, backbone: str | None, imagenet_source: str) 
 
 
 def _saved_model(init: str) -> InitialWeights:
-    if init not in (BUNDLED, BUNDLED_1) and not Path(init).expanduser().exists():
+    if init != BUNDLED and not Path(init).expanduser().exists():
         raise InputError(
             f"--init={init} does not exist; give scratch, imagenet, bundled, or the model.keras "
             "of a finished run"
@@ -85,9 +84,9 @@ def _saved_model(init: str) -> InitialWeights:
         raise InputError(f"--init={init} has none of the --backbone networks; give another model")
     with refusing_damage(file), zipfile.ZipFile(file) as archive:
         fingerprint = hashlib.sha256(archive.read("model.weights.h5")).hexdigest()[:16]
-    name = BUNDLED if init in (BUNDLED, BUNDLED_1) else "model"
+    name = BUNDLED if init == BUNDLED else "model"
     band_hz = metadata.band_hz if metadata.backbone == "field" else _OF_UPCALLS.band_hz
-    hearing = Hearing(metadata.sample_rate_hz, band_hz)
-    if not hearing.is_usual:  # The clip's length then decides the transform too.
-        hearing = replace(hearing, clip_s=metadata.clip_s)
-    return InitialWeights(name, metadata.backbone, hearing, file=file, fingerprint=fingerprint)
+    model_input = ModelInput(metadata.sample_rate_hz, band_hz)
+    if not model_input.is_upcall_band:  # The clip's length then decides the transform too.
+        model_input = replace(model_input, clip_s=metadata.clip_s)
+    return InitialWeights(name, metadata.backbone, model_input, file=file, fingerprint=fingerprint)

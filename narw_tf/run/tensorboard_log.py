@@ -1,6 +1,5 @@
 """What a run shows in TensorBoard."""
 
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -8,35 +7,37 @@ from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
 from tensorboard.plugins import projector
 from tensorboard.plugins.hparams import api as hparams
 from tensorboard.plugins.pr_curve import metadata as pr_curve_metadata
 
-from narw_tf.html.figures import spectrogram_picture
-from narw_tf.html.table import METRIC_TITLES
+from narw_tf.clips.clip_set import Clips
+from narw_tf.html.clip_report import ScoredClips
+from narw_tf.html.figures import draw_spectrogram, report_style
 from narw_tf.outputs import write_text
-from narw_tf.run.page import ScoredClips
 
 _EXAMPLES_PER_CLASS = 4
 _PR_THRESHOLDS = 201
+_LONGEST_TITLE = 36
 
 
 class TensorBoardLog:
-    """A log that starts afresh from `history`, so that a resumed run shows each epoch once."""
+    """A run's log, which begins with the epochs of `history`."""
 
     def __init__(
         self, folder: Path, settings: Mapping[str, Any], history: Sequence[Mapping[str, float]]
     ) -> None:
-        shutil.rmtree(folder, ignore_errors=True)
         self._folder = folder
         self._audio = "simulated_" if settings["simulated"] else ""
         with _as_os_error():
             self._writer = tf.summary.create_file_writer(str(folder))
         with self._writing(0):
-            values = {name: value for name, value in settings.items() if value is not None}
-            metrics = [hparams.Metric(f"test/{name}") for name in METRIC_TITLES]
-            hparams.hparams_config([hparams.HParam(name) for name in values], metrics)
-            hparams.hparams(values)
+            # Given no list of columns, TensorBoard takes every run's and leads with those that
+            # differ. Without a trial's name it would merge runs with equal settings.
+            values = {name: "none" if value is None else value for name, value in settings.items()}
+            hparams.hparams(values, trial_id=str(folder.parent.resolve()))
             if self._audio:
                 tf.summary.text("data", "All audio in this run is **simulated**.")
         for epoch in history:
@@ -60,20 +61,29 @@ class TensorBoardLog:
                 if name != "step":
                     tf.summary.scalar(name, value)
 
-    def add_examples(
-        self, waveforms: np.ndarray, labels: np.ndarray, class_names: Sequence[str]
-    ) -> None:
+    def add_examples(self, clips: Clips, band_hz: tuple[float, float]) -> None:
         """Show the spectrograms of the first few clips of each class."""
-        with self._writing(0):
-            for label, name in enumerate(class_names):
-                rows = np.flatnonzero(labels == label)[:_EXAMPLES_PER_CLASS]
-                pictures = np.stack([spectrogram_picture(waveforms[row]) for row in rows])
-                tag = f"{self._audio}spectrograms/{name}"
-                tf.summary.image(tag, pictures, max_outputs=len(pictures))
+        for label, name in enumerate(clips.class_names):
+            rows = np.flatnonzero(clips.labels == label)[:_EXAMPLES_PER_CLASS]
+            caption = f"{'Simulated t' if clips.simulated else 'T'}raining clips of {name}"
+            with report_style():
+                picture = _spectrograms(clips.take(rows), band_hz, caption)
+            with self._writing(0):
+                tf.summary.image(
+                    f"{self._audio}spectrograms/{name}",
+                    picture[None],
+                    description="Before augmentation. Brighter is louder within a clip.",
+                )
 
-    def add_test(self, scored: ScoredClips, step: int) -> None:
+    def add_result(self, scored: ScoredClips, kept_epoch: Mapping[str, float], step: int) -> None:
+        """Log the kept model's figures, on the test clips and on the validation clips."""
         predictions = scored.predictions
         with self._writing(step):
+            # The hparams view leads with the first five scalars by name, each at its last step.
+            tf.summary.scalar("result/validation_loss", kept_epoch["validation/loss"])
+            for name in ("f1", "roc_auc"):
+                tf.summary.scalar(f"result/validation_{name}", kept_epoch[f"validation/{name}"])
+                tf.summary.scalar(f"result/test_{name}", predictions.headline()[name])
             for name, value in predictions.headline().items():
                 tf.summary.scalar(f"test/{name}", value)
             metadata = pr_curve_metadata.create_summary_metadata(
@@ -111,6 +121,19 @@ def _as_os_error() -> Iterator[None]:
         yield
     except tf.errors.OpError as error:
         raise OSError("TensorBoard's log could not be written") from error
+
+
+def _spectrograms(clips: Clips, band_hz: tuple[float, float], caption: str) -> np.ndarray:
+    """An RGBA picture of some clips, each under its name."""
+    figure = Figure((6, 4.5), dpi=100, layout="constrained")
+    figure.suptitle(caption)
+    for index, (waveform, name) in enumerate(zip(clips.waveforms, clips.filenames, strict=True)):
+        axes = figure.add_subplot(2, 2, index + 1)
+        draw_spectrogram(axes, waveform, clips.rate_hz, band_hz)
+        axes.set_title(name[-_LONGEST_TITLE:].encode(errors="replace").decode(), fontsize=8)
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return np.asarray(canvas.buffer_rgba())
 
 
 def _pr_curve(is_call: np.ndarray, scores: np.ndarray) -> np.ndarray:

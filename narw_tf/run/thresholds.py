@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from narw_tf.clips.splits import Splits
-from narw_tf.metrics.event_intervals import rate_interval
+from narw_tf.metrics.events import rate_interval
 from narw_tf.models.classifier import ClipClassifier
 from narw_tf.models.convolution import Floats, runs
 from narw_tf.models.metadata import FalseAlarms, ModelMetadata, read_metadata
@@ -40,7 +40,8 @@ def set_scan_thresholds(model: ClipClassifier, clips: Splits) -> ModelMetadata:
     A threshold is raised towards `WANTED_PER_HOUR`, as far as most validation calls still pass it.
     """
     with tempfile.TemporaryDirectory() as scratch:
-        model.save(path := Path(scratch, "model.keras"))
+        path = Path(scratch, "model.keras")
+        model.save(path)
         metadata = read_metadata(path)
         score = partial(call_scores, metadata, SlidingModel(metadata, model).probabilities)
     grid, most, validation = Grid.of(metadata), _MOST_CLIPS[metadata.is_one_pass], clips.validation
@@ -59,7 +60,8 @@ def set_scan_thresholds(model: ClipClassifier, clips: Splits) -> ModelMetadata:
     for column, threshold in enumerate(metadata.detection_thresholds.values()):
         is_call, is_free = validation.with_and_without(column + 1)
         # Recordings are what a scan will meet, so they count even if the clips last longer.
-        if is_recorded := 4 * scanned_hours > min(is_free.sum(), most) * grid.window_s / 3600:
+        is_recorded = 4 * scanned_hours > min(is_free.sum(), most) * grid.window_s / 3600
+        if is_recorded:
             peaks = [pick_peaks(t[:, column], np.arange(len(t)), grid)[1] for t in tracks]
             heights, hours = np.concatenate(peaks), scanned_hours
         else:
@@ -70,7 +72,7 @@ def set_scan_thresholds(model: ClipClassifier, clips: Splits) -> ModelMetadata:
         stated.append(false_alarms(thresholds[-1], heights, hours, is_recorded))
     model.detection_threshold, model.detection_false_per_hour = thresholds[0], stated[0].per_hour
     model.class_thresholds = thresholds if len(thresholds) > 1 or metadata.multi_label else []
-    model.false_alarms = [list(each) for each in stated]
+    model.false_alarms = [list(rates) for rates in stated]
     return model.facts
 
 
@@ -103,7 +105,8 @@ def _scanned_spans(
     pieces = []
     for path, channel, start_s, end_s in spans:
         first, last = (round(time_s * model.sample_rate_hz) for time_s in (start_s, end_s))
-        if (clips := (last - first) / model.clip_samples) >= _SHORTEST_PIECE_CLIPS:
+        clips = (last - first) / model.clip_samples
+        if clips >= _SHORTEST_PIECE_CLIPS:
             edges = np.linspace(first, last, math.ceil(clips / _PIECE_CLIPS) + 1).astype(int)
             pieces += [(path, channel, a, b - a) for a, b in pairwise(edges.tolist())]
     clips = sum(piece[-1] for piece in pieces) / model.clip_samples

@@ -1,11 +1,13 @@
 """Fitting a network epoch by epoch, with every decision taken on the validation clips."""
 
+import json
 import math
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -20,24 +22,82 @@ from narw_tf.clips.batches import (
     without_autotuning,
 )
 from narw_tf.errors import InputError
-from narw_tf.metrics.clips import COLLAPSED_SPREAD, Predictions, embedding_spread, predictions_for
-from narw_tf.metrics.thresholds import DEFAULT_THRESHOLD, fit_threshold
+from narw_tf.metrics.clips import (
+    COLLAPSED_SPREAD,
+    DEFAULT_THRESHOLD,
+    Predictions,
+    embedding_spread,
+    fit_threshold,
+    predictions_for,
+)
 from narw_tf.models.classifier import ClipClassifier
 from narw_tf.models.imagenet import LayerWeights
-from narw_tf.models.inference import batched
-from narw_tf.models.kernels import PLAIN_LAYERS
+from narw_tf.models.kernels import PLAIN_LAYERS, choose_hardware
 from narw_tf.models.metadata import ModelMetadata
-from narw_tf.models.network import build_network, set_fitting_weights
-from narw_tf.run.checkpoint import Checkpoint, Epoch
-from narw_tf.run.hardware import choose_hardware, make_reproducible
+from narw_tf.models.network import batched, build_network, set_fitting_weights
+from narw_tf.outputs import replaced_atomically
 from narw_tf.run.objectives import OBJECTIVES
 from narw_tf.run.own import OwnParts
 from narw_tf.run.plan import Plan
+
+_CHECKPOINT_VERSION = 1
+
+Epoch = dict[str, float]
 
 MONITOR = "validation/loss"
 _WARM_UP_SHARE = 0.1
 _SPREAD = "validation/embedding_spread"
 _PATIENCES_FOR_A_COLLAPSE = 5  # Many runs start collapsed, and some never leave it.
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The state at the end of an epoch, from which a killed run resumes as if it had not stopped.
+
+    Attributes:
+        history: The figures of every finished epoch.
+        plateau: The state of the learning-rate schedule. The rate itself is an optimiser variable.
+    """
+
+    history: list[Epoch]
+    plateau: dict[str, Any]
+    weights: list[np.ndarray]
+    optimizer: list[np.ndarray]
+    best_weights: list[np.ndarray]
+
+    def shapes(self) -> list[list[tuple[int, ...]]]:
+        groups = self.weights, self.optimizer, self.best_weights
+        return [[np.shape(array) for array in group] for group in groups]
+
+    def save(self, path: Path) -> None:
+        groups = {"weights": self.weights, "optimizer": self.optimizer, "best": self.best_weights}
+        arrays: dict[str, Any] = {
+            f"{group}/{index}": array
+            for group, members in groups.items()
+            for index, array in enumerate(members)
+        }
+        state = {
+            "format_version": _CHECKPOINT_VERSION,
+            "history": self.history,
+            "plateau": self.plateau,
+        }
+        with replaced_atomically(path) as scratch:
+            np.savez(scratch, state=json.dumps(state), **arrays)
+
+    @classmethod
+    def load(cls, path: Path) -> "Checkpoint":
+        try:
+            with np.load(path, allow_pickle=False) as archive:
+                state = json.loads(str(archive["state"]))
+                weights, optimizer, best = (
+                    [archive[name] for name in archive.files if name.startswith(f"{group}/")]
+                    for group in ("weights", "optimizer", "best")
+                )
+            if state["format_version"] <= _CHECKPOINT_VERSION:
+                return cls(state["history"], state["plateau"], weights, optimizer, best)
+        except Exception:  # What a bad byte raises depends on which of four parsers meets it.
+            raise InputError(f"{path} is damaged; pass --overwrite to start again") from None
+        raise InputError(f"{path} was written by a newer narw_tf; upgrade narw_tf")
 
 
 class Trainer:
@@ -46,7 +106,8 @@ class Trainer:
     def __init__(
         self, plan: Plan, initial_weights: LayerWeights, own: OwnParts | None = None
     ) -> None:
-        make_reproducible(plan.seed)
+        keras.utils.set_random_seed(plan.seed)
+        tf.config.experimental.enable_op_determinism()
         own = own or OwnParts()
         self.plan = plan
         self.hardware = choose_hardware(plan.precision)
@@ -58,10 +119,10 @@ class Trainer:
             plan.clips.train.clip_samples,
             classes,
             transform=plan.transform,
-            multi_label=plan.traits["multi_label"],
+            multi_label=plan.metadata["multi_label"],
         )
         kit = self.hardware.kit
-        if any(isinstance(each, keras.callbacks.ModelCheckpoint) for each in own.callbacks):
+        if any(isinstance(given, keras.callbacks.ModelCheckpoint) for given in own.callbacks):
             kit = replace(PLAIN_LAYERS, dtype=kit.dtype)  # The fast layers cannot be loaded.
         self.network = self._build(kit)
         self.fresh_layers = set_fitting_weights(self.network, initial_weights)
@@ -101,7 +162,7 @@ class Trainer:
     @property
     def best_epoch(self) -> Epoch:
         """The lowest validation loss, but a collapsed embedding only if there was no other."""
-        if self.plan.anneals:  # A few held-out calls cannot rank the epochs.
+        if self.plan.keeps_last:
             return self.history[-1]
         return min(self.history, key=lambda epoch: (_is_collapsed(epoch), epoch[MONITOR]))
 
@@ -215,7 +276,7 @@ class Trainer:
             detection_false_per_hour=0,
             simulated=clips.simulated,
             class_thresholds=() if clips.targets is None else tuple(for_scans),
-            **self.plan.traits,
+            **self.plan.metadata,
         )
         return ClipClassifier(keras.Model(network.input, decide(network.output)), metadata)
 

@@ -8,7 +8,7 @@ import pytest
 from narw_tf.compare import __main__ as compare
 from narw_tf.compare.comparison import mean_with_interval
 from narw_tf.html.table import CHANCE_WARNING
-from narw_tf.metrics.retrieval import retrieval_scores
+from narw_tf.metrics.clips import retrieval_scores
 from tests.support import ROOT
 
 STORED = ROOT / "tests/release/stored/236b297"

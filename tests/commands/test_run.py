@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import subprocess
 import sys
 import time
@@ -70,6 +71,7 @@ def test_tensorboard_has_every_view(finished):
     assert {
         *("train/loss", "train/triplet_term", "train/pair_term", "train/active_triplets"),
         *("train/learning_rate", "validation/f1", "validation/loss", "test/f1"),
+        *("result/test_f1", "result/validation_f1"),
     } <= events.PluginTagToContent("scalars").keys()
     assert [event.step for event in events.Tensors("train/loss")] == [3, 6, 9]
     assert events.PluginTagToContent("images").keys() == {
@@ -80,6 +82,16 @@ def test_tensorboard_has_every_view(finished):
     assert "_hparams_/session_start_info" in events.PluginTagToContent("hparams")
     assert "embeddings.tsv" in (board / "projector_config.pbtxt").read_text()
     assert np.loadtxt(board / "embeddings.tsv").shape == (20, 512)
+
+
+def test_a_model_under_the_least_roc_auc_ends_with_status_1(tmp_path, capsys):
+    rng = np.random.default_rng(0)
+    data = narw_tf.array_clips(rng.normal(0, 0.1, (100, 500)), np.arange(100) % 2, 1000)
+    flags = ["run", f"--data={os.fspath(data)}", f"--output_dir={tmp_path}", "--metrics_only"]
+    flags += ["--scenario=balanced_scratch", "--backbone=field", "--steps=1"]
+    assert run.main([*flags, "--min_roc_auc=0.9"]) == 1
+    assert "training has failed" in capsys.readouterr().err
+    assert run.main([*flags, "--min_roc_auc=0.1"]) == run.main(flags) == 0
 
 
 def test_the_model_file_alone_gives_the_predictions(finished, clips_folder):
@@ -151,6 +163,8 @@ def test_a_model_with_an_unknown_layer_or_a_url_is_refused_by_name(tmp_path):
         (["--data={data}", "--init=imagenet", "--imagenet_weights={data}"], "cannot read ImageNet"),
         (["--loss=triplet", "--sampling=random"], "use balanced or oversample"),
         (["--sampling=positive_only"], "cannot work with"),
+        (["--data={data}", "--batch_size=10000000"], "--batch_size=10000000 would not fit"),
+        (["--metrics_only", "--final_model"], "drop one"),
         (["--loss=tripplet"], "choose from cross_entropy"),
         (["--lose=triplet"], "Did you mean: loss"),
         (["--steps=0"], "whole number from 1"),

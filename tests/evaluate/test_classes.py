@@ -1,15 +1,13 @@
-import json
-
 import numpy as np
 import pytest
 import soundfile
 
 import narw_tf
-from narw_tf.evaluate.summary import event_table
+from narw_tf.evaluate.page import event_table
 
 
 @pytest.fixture
-def score(tmp_path):
+def score(tmp_path, monkeypatch):
     soundfile.write(tmp_path / "a.wav", np.random.default_rng(0).normal(0, 0.1, 60_000), 1000)
     (scan := tmp_path / "scan").mkdir()
     calls = ["a.wav,10,11,fin", "a.wav,10,11,sei", "a.wav,30,31,sei", "a.wav,50,51,blue"]
@@ -19,9 +17,8 @@ def score(tmp_path):
 
     def call(threshold=None, **settings):
         if threshold is not None:
-            names = ["noise", "Fin", "sei", "blue"]
-            config = {"command": "detect", "class_names": names, "threshold": threshold}
-            (scan / "config.json").write_text(json.dumps(config))
+            cuts = dict.fromkeys(["Fin", "sei", "blue"], threshold)
+            monkeypatch.setattr("narw_tf.evaluate.tables.scan_thresholds", lambda *_: cuts)
         tables = {"detections": scan, "annotations": tmp_path / "calls.csv"}
         places = {"data": tmp_path / "a.wav", "output_dir": tmp_path / "out", "overwrite": True}
         return narw_tf.evaluate_events(

@@ -8,6 +8,7 @@ import soundfile
 
 import narw_tf
 from narw_tf.evaluate import __main__ as evaluate
+from narw_tf.simulation.calls import FIELD_UPCALL, ocean_noise, with_sweep
 from tests.support import python
 
 CALLS = "filename,start,end,label\na.wav,10,11,upcall\na.wav,50,51,upcall\nb.wav,20,21,upcall\n"
@@ -38,7 +39,7 @@ def record(path, seconds=90, channels=1):
 def flags(tmp_path, monkeypatch):
     """Writes two tables about two recordings of 90 s, and returns the settings."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("narw_tf.metrics.event_intervals.RESAMPLES", 50)
+    monkeypatch.setattr("narw_tf.metrics.events.RESAMPLES", 50)
     record(tmp_path / "audio/a.wav")
     record(tmp_path / "audio/b.wav")
 
@@ -153,7 +154,7 @@ def test_a_full_disk_gets_one_line_and_a_repeat_finishes(flags, monkeypatch, cap
 
     monkeypatch.setattr("narw_tf.evaluate.page._pictures", lambda metrics: {})
     with monkeypatch.context() as full:
-        full.setattr("narw_tf.evaluate.page.write_text", fail)
+        full.setattr("narw_tf.html.figures.write_text", fail)
         assert evaluate.main(command(flags())) == 2
     assert "No space left" in capsys.readouterr().err.splitlines()[-1]
     assert evaluate.main(command(flags())) == 0
@@ -188,16 +189,31 @@ def test_verdicts_are_not_taken_for_calls_and_get_a_warning(score):
     assert "never reviewed" in metrics["warnings"][0]
 
 
-def test_the_folder_of_a_scan_is_read_by_its_one_table_and_its_effort(score, tmp_path):
+def test_a_folder_with_a_scans_tables_is_read_by_one_of_them(flags, tmp_path):
     (tmp_path / "scan").mkdir()
     (tmp_path / "scan/detections.csv").write_text(DETECTIONS)
     (tmp_path / "scan/detections.selections.txt").write_text(RAVEN.replace("9.5", "8.5"))
-    (tmp_path / "scan/effort.csv").write_text("filename,seconds_scanned\na.wav,90\nb.wav,54\n")
-    config = narw_tf.EvaluateEventsConfig(detections="scan", annotations="calls.csv", data="audio")
-    (tmp_path / "calls.csv").write_text(CALLS)
-    metrics = narw_tf.evaluate_events(config).metrics
-    assert metrics["detections"] == 4
-    assert "left out 0.01 h" in metrics["warnings"][0]
+    assert narw_tf.evaluate_events(**flags() | {"detections": "scan"}).metrics["detections"] == 4
+
+
+def test_a_scan_gives_its_detections_its_effort_and_its_present_threshold(flags, tmp_path):
+    rng = np.random.default_rng(0)
+    audio = ocean_noise(rng, 90_000)
+    audio[9_500:11_500] = with_sweep(rng, audio[9_500:11_500], FIELD_UPCALL, 10)
+    soundfile.write(tmp_path / "audio/a.wav", audio / 100, 1000)  # b.wav is digital silence.
+    settings = flags() | {"detections": "scan", "output_dir": "scores"}
+
+    def scan_and_score(threshold):
+        config = narw_tf.DetectConfig(paths="audio", output_dir="scan", threshold=threshold)
+        narw_tf.scan_recordings(config)
+        return narw_tf.evaluate_events(**settings).metrics
+
+    metrics = scan_and_score(0.61)
+    assert (metrics["detections"], metrics["hits"]) == (1, 1)
+    assert "threshold of 0.61" in metrics["warnings"][0]
+    assert "left out 0.025 h" in metrics["warnings"][1]
+    assert "threshold of 0.6," in scan_and_score(0.6)["warnings"][0]
+    assert "0.61" not in (tmp_path / "scores/report.html").read_text().split("<h2>")[0]
 
 
 def test_an_unreadable_recording_is_left_out_with_its_rows(score, tmp_path):

@@ -5,9 +5,15 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn.metrics import average_precision_score
 
-from narw_tf.metrics.event_intervals import Outcomes, rate_interval, share_interval
-from narw_tf.metrics.event_summary import summarise
-from narw_tf.metrics.events import NO_CALL, curve_of, match_calls
+from narw_tf.metrics.events import (
+    NO_CALL,
+    Outcomes,
+    curve_of,
+    match_calls,
+    rate_interval,
+    share_interval,
+    summarise,
+)
 
 TIMES = st.integers(0, 40).map(lambda halves: halves / 2)
 DETECTIONS = st.lists(st.tuples(TIMES, st.integers(-2, 3).map(float)), max_size=25)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from narw_tf.metrics.thresholds import fit_threshold
+from narw_tf.metrics.clips import fit_threshold
 
 rng = np.random.default_rng(0)
 BACKGROUND = rng.beta(2, 16, 2000)

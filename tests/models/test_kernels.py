@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from narw_tf.models.kernels import FusedBatchNormalization, SmallMapConv2D
-from narw_tf.run.hardware import FusedAdam
+from narw_tf.models.kernels import FusedAdam, FusedBatchNormalization, SmallMapConv2D
 
 RNG = np.random.default_rng(0)
 

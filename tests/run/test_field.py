@@ -9,10 +9,9 @@ import soundfile
 
 import narw_tf
 from narw_tf import InputError, RunConfig
-from narw_tf.run.checkpoint import Checkpoint
 from narw_tf.run.methods import METHODS
 from narw_tf.run.plan import make_plan
-from narw_tf.run.trainer import Trainer
+from narw_tf.run.trainer import Checkpoint, Trainer
 from tests.support import untrained_model, write_clip_folders
 
 FEW = {"positives": 16, "negatives": 150, "steps": 60, "steps_per_epoch": 30, "batch_size": 32}

@@ -1,20 +1,18 @@
-"""Run folders that are damaged, incomplete, on a full disk, or older than a setting."""
+"""Run folders that are damaged, incomplete, on a full disk, or from an earlier release."""
 
 import json
 import resource
 import shutil
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
 import narw_tf
 from narw_tf import InputError, RunConfig
-from narw_tf.run.checkpoint import Checkpoint
+from narw_tf.clips.clip_set import Clips
 from narw_tf.run.plan import make_plan
 from narw_tf.run.tensorboard_log import TensorBoardLog
-from narw_tf.run.trainer import Trainer
-from narw_tf.settings import setting
+from narw_tf.run.trainer import Checkpoint, Trainer
 from tests.support import python, untrained_model
 
 QUICK = {"steps": 1, "backbone": "compact", "batch_size": 8}
@@ -83,26 +81,59 @@ def test_a_damaged_or_foreign_checkpoint_is_refused(clips_folder, tmp_path):
             trainer.resume(path)
 
 
-def test_a_new_setting_at_none_keeps_the_folder(finished, clips_folder, monkeypatch):
-    @dataclass(frozen=True, kw_only=True)
-    class LaterConfig(RunConfig):
-        novelty: int | None = setting(None, "A later setting.", int)
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}
 
-    monkeypatch.chdir(finished.parents[1])
-    monkeypatch.delattr(Trainer, "fit")
-    assert narw_tf.train(LaterConfig(data=clips_folder, **QUICK)).output_dir.resolve() == finished
-    with pytest.raises(InputError, match="novelty=None, not 1"):
-        narw_tf.train(LaterConfig(data=clips_folder, output_dir=finished, novelty=1, **QUICK))
+
+def as_of_an_earlier_release(folder, **changes):
+    config = json.loads((folder / "config.json").read_text()) | changes
+    del config["recipe_version"], config["multi_label"]
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+def test_an_earlier_releases_run_stands_though_a_default_has_changed(copy, monkeypatch):
+    config, folder = copy
+    as_of_an_earlier_release(folder, augment="shift")
+    before, warnings = contents(folder), []
+    monkeypatch.setattr("narw_tf.run.training.log.warning", lambda *parts: warnings.append(parts))
+    assert narw_tf.train(config).metrics == metrics_of(folder)
+    assert warnings[0][1].startswith("augment=shift, not shift,speed")
+    with pytest.raises(InputError, match="augment=shift, not mask"):
+        narw_tf.train(config, augment="mask")
+    with pytest.raises(InputError, match="multi_label=None, not True"):
+        narw_tf.train(config, multi_label=True)
+    assert contents(folder) == before
+
+
+def test_an_earlier_releases_killed_run_is_refused_and_kept(copy):
+    config, folder = copy
+    as_of_an_earlier_release(folder)
+    (folder / "metrics.json").unlink()
+    (folder / "model.keras").rename(folder / "checkpoint.npz")
+    before = contents(folder)
+    with pytest.raises(InputError, match=r"earlier release left unfinished.*--overwrite"):
+        narw_tf.train(config)
+    assert contents(folder) == before
+
+
+def test_overwriting_replaces_the_log_and_keeps_the_users_files_beside_it(copy):
+    config, folder = copy
+    (earlier_log,) = (folder / "tensorboard").glob("events*")
+    (folder / "tensorboard/mine.txt").write_text("keep")
+    narw_tf.train(config, overwrite=True, seed=1)
+    assert len(list((folder / "tensorboard").glob("events*"))) == 1 and not earlier_log.exists()
+    assert (folder / "tensorboard/mine.txt").read_text() == "keep"
 
 
 def test_a_full_disk_under_tensorboard_is_an_os_error(tmp_path):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    noise = np.random.default_rng(0).normal(size=(4, 200_000))
+    noise = np.random.default_rng(0).normal(size=(4, 3000))
+    clips = Clips(noise, np.zeros(4, int), np.array(list("abcd")), ("noise",), 1000)
     with TensorBoardLog(tmp_path, {"simulated": False}, []) as board:
-        resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2**14, limits[1]))
         try:
             with pytest.raises(OSError, match="TensorBoard"):
-                board.add_examples(noise, np.zeros(4), ["noise"])
+                board.add_examples(clips, (0, 500))
                 board.add_epoch({"step": 1, "train/loss": 0.5})  # TensorFlow may only tell now.
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)

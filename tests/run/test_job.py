@@ -6,11 +6,9 @@ import pytest
 import soundfile
 
 import narw_tf
-from narw_tf import InputError, RunConfig
+from narw_tf import InputError, RunConfig, scoring
 from narw_tf.metrics.clips import Predictions
-from narw_tf.run import scoring
-from narw_tf.run.checkpoint import Checkpoint
-from narw_tf.run.trainer import Trainer
+from narw_tf.run.trainer import Checkpoint, Trainer
 from tests.support import write_clip_folders
 
 pytestmark = pytest.mark.usefixtures("tiny_backbone")

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 import narw_tf
-from narw_tf.run import lmle
+from narw_tf.run import objectives
 from narw_tf.run.plan import make_plan
 from narw_tf.run.trainer import Trainer
 from tests.support import write_clip_folders
@@ -28,7 +28,9 @@ def test_batches_hold_balanced_quintuplets(clips_folder):
 def test_a_class_that_supplies_more_negatives_costs_less():
     labels = tf.constant([0, 0, 0, 0, 1, 1, 1, 1, 1, 0, 2, 2, 2, 2, 0])
     costs = 1 / np.array([6, 5, 4])
-    np.testing.assert_allclose(lmle.class_costs(labels), np.repeat(costs / costs.mean(), 5), 1e-6)
+    np.testing.assert_allclose(
+        objectives.class_costs(labels), np.repeat(costs / costs.mean(), 5), 1e-6
+    )
 
 
 def test_a_run_reclusters_and_keeps_the_rule_in_its_model(tmp_path, monkeypatch):

@@ -11,9 +11,9 @@ from narw_tf.command_line import print_result
 from narw_tf.metrics.clips import predictions_for
 from narw_tf.run.objectives import OBJECTIVES
 from narw_tf.run.plan import make_plan
-from narw_tf.run.scoring import diagnose
+from narw_tf.scoring import diagnose
 from tests.clips.recorded import write_table
-from tests.run.test_hearing import with_tones
+from tests.run.test_model_input import with_tones
 from tests.support import write_clip_folders
 
 # Every 12 s a low sound, a high one, and both; so the second of a cycle says what a clip holds.

@@ -150,7 +150,7 @@ def test_each_seed_has_fresh_callbacks_whose_checkpoints_load(
 
     trainers = []
     monkeypatch.setattr("narw_tf.run.training._train_once", fit)  # The reports take the time.
-    monkeypatch.setattr("narw_tf.compare.comparison.compare_runs", lambda config: None)
+    monkeypatch.setattr("narw_tf.compare.comparison.compare_runs", lambda **flags: None)
     # Only the first epoch that this one sees can be its best.
     path = tmp_path / "best.keras"
     saver = keras.callbacks.ModelCheckpoint(path, "step", mode="min", save_best_only=True)
@@ -176,16 +176,15 @@ def test_arrays_give_the_clips_that_files_give(clips_folder):
             narw_tf.array_clips(waveforms[:2], labels, 1000)
 
 
-def test_the_normalisation_is_frozen_for_imagenet_unless_the_folder_began_otherwise(clips_folder):
-    def settings(is_early=False, **flags):
-        plan = make_plan(RunConfig(data=clips_folder, **flags), is_early=is_early)
+def test_the_normalisation_is_frozen_for_imagenet_unless_told_otherwise(clips_folder):
+    def settings(**flags):
+        plan = make_plan(RunConfig(data=clips_folder, **flags))
         names = ("freeze_norm", "learning_rate", "steps_per_epoch", "patience")
         return [plan.settings[name] for name in names]
 
     assert settings(**PRETRAINED) == [True, 1e-4, 5, 4]
-    before = [None, 3e-4, 25, None]
-    assert settings(**PRETRAINED, freeze_norm=False) == settings(True, **PRETRAINED) == before
-    assert settings(scenario="imbalanced_scratch") == [None, 3e-3, 25, None]
+    assert settings(**PRETRAINED, freeze_norm=False) == [False, 3e-4, 25, None]
+    assert settings(scenario="imbalanced_scratch") == [False, 3e-3, 25, None]
 
 
 def test_arcface_trains_its_head_past_a_frozen_norm_and_stops_when_nothing_improves(
@@ -242,6 +241,11 @@ def test_metrics_only_gives_the_same_figures_and_keeps_no_model(
     assert (tmp_path / "model.keras").exists() and (tmp_path / "report.html").exists()
     assert results[1].read_text() == predictions
     assert json.loads(results[0].read_text()) | {"notes": []} == metrics | {"notes": []}
+
+    model = (tmp_path / "model.keras").read_bytes()
+    assert run.main([*flags, "--metrics_only", "--overwrite"]) == 2
+    assert "would delete" in capsys.readouterr().err
+    assert (tmp_path / "model.keras").read_bytes() == model
 
 
 def test_a_batch_holds_p_classes_of_k_examples():

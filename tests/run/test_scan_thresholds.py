@@ -34,7 +34,7 @@ def test_it_says_when_there_is_too_little_audio_and_clips_give_no_lower_bound():
 
 @pytest.mark.slow
 def test_the_stated_false_alarms_are_those_that_a_scan_finds(tmp_path):
-    model = narw_tf.load_model("bundled-1")
+    model = narw_tf.load_model("bundled")
     model.detection_threshold = 0.1  # Plain noise passes this now and then.
     path = write(tmp_path / "a.wav", np.r_[audio(90, rate_hz=1000), np.zeros(10_000)], 1000)
     waveforms = audio(8, rate_hz=1000).astype(np.float32).reshape(4, -1)

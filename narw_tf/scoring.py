@@ -1,6 +1,6 @@
-"""Scoring a finished model on clips, and writing the predictions and the report."""
+"""What `run` and `evaluate` share: scoring a model on clips, and writing the results."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +9,19 @@ import numpy as np
 from scipy import stats
 
 from narw_tf.clips.clip_set import Clips
-from narw_tf.html.table import CHANCE_WARNING
+from narw_tf.html.clip_report import ScoredClips, write_report
+from narw_tf.html.table import CHANCE_WARNING, NextStep
 from narw_tf.metrics.clips import (
     COLLAPSED_SPREAD,
     MultiLabelPredictions,
     Predictions,
     embedding_spread,
     predictions_for,
+    retrieval_scores,
 )
-from narw_tf.metrics.retrieval import retrieval_scores
 from narw_tf.models.classifier import ClipClassifier
-from narw_tf.models.inference import batched
+from narw_tf.models.network import batched
 from narw_tf.outputs import write_csv
-from narw_tf.run.page import ScoredClips, write_report
 
 _CHANCE_AUC, _CLEAR_AUC = 0.6, 0.9  # Between the two, it depends on how many clips there are.
 _LUCK = 0.01
@@ -50,12 +50,14 @@ def score(model: ClipClassifier, clips: Clips) -> ScoredClips:
 def diagnose(predictions: Predictions, embeddings: np.ndarray) -> list[str]:
     """Plain warnings for a model that has learnt nothing usable."""
     warnings = []
-    if (spread := embedding_spread(embeddings)) < COLLAPSED_SPREAD:
+    spread = embedding_spread(embeddings)
+    if spread < COLLAPSED_SPREAD:
         warnings.append(
             f"The embedding has collapsed: all clips lie near one point (spread {spread:.2g}). "
             "Train for more --steps, or use a loss that pushes classes apart, such as triplet."
         )
-    if len(predicted := np.unique(predictions.predicted)) == 1:
+    predicted = np.unique(predictions.predicted)
+    if len(predicted) == 1:
         warnings.append(
             f"The model predicts one class only: every clip is called "
             f"{predictions.class_names[predicted[0]]}. Train for more --steps, on more "
@@ -82,15 +84,17 @@ def write_results(
     title: str,
     settings: Mapping[str, Any],
     extras: Mapping[str, Any],
+    next_steps: Sequence[NextStep],
 ) -> dict[str, Any]:
     """Write `predictions.csv` and `report.html`, and return the content of `metrics.json`.
 
     Args:
         settings: The table at the end of the report.
         extras: Further metrics: the `notes`, and after training its `history` and `best_step`.
+        next_steps: What the report advises, unless the model has learnt nothing.
     """
     metrics = write_predictions(folder, scored) | dict(extras)
-    write_report(folder / "report.html", scored, metrics, title, settings)
+    write_report(folder / "report.html", scored, metrics, title, settings, next_steps)
     return metrics
 
 

@@ -1,15 +1,20 @@
-"""What a new model hears: its sample rate, its band and the length of its clips."""
+"""What a new model takes in: choosing its rate, band and clip length, and reading such clips."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
-from narw_tf.clips.classes import is_call_name
-from narw_tf.clips.clip_set import MAX_CLIP_S, MIN_CLIP_SAMPLES
-from narw_tf.clips.sources import DEFAULT_CLIP_S
-from narw_tf.clips.survey import Band, Evidence, Sound, Survey
+from narw_tf.clips.classes import is_call_name, named
+from narw_tf.clips.clip_set import MAX_CLIP_S, MIN_CLIP_SAMPLES, ClipCounts
+from narw_tf.clips.selection import choose_clips
+from narw_tf.clips.sources import DEFAULT_CLIP_S, find_sources, stated_labels
+from narw_tf.clips.splits import Splits
+from narw_tf.clips.survey import Band, Evidence, Sound, Survey, survey
 from narw_tf.errors import InputError
 from narw_tf.models.metadata import BACKBONES, UPCALL_RATE_HZ, is_upcall
 from narw_tf.models.transform import UPCALL_BAND_HZ, Transform, transform_for
+from narw_tf.run.config import RunConfig
+from narw_tf.run.methods import Scenario
 
 _RATES_HZ = (250, 500, 1000, 2000, 4000, 8000, 16_000, 24_000, 32_000, 48_000, 96_000, 192_000)
 _PASSED_SHARE = 0.455  # Of a rate. Resampling weakens what is higher.
@@ -21,10 +26,14 @@ _LONGEST_UPCALL_S = 5  # As annotated: some tables mark a whole window.
 # Shares of a sound's octaves: with less it is not heard, and with more it needs no other band.
 _BARELY_HEARD, _WELL_HEARD = 0.25, 0.6
 
+_SAMPLES_PER_CLASS = 10**8  # 400 MB, where the rate is high.
+# The notch takes out what is steady for longer, and is too coarse for the lowest bands.
+_LONGEST_NOTCHED_SOUND_S, _LONGEST_NOTCHED_CLIP_S, _LOWEST_NOTCHED_RATE_HZ = 2, 4, 500
+
 
 @dataclass(frozen=True)
-class Hearing:
-    """How a model listens. The defaults are for upcalls.
+class ModelInput:
+    """A model's sample rate, band and clip length. The defaults are for upcalls.
 
     Attributes:
         band_hz: The band that was asked for or chosen. See `heard_hz`.
@@ -38,7 +47,7 @@ class Hearing:
     sound_s: float | None = None
 
     @property
-    def is_usual(self) -> bool:
+    def is_upcall_band(self) -> bool:
         return self.rate_hz == UPCALL_RATE_HZ and math.dist(self.band_hz, UPCALL_BAND_HZ) < 1
 
     def transform(self, backbone: str, clip_samples: int) -> Transform | None:
@@ -49,7 +58,8 @@ class Hearing:
 
     def heard_hz(self, backbone: str, clip_s: float) -> Band:
         """The band that a backbone really hears, which ends at bins of its transform."""
-        if transform := self.transform(backbone, round(clip_s * self.rate_hz)):
+        transform = self.transform(backbone, round(clip_s * self.rate_hz))
+        if transform:
             return transform.band_hz(self.rate_hz)
         low_hz, high_hz = BACKBONES[backbone].band_hz
         return low_hz * self.rate_hz / UPCALL_RATE_HZ, high_hz * self.rate_hz / UPCALL_RATE_HZ
@@ -57,20 +67,20 @@ class Hearing:
     def gap_s(self, clip_s: float) -> float:
         """Twice the sound's length, within what a window of `clip_s` can tell apart."""
         if self.sound_s is None:
-            return 2.0 if self.is_usual else clip_s
+            return 2.0 if self.is_upcall_band else clip_s
         return round(min(max(2 * self.sound_s, clip_s * 2 / 3), clip_s), 3)
 
 
-def choose_hearing(
+def choose_input(
     data: Survey,
     backbone: str,
-    start: Hearing,
+    start: ModelInput,
     *,
     band_hz: Band | None,
     clip_s: float | None,
     adapts: bool,
     notes: list[str],
-) -> Hearing:
+) -> ModelInput:
     """Settle what the flags leave open. Raises InputError if the calls would not be heard.
 
     Args:
@@ -82,7 +92,7 @@ def choose_hearing(
     sounds = [s for s in data.sounds if not (_is_upcall(data, s) and s.evidence != Evidence.BOXES)]
     is_served = _is_served(data, backbone, start)
     adapts = adapts and not is_served
-    follows = bool(sounds) and (adapts or bool(band_hz) or not start.is_usual)
+    follows = bool(sounds) and (adapts or bool(band_hz) or not start.is_upcall_band)
     sound_s = max(sound.duration_s for sound in sounds) if follows else None
     if clip_s is None and data.is_uneven and adapts:
         clip_s = data.ready_made_s
@@ -91,27 +101,28 @@ def choose_hearing(
         clip_s = start.clip_s or (_fitting_clip_s(sounds) if follows else None)
     length_s = clip_s or data.ready_made_s or DEFAULT_CLIP_S
 
-    hearing = Hearing(start.rate_hz, start.band_hz, clip_s, sound_s)
-    if band := band_hz or (_fitting_band_hz(data, length_s) if adapts else None):
-        hearing = Hearing(_rate_hz(band, backbone, length_s), band, clip_s, sound_s)
-    heard_hz = hearing.heard_hz(backbone, length_s)
+    model_input = ModelInput(start.rate_hz, start.band_hz, clip_s, sound_s)
+    band = band_hz or (_fitting_band_hz(data, length_s) if adapts else None)
+    if band:
+        model_input = ModelInput(_rate_hz(band, backbone, length_s), band, clip_s, sound_s)
+    heard_hz = model_input.heard_hz(backbone, length_s)
     if band:
         found = "".join(f"{_described(sound)}. " for sound in sounds)
         notes.append(
             f"{found}The model hears {_hertz(heard_hz)} in clips of {length_s:g} s, at "
-            f"{hearing.rate_hz:,} Hz; --band_hz and --clip_seconds change that."
+            f"{model_input.rate_hz:,} Hz; --band_hz and --clip_seconds change that."
         )
     for sound in sounds:
         if sound.evidence != Evidence.PASSING:
             _check_heard(sound, heard_hz, data, notes)
-    return hearing
+    return model_input
 
 
 def _is_upcall(data: Survey, sound: Sound) -> bool:
     return data.has_upsweeps and sound.label == data.class_names[1]
 
 
-def _is_served(data: Survey, backbone: str, start: Hearing) -> bool:
+def _is_served(data: Survey, backbone: str, start: ModelInput) -> bool:
     """Whether the upcalls' band is right: for upcalls, or for a backbone that is made for it."""
     heard_hz = start.heard_hz(backbone, DEFAULT_CLIP_S)
     first, *others = data.class_names[1:]
@@ -166,7 +177,8 @@ def _rate_hz(band_hz: Band, backbone: str, clip_s: float) -> int:
 
 
 def _check_heard(sound: Sound, heard_hz: Band, data: Survey, notes: list[str]) -> None:
-    if (share := _heard_share(sound.band_hz, heard_hz)) >= _WELL_HEARD:
+    share = _heard_share(sound.band_hz, heard_hz)
+    if share >= _WELL_HEARD:
         return
     problem = f"{_described(sound)}, but the model would hear {_hertz(heard_hz)}"
     remedy = "pass --band_hz={:g},{:g}".format(*_with_margins(sound.band_hz, data.rate_hz))
@@ -193,3 +205,106 @@ def _described(sound: Sound) -> str:
 
 def _hertz(band_hz: Band) -> str:
     return f"{band_hz[0]:.0f} to {band_hz[1]:.0f} Hz"
+
+
+class TrainingData(NamedTuple):
+    """A run's clips, in the form that its model takes."""
+
+    clips: Splits
+    model_input: ModelInput
+    sounds_like_upcalls: bool = True
+    is_named_upcalls: bool = True
+
+
+def read_training_data(
+    config: RunConfig,
+    scenario: Scenario,
+    start: ModelInput,
+    backbone: str,
+    notes: list[str],
+    *,
+    adapts: bool,
+    full_band: bool,
+) -> TrainingData:
+    """Choose the band and the clips' length, and read the clips in them.
+
+    Args:
+        start: As for `choose_input`, and so is `adapts`.
+        full_band: Whether the model takes in all up to half its rate, as a user's backbone does.
+    """
+    wanted = ClipCounts(
+        positives=config.positives,
+        negatives=config.negatives,
+        default_positives=scenario.positives,
+        default_negatives=scenario.negatives,
+    )
+    request = config.data_request(start.rate_hz)
+    if not config.data:
+        model_input = ModelInput(start.rate_hz, config.band() or start.band_hz)
+        clips = choose_clips(request, wanted, config.seed, notes)
+        return TrainingData(clips, replace(model_input, clip_s=config.clip_seconds))
+    sources = find_sources(request, notes)
+    data = survey(sources, request, wanted, config.seed)
+    model_input = choose_input(
+        data,
+        backbone,
+        start,
+        band_hz=config.band(),
+        clip_s=config.clip_seconds,
+        adapts=adapts,
+        notes=notes,
+    )
+    clip_s = model_input.clip_s or data.ready_made_s or DEFAULT_CLIP_S
+    request = replace(
+        request,
+        rate_hz=model_input.rate_hz,
+        min_rate_hz=model_input.rate_hz
+        if full_band
+        else 2 * model_input.heard_hz(backbone, clip_s)[1],
+        clip_seconds=model_input.clip_s,
+    )
+    if not model_input.is_upcall_band:
+        most = round(_SAMPLES_PER_CLASS / (clip_s * model_input.rate_hz))
+        wanted = replace(
+            wanted,
+            default_positives=min(scenario.positives, most),
+            default_negatives=scenario.negatives and min(scenario.negatives, most),
+        )
+    clips = choose_clips(request, wanted, config.seed, notes, sources)
+    is_named = any(map(is_upcall, [*stated_labels(sources), config.positive_class or ""]))
+    return TrainingData(clips, model_input, data.has_upsweeps, is_named)
+
+
+def species_of(
+    data: TrainingData, config: RunConfig, notes: list[str]
+) -> tuple[tuple[str, str, str], ...]:
+    """The codes to store. Unlabelled or numbered rows are named upcall, whatever they mark."""
+    class_names = data.clips.train.class_names
+    may_be_upcalls = data.is_named_upcalls or data.sounds_like_upcalls
+    species = [
+        (named("species", label, class_names[1:]), code, call_type)
+        for label, code, call_type in dict.fromkeys(config.species_codes())
+    ]
+    if len({label for label, _, _ in species}) < len(species):
+        raise InputError("--species gives one class two sets of codes; keep one")
+    name = class_names[1]
+    if is_upcall(name) and not may_be_upcalls and name not in (label for label, _, _ in species):
+        species.append((name, "", ""))
+        notes.append(
+            f"The data does not name its calls, and they do not look like upcalls, so {name} gets "
+            f"no species code; if they are, pass --species={name}:RIWH:RW_UPCALL."
+        )
+    return tuple(species)
+
+
+def scanning_metadata(data: TrainingData, backbone: str) -> dict[str, Any]:
+    """The fields of the model's metadata that say how it is to scan."""
+    model_input, clips = data.model_input, data.clips.train
+    clip_s = clips.clip_samples / clips.rate_hz
+    is_brief = (model_input.sound_s or 0) <= _LONGEST_NOTCHED_SOUND_S
+    is_brief &= model_input.is_upcall_band or clip_s <= _LONGEST_NOTCHED_CLIP_S
+    return {
+        "gap_s": model_input.gap_s(clip_s),
+        "multi_label": clips.targets is not None,
+        "notch": backbone == "field" and is_brief and clips.rate_hz >= _LOWEST_NOTCHED_RATE_HZ,
+    }

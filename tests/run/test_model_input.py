@@ -52,8 +52,8 @@ def test_the_band_is_found_from_the_examples(tmp_path, hertz, rate_hz, seconds):
     assert hertz / 4 < low_hz < 0.95 * hertz < 1.05 * hertz < high_hz < min(4 * hertz, rate_hz / 2)
     assert has_note(plan, "differ from the background", f"hears {low_hz:.0f} to {high_hz:.0f} Hz")
     assert (plan.augmenter.simulated_share, plan.augmenter.upcalls) == (0, False)
-    assert 0.6 * seconds < plan.traits["gap_s"] <= seconds
-    assert plan.traits["notch"] == (hertz > 1000)
+    assert 0.6 * seconds < plan.metadata["gap_s"] <= seconds
+    assert plan.metadata["notch"] == (hertz > 1000)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_boxes_give_the_band_and_the_length(tmp_path, header, cells):
     assert has_note(plan, "500 to 600 Hz", "boxes")
     assert heard_hz(plan) == pytest.approx((300, 900), abs=10)
     assert plan.clips.train.clip_samples == plan.clips.train.rate_hz == 2000
-    assert plan.traits["gap_s"] == 1
+    assert plan.metadata["gap_s"] == 1
 
 
 @pytest.mark.parametrize("cells", [(0, 1000), ('"1,100"', '"1,200"'), ("", ""), (600, 500)])
@@ -107,7 +107,11 @@ def test_calls_outside_the_band_are_an_error_that_names_both(tmp_path, flags, he
 def test_upcalls_keep_their_band_at_any_rate(tmp_path):
     plan = make_plan(RunConfig(**recording(tmp_path, ",label", ("upcall",), 8000, hertz=150)))
     assert (plan.clips.train.rate_hz, plan.clips.train.clip_samples) == (1000, 3000)
-    assert (plan.settings["band_hz"], plan.traits["gap_s"], plan.traits["species"]) == (None, 2, ())
+    assert (plan.settings["band_hz"], plan.metadata["gap_s"], plan.metadata["species"]) == (
+        None,
+        2,
+        (),
+    )
 
 
 def test_clips_of_uneven_length_are_cut_to_the_shortest(tmp_path):
@@ -119,14 +123,14 @@ def test_clips_of_uneven_length_are_cut_to_the_shortest(tmp_path):
 @pytest.mark.parametrize(("header", "cells"), [("", ()), (",label", (1,))])
 def test_a_sound_without_a_name_is_no_right_whale(tmp_path, header, cells):
     plan = make_plan(RunConfig(**recording(tmp_path, header, cells, hertz=300)))
-    assert plan.traits["species"] == (("upcall", "", ""),)
+    assert plan.metadata["species"] == (("upcall", "", ""),)
     assert has_note(plan, "no species code")
 
 
 def test_species_names_a_class_of_the_data(tmp_path):
     flags = recording(tmp_path, ",label", ("Sei whale",))
     plan = make_plan(RunConfig(**flags, species="sei WHALE:sewh:"))
-    assert plan.traits["species"] == (("Sei whale", "SEWH", ""),)
+    assert plan.metadata["species"] == (("Sei whale", "SEWH", ""),)
     with pytest.raises(InputError, match="choose from Sei whale"):
         make_plan(RunConfig(**flags, species="fin:FIWH:FIWH_20HZ"))
 

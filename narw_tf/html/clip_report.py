@@ -12,13 +12,11 @@ from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 from sklearn.metrics import precision_recall_curve
 
-from narw_tf.audio.spectrogram import POWER_FLOOR, power_spectrogram
-from narw_tf.html.figures import data_url, report_style, write_page
-from narw_tf.html.table import METRIC_TITLES, cautions
+from narw_tf.html.figures import data_url, draw_spectrogram, report_style, write_page
+from narw_tf.html.table import METRIC_TITLES, NextStep, cautions
 from narw_tf.metrics.clips import Predictions
 
 _MISTAKES_SHOWN = 12
-_PICTURE_SHAPE, _SHOWN_PERCENTILES = (128, 100), (20, 99.9)
 _CURVE_PANELS = (
     ("Training loss", ("train/loss", "train/*_term")),
     ("Validation", ("validation/roc_auc", "validation/f1", "validation/loss")),
@@ -46,6 +44,7 @@ def write_report(
     metrics: Mapping[str, Any],
     title: str,
     settings: Mapping[str, Any],
+    next_steps: Sequence[NextStep],
 ) -> None:
     """Write the page. `metrics` is the content of `metrics.json`, with or without a history."""
     predictions = scored.predictions
@@ -56,6 +55,7 @@ def write_report(
             "clip_report.html",
             title=title,
             settings=settings,
+            next_steps=next_steps,
             titles=METRIC_TITLES,
             cautions=cautions(metrics),
             metrics=metrics,
@@ -142,21 +142,7 @@ def _embedding_map(embeddings: np.ndarray, predictions: Predictions) -> str:
 
 def _spectrogram(waveform: np.ndarray, rate_hz: int, band_hz: tuple[float, float]) -> str:
     figure = Figure((2.7, 2.1), layout="constrained")
-    axes = figure.subplots()
-    frames, bands = _PICTURE_SHAPE
-    window = int(min(bands * rate_hz / (band_hz[1] - band_hz[0]), len(waveform) / 4))
-    hop = max(len(waveform) // frames, 1)
-    padded = np.pad(waveform - waveform.mean(), window // 2, "reflect")
-    power = power_spectrogram(padded, np.hanning(window), hop, fft_samples=2 * window)
-    hertz = np.fft.rfftfreq(2 * window, 1 / rate_hz)
-    is_heard = (band_hz[0] <= hertz) & (hertz <= band_hz[1])
-    decibels = 10 * np.log10(power[:, is_heard].T + POWER_FLOOR)
-    low, high = np.percentile(decibels, _SHOWN_PERCENTILES)
-    extent = (0, len(waveform) / rate_hz, *band_hz)
-    axes.imshow(
-        decibels, "magma", vmin=low, vmax=high, aspect="auto", origin="lower", extent=extent
-    )
-    axes.set(xlabel="Time (s)", ylabel="Frequency (Hz)")
+    draw_spectrogram(figure.subplots(), waveform, rate_hz, band_hz)
     return data_url(figure)
 
 
