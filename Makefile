@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 ORACLE ?= .venv-oracle
 LOWEST ?= .venv-lowest
 LIGHT ?= .venv-light
+WINDOWS ?= .venv-windows
+# Python 3.12 and later call a function that Wine 8 lacks.
+WINDOWS_PYTHON ?= 3.11.9
 BACKEND ?= jax
 S3_SERVER := .venv-s3/bin/minio
 INSTALLED := $(VENV)/.installed
@@ -12,11 +15,17 @@ QUICK := -m quick --hypothesis-profile=quick --numprocesses=2 --dist=loadfile --
 # Two test processes share two cores, so further threads would only wait for each other.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1
 
+# NumPy needs functions that Wine's own C runtime lacks, so conda-forge's takes its place.
+WINE := WINEPREFIX=$(abspath $(WINDOWS))/wine WINEDEBUG=-all \
+	WINEDLLOVERRIDES='ucrtbase=n,b;winedbg.exe,mscoree,mshtml=' wine
+WINDOWS_TESTS ?= $(addprefix tests/,annotations audio recordings detect presence report review evaluate)
+
 .PHONY: demo test test-quick test-lowest test-torch lint benchmark oracle benchmark-losses wheel install
-.PHONY: s3-server test-s3 test-light
+.PHONY: s3-server test-s3 test-light test-windows
 
 demo: $(INSTALLED)
-	$(BIN)/python -m narw_tf.run --loss=triplet --scenario=balanced_scratch --steps=75 --learning_rate=0.001
+	$(BIN)/python -m narw_tf.run --loss=triplet_pp_pa --scenario=imbalanced_scratch \
+		--backbone=field --steps=150 --min_roc_auc=0.9
 
 test: $(INSTALLED)
 	$(ONE_THREAD) $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
@@ -40,6 +49,10 @@ test-light:
 	! $(LIGHT)/bin/python -m pip show --quiet tensorflow
 	KERAS_BACKEND=$(BACKEND) $(LIGHT)/bin/pytest --noconftest --override-ini=pythonpath= \
 		tests/losses/test_pml.py tests/losses/test_addons.py
+
+test-windows: $(WINDOWS)/.installed
+	$(ONE_THREAD) $(WINE) $(WINDOWS)/python/python.exe -m pytest -p tests.without_tensorflow \
+		$(WINDOWS_TESTS)
 
 test-torch: $(VENV)/.torch
 	$(BIN)/python -m pytest -m torch
@@ -74,6 +87,19 @@ $(INSTALLED): requirements.txt setup.py
 $(S3_SERVER):
 	micromamba create --yes --quiet --prefix $(CURDIR)/.venv-s3 --override-channels \
 		--channel conda-forge minio-server=2025.01.20.14.49.07
+
+$(WINDOWS)/.installed: $(INSTALLED)
+	@command -v wine > /dev/null || { echo 'Install Wine first: apt-get install wine wine64'; exit 1; }
+	rm -rf $(WINDOWS)/python
+	micromamba create --yes --quiet --prefix $(abspath $(WINDOWS))/python --platform win-64 \
+		--override-channels --channel conda-forge python=$(WINDOWS_PYTHON)
+	printf 'tensorflow\ntensorboard\n' > $(WINDOWS)/excluded.txt
+	$(BIN)/uv pip install --quiet --system-certs --python=$(VENV) --python-platform=windows \
+		--python-version=$(WINDOWS_PYTHON) --target=$(WINDOWS)/python/Lib/site-packages \
+		--excludes=$(WINDOWS)/excluded.txt -c requirements.txt -r setup.py \
+		aiohttp hypothesis playwright pytest requests
+	$(WINE) winecfg -v win10
+	touch $@
 
 $(VENV)/.torch: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet -c requirements.txt -e '.[torch]'

@@ -6,6 +6,14 @@ from setuptools import find_packages, setup
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "narw_tf/__init__.py").read_text())[0]
 
+# Where TensorFlow has wheels. Elsewhere, `detect`, `review` and `report` work without it.
+HAS_TENSORFLOW = (
+    "python_version < '3.15' and ("
+    "sys_platform == 'linux' and (platform_machine == 'x86_64' or platform_machine == 'aarch64')"
+    " or sys_platform == 'darwin' and platform_machine == 'arm64'"
+    " or sys_platform == 'win32' and platform_machine == 'AMD64')"
+)
+
 # `make test-lowest` tests the lower bounds.
 EXTRAS = {
     "dask": ["distributed>=2025.1"],
@@ -44,8 +52,8 @@ setup(
         "scipy>=1.13,<2",
         "soundfile>=0.13,<1",
         "soxr>=1.0,<2",
-        "tensorboard>=2.20,<3",
-        "tensorflow>=2.20,<3",
+        f"tensorboard>=2.20,<3; {HAS_TENSORFLOW}",
+        f"tensorflow>=2.20,<3; {HAS_TENSORFLOW}",
         "threadpoolctl>=3.1,<4",
         "tqdm>=4.66,<5",
         "tzdata>=2025.1",

@@ -1,6 +1,6 @@
 """Starting TensorFlow: quietly, at full precision, and without taking all of a GPU's memory."""
 
-import importlib
+import importlib.util
 import os
 import platform
 import sys
@@ -10,8 +10,19 @@ from contextlib import contextmanager
 from narw_tf.errors import InputError
 
 
+def require_tensorflow() -> None:
+    """Raise InputError if TensorFlow is not installed. This is quick, as it imports nothing."""
+    if not (sys.modules.get("tensorflow") or importlib.util.find_spec("tensorflow")):
+        raise InputError(
+            "this needs TensorFlow, which is not installed; run: pip install tensorflow "
+            "tensorboard. There is none for Intel Macs or ARM Windows, where detect, review and "
+            "report work without it"
+        )
+
+
 def start_tensorflow() -> None:
     """Import and set up TensorFlow and Keras. Every job that needs them calls this first."""
+    require_tensorflow()
     # Unlike `set_memory_growth`, this lets the user overrule it, and is no error once a GPU is in
     # use. Without it, the first process on a GPU leaves no memory for a second.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
@@ -25,7 +36,8 @@ def start_tensorflow() -> None:
     import keras
     import tensorflow as tf
 
-    if (backend := keras.backend.backend()) != "tensorflow":
+    backend = keras.backend.backend()
+    if backend != "tensorflow":
         raise InputError(f"Keras is running on {backend}; set KERAS_BACKEND=tensorflow")
     # TF32 keeps 10 bits of each factor, too few for a spectrogram's quiet bands.
     tf.config.experimental.enable_tensor_float_32_execution(False)

@@ -195,7 +195,7 @@ def in_zone(moment: datetime, zone: tzinfo) -> datetime | None:
     return first if first.utcoffset() == second.utcoffset() else None
 
 
-def unchanged_offsets(starts: Iterable[datetime], zone: tzinfo) -> dict[datetime, tzinfo]:
+def unchanged_offsets(starts: Iterable[datetime], zone: tzinfo) -> dict[datetime, tzinfo | None]:
     """Find where one recorder's clock ran on through a change of daylight saving.
 
     Args:
@@ -203,6 +203,7 @@ def unchanged_offsets(starts: Iterable[datetime], zone: tzinfo) -> dict[datetime
 
     Returns:
         For each start in such a deployment, the offset from UTC at the deployment's beginning.
+        None for each start after a change where the names do not show what the clock did.
     """
     if zone.utcoffset(None) is not None:
         return {}
@@ -211,11 +212,14 @@ def unchanged_offsets(starts: Iterable[datetime], zone: tzinfo) -> dict[datetime
         if not deployments or start - deployments[-1][-1] > _SERVICE_PAUSE:
             deployments.append([])
         deployments[-1].append(start)
-    offsets: dict[datetime, tzinfo] = {}
+    offsets: dict[datetime, tzinfo | None] = {}
     for deployment in deployments:
         signs = list(_signs_of_running_on(deployment, zone))
-        if signs and all(signs):
-            offsets |= dict.fromkeys(deployment, timezone(_offset(deployment[0], zone)))
+        first_offset = _offset(deployment[0], zone)
+        if not signs:
+            offsets |= {start: None for start in deployment if _offset(start, zone) != first_offset}
+        elif all(signs):
+            offsets |= dict.fromkeys(deployment, timezone(first_offset))
     return offsets
 
 

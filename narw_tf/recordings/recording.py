@@ -201,6 +201,11 @@ def with_zone(recordings: Sequence[Recording], zone: tzinfo) -> list[Recording]:
                 f"no time zone, as daylight saving repeats that hour in {zone}; give the offset of "
                 "the recorder's clock as the time zone, such as -05:00"
             )
+        elif offset is None and start in offsets[recording.recorder]:
+            warning = (
+                f"read as if the recorder's clock followed a change of daylight saving in {zone}; "
+                "if it ran on, as most do, give its offset as the time zone, such as -05:00"
+            )
         else:
             return result
         return replace(result, clock_warning=result.clock_warning or warning)
@@ -309,7 +314,6 @@ def _start(
         return start, "" if named.tzinfo else warning
     is_other_zone = apart_s <= _MAX_ZONES_APART_S and apart_s % _ZONE_STEP_S == 0
     if is_other_zone and stated.tzinfo and not named.tzinfo and not is_piece:
-        if zone and named.replace(tzinfo=zone) == stated.astimezone(UTC):
-            return stated, ""
-        return stated, f"the name seems to be in another zone than {source}, whose time is used"
+        other_zone = f"the name seems to be in another zone than {source}, whose time is used"
+        return stated, warning or other_zone
     return start, f"the name and {source} state different times, and the name's is used"
