@@ -1,22 +1,21 @@
-"""The listening conditions of each hour of each channel, and `conditions.csv`."""
+"""The listening conditions of each hour of each channel: the rows of `conditions.csv`."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from datetime import datetime, timedelta
-from itertools import groupby
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from narw_tf.outputs import write_csv
+from narw_tf.models.windows import Grid
 from narw_tf.recordings.effort import seconds_within
-from narw_tf.recordings.recording import Recording, steady
-from narw_tf.scan.noise import FEW_VALUES, FRAME_STEP_S, FRAMES_PER_MINUTE, MINUTE
-from narw_tf.scan.scanning import Scan
+from narw_tf.recordings.recording import Recording
+from narw_tf.scan import hydrophone, noise
+from narw_tf.scan.deployments import Gaps, Period, Sheet, epoch_s
+from narw_tf.scan.hydrophone import Indices, Stretches, padded, quantiles
+from narw_tf.scan.noise import FRAME_STEP_S, FRAMES_PER_MINUTE, MINUTE
 
 CONDITIONS_FILE = "conditions.csv"
 OK, MASKED, DEAD, CLIPPED, NOT_MEASURED = STATES = (
@@ -26,195 +25,283 @@ OK, MASKED, DEAD, CLIPPED, NOT_MEASURED = STATES = (
 MASKED_RISE_DB = 15.0  # Under a spreading of 15, this leaves 1% of the listening area.
 MAX_CLIPPED_SHARE = 0.01
 QUIET_PERCENTILE = 10
-HOUR_S = 3600
-
-_COLUMNS = (
-    "recorder channel start_time seconds level_p10_db level_p50_db level_p90_db clipped_share "
-    "state noise_rise_db level_re low_hz high_hz filename offset_s"
+HOUR_S, DAY_S = 3600, 86_400
+LEVELS = ["level_p10_db", "level_p50_db", "level_p90_db"]
+COLUMNS = (
+    *("recorder", "channel", "start_time", "seconds", *LEVELS, "clipped_share", "state"),
+    *("noise_rise_db", "level_re", "low_hz", "high_hz", "filename", "offset_s"),
 )
-_FAINT_RMS, _VERY_FAINT_RMS = 0.005, 0.0003  # 164 and 10 counts of 16 bits.
-_FAR_BELOW_DB = 25.0
+
+NoiseOf = Callable[[Recording], NDArray[np.void] | None]
+
+_TEXTS = ("recorder", "start_time", "state", "level_re", "filename")
+_DECIMALS = dict.fromkeys([*LEVELS, "noise_rise_db", "low_hz", "high_hz"], 2)
+_DECIMALS |= {"seconds": 3, "clipped_share": 4}
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_UNDATED_S = 10**7 * DAY_S  # Files without a clock are laid out from here, each in days of its own.
+_BATCH_MINUTES = 20_000  # Bounds the memory.
 
 
-class _Piece(NamedTuple):
-    """A part of a file that lies in one hour. Without a clock, hours count from its start."""
-
-    recording: Recording
-    start_s: float
-    end_s: float
-    hour: datetime | None
-    order: tuple[str, float]
+def no_conditions() -> pd.DataFrame:
+    """Return a table with the `COLUMNS` and no rows."""
+    types = dict.fromkeys(COLUMNS, "float64") | dict.fromkeys(_TEXTS, "str") | {"channel": "int64"}
+    return pd.DataFrame(columns=COLUMNS).astype(types | {"offset_s": "Int64"})
 
 
-@dataclass(slots=True)
-class _Hour:
-    first: _Piece
-    seconds: float
-    state: str
-    levels_db: Sequence[float] = (math.nan,) * 3  # The 10th, 50th and 90th percentile.
-    clipped_share: float = math.nan
-    rise_db: float = math.nan
-    is_faint_and_steady: bool = False
+def hours_by_state(conditions: pd.DataFrame) -> dict[str, int]:
+    """Count the channels' hours in each state. One that has it in several bands counts once."""
+    hour = ["recorder", "channel", "start_time", "filename", "offset_s", "state"]
+    counts = conditions.drop_duplicates(hour)["state"].value_counts(sort=False)
+    return {str(state): int(count) for state, count in counts.items()}
 
 
-def write_conditions(
-    path: Path,
-    scans: Sequence[Scan],
-    bands_hz: Sequence[Sequence[float]],
+def listening_conditions(
+    recordings: Iterable[Recording],
+    durations_s: Mapping[str, float],
+    gaps_s: Mapping[str, Gaps],
+    noise_of: NoiseOf,
+    grid: Grid,
+    sheet: Sheet,
     sensitivity_db: float | None,
-) -> dict[str, int]:
-    """Write a row for each band, recorder, channel and hour, and count the hours by state.
-
-    An hour that has a state in several bands counts once.
+) -> pd.DataFrame:
+    """Return the `COLUMNS` of each recorder, channel and hour, in the band of one model.
 
     Args:
-        bands_hz: The band of each scan's model. Models of one band share their rows.
-        sensitivity_db: The level of full scale re 1 µPa, or its negative.
+        recordings: As `apply_sheet` returns them, and likewise `gaps_s`.
+        noise_of: Gives what `NoiseMeter.finish` returned, with a row for each channel of `gaps_s`.
+        sensitivity_db: The level of full scale re 1 µPa, or its negative, where the sheet has none.
     """
-    hours_of: dict[str, set[tuple[object, ...]]] = defaultdict(set)
-    gain_db, unit = (abs(sensitivity_db), "1 uPa") if sensitivity_db else (0, "full scale")
-    by_band: dict[tuple[float, ...], Scan] = {}
-    for band_hz, scan in zip(bands_hz, scans, strict=True):
-        by_band.setdefault(tuple(band_hz), scan)
-
-    def rows() -> Iterator[tuple[object, ...]]:
-        for band_hz, scan in by_band.items():
-            for channel, hour in _hours(scan):
-                recording, start_s, _, start, order = hour.first
-                hours_of[hour.state].add((recording.recorder, channel, *order))
-                yield (
-                    *(recording.recorder, channel, start.isoformat() if start else ""),
-                    _rounded(hour.seconds, 3),
-                    *(_rounded(level_db + gain_db, 2) for level_db in hour.levels_db),
-                    *(_rounded(hour.clipped_share, 4), hour.state, _rounded(hour.rise_db, 2), unit),
-                    *(_rounded(hz, 2) for hz in band_hz),
-                    *(("", "") if start else (recording.name, round(start_s))),
-                )
-
-    write_csv(path, _COLUMNS.split(), rows())
-    return {state: len(hours) for state, hours in hours_of.items()}
-
-
-def _hours(scan: Scan) -> Iterator[tuple[int, _Hour]]:
-    """Yield each channel's hours, one recorder at a time."""
-    files = sorted((r for r in scan.recordings if r.name in scan.infos), key=lambda r: r.recorder)
-    for _, own in groupby(files, lambda each: each.recorder):
-        pieces = [p for each in own for p in _pieces(each, scan.infos[each.name].duration_s)]
-        by_channel = defaultdict(list)
-        noise: dict[str, NDArray[np.void] | None] = {}
-        for _, same in groupby(sorted(pieces, key=lambda p: p.order), lambda p: p.order):
-            parts, earlier, noise = defaultdict(list), noise, {}
-            for piece in same:
-                name = piece.recording.name
-                if name not in noise:
-                    noise[name] = (
-                        earlier[name] if name in earlier else scan.store.noise(piece.recording)
-                    )
-                for row, (channel, gaps_s) in enumerate(scan.coverage[name].gaps_s.items()):
-                    lost_s = float(seconds_within(gaps_s, piece.start_s, piece.end_s))
-                    minutes = None if (all_ := noise[name]) is None else all_[row]
-                    parts[channel].append((piece, piece.end_s - piece.start_s - lost_s, minutes))
-            for channel, of_channel in parts.items():
-                by_channel[channel].append(_measured_hour(of_channel))
-        for channel, hours in sorted(by_channel.items()):
-            _compare(hours)
-            yield from ((channel, hour) for hour in hours)
+    by_recorder = defaultdict(list)
+    for recording in recordings:
+        if durations_s.get(recording.name) and gaps_s.get(recording.name):
+            by_recorder[recording.recorder].append(recording)
+    tables = []
+    for recorder, files in sorted(by_recorder.items()):
+        periods = sheet.periods_of(recorder)
+        pieces = _pieces(files, durations_s, periods)
+        batches = defaultdict(list)
+        for channel, *batch in _measure(files, pieces, gaps_s, noise_of, grid):
+            batches[channel].append(batch)
+        for channel, own in sorted(batches.items()):
+            hours = _with_states(*zip(*own, strict=True))
+            gains_db = [abs(p.values.get("sensitivity_db") or sensitivity_db or 0) for p in periods]
+            gain_db = np.array([*gains_db, abs(sensitivity_db or 0)])[hours["period"]]
+            hours[LEVELS] = hours[LEVELS].astype(float).add(gain_db, axis=0)
+            hours["level_re"] = np.where(gain_db, "1 uPa", "full scale")
+            tables.append(_with_times(hours, files).assign(recorder=recorder, channel=channel))
+    if not tables:
+        return no_conditions()
+    low_hz, high_hz = grid.band_hz or (math.nan, math.nan)
+    table = pd.concat(tables, ignore_index=True).assign(low_hz=low_hz, high_hz=high_hz)
+    return table[list(COLUMNS)].astype(no_conditions().dtypes).round(_DECIMALS)
 
 
-def _pieces(recording: Recording, duration_s: float) -> Iterator[_Piece]:
-    for start_s, end_s, time in recording.stretches(duration_s):
-        hour = time and time.replace(minute=0, second=0, microsecond=0)
-        hour_s = start_s - ((time - hour).total_seconds() if time and hour else 0)
-        while hour_s < end_s - 0.001:
-            order = (recording.name, hour_s)
-            if hour:
-                order = ("", steady(hour).replace(tzinfo=None).toordinal() * 24 + _hour_of(hour))
-            yield _Piece(recording, max(start_s, hour_s), min(end_s, hour_s + HOUR_S), hour, order)
-            hour_s += HOUR_S
-            if hour:
-                later = steady(hour) + timedelta(hours=1)
-                hour = later.astimezone(hour.tzinfo) if hour.tzinfo else later
+def _pieces(
+    files: Sequence[Recording], durations_s: Mapping[str, float], periods: Sequence[Period]
+) -> pd.DataFrame:
+    """Cut files into pieces that lie in one period and one clock hour, in the order of time.
+
+    `start_s` and `end_s` count from the file's start, and `hour_s` from 1970. `period` is -1 for
+    a file that no period applies to.
+    """
+    rows, undated_s = [], _UNDATED_S
+    spans_s = {}  # By zone.
+    for number, file in enumerate(files):
+        duration_s = durations_s[file.name]
+        if not file.start:
+            rows.append((number, 0 if len(periods) == 1 else -1, 0.0, duration_s, undated_s, 0.0))
+            undated_s += math.ceil(duration_s / DAY_S) * DAY_S
+            continue
+        zone = file.start.tzinfo
+        if zone not in spans_s:
+            spans_s[zone] = [(n, *period.span_s(zone)) for n, period in enumerate(periods)]
+        offset_s = (file.start.utcoffset() or timedelta()).total_seconds()
+        stretches = file.stretches(duration_s) if file.restarts else [(0, duration_s, file.start)]
+        for start_s, end_s, moment in stretches:
+            origin_s = epoch_s(moment or file.start) - start_s
+            for period, first_s, last_s in spans_s[zone] or [(-1, -math.inf, math.inf)]:
+                span_s = max(start_s, first_s - origin_s), min(end_s, last_s - origin_s)
+                if span_s[1] - span_s[0] > 0.001:
+                    rows.append((number, period, *span_s, origin_s, offset_s))
+    file, period, start_s, end_s, origin_s, offset_s = np.array(rows).reshape(-1, 6).T
+    first = (origin_s + offset_s + start_s + 0.0005) // HOUR_S
+    last = (origin_s + offset_s + end_s - 0.0005) // HOUR_S
+    source, local_hour = _ranges(first.astype(int), last.astype(int))
+    hour_s = local_hour * HOUR_S - offset_s[source]
+    pieces = {
+        "file": file[source].astype(int),
+        "period": period[source].astype(int),
+        "start_s": np.maximum(start_s[source], hour_s - origin_s[source]),
+        "end_s": np.minimum(end_s[source], hour_s + HOUR_S - origin_s[source]),
+        "hour_s": hour_s,
+        "day": local_hour // 24,
+    }
+    order = np.lexsort((origin_s[source] + pieces["start_s"], hour_s))
+    return pd.DataFrame({name: column[order] for name, column in pieces.items()})
 
 
-def _hour_of(moment: datetime) -> float:
-    return steady(moment).hour + steady(moment).minute / 60
+def _ranges(first: Indices, last: Indices) -> tuple[Indices, Indices]:
+    """Each range's position, repeated for each of its numbers, and those numbers."""
+    sizes = last - first + 1
+    source = np.repeat(np.arange(len(sizes)), sizes)
+    return source, np.arange(len(source)) + np.repeat(first - (np.cumsum(sizes) - sizes), sizes)
 
 
-def _measured_hour(parts: Sequence[tuple[_Piece, float, NDArray[np.void] | None]]) -> _Hour:
-    """Describe an hour by its own audio alone, from each piece's seconds and file's minutes."""
-    seconds = min(max(sum(seconds for _, seconds, _ in parts), 0), HOUR_S)
-    levels, rows = [], []
-    for piece, _, of_file in parts:
-        if of_file is not None:
-            # A scrap between two frames takes the one before it.
-            first, last = (int(s // FRAME_STEP_S) for s in (piece.start_s, piece.end_s - 0.001))
-            numbers = np.arange(min(first + (piece.start_s % FRAME_STEP_S > 0), last), last + 1)
-            minute, within = np.divmod(numbers, FRAMES_PER_MINUTE)
-            levels.append(of_file["level_db"][minute, within])
-            rows.append(of_file[minute[0] : minute[-1] + 1])
-    if not levels:
-        return _Hour(parts[0][0], seconds, NOT_MEASURED)
-    levels_db, minutes = _known(np.concatenate(levels)), np.concatenate(rows, dtype=MINUTE)
-    frames = (~np.isnan(minutes["level_db"])).sum(axis=1)
-    if not len(levels_db):  # The minutes around a scrap stand in for it, but not for silence.
-        levels_db = _known(minutes["level_db"].ravel()) if seconds >= 0.001 else levels_db
-    if not len(levels_db):
-        return _Hour(parts[0][0], seconds, DEAD)
-    minutes, frames = minutes[frames > 0], frames[frames > 0]
-    clipped_share = float(np.nan_to_num(minutes["clipped_share"]) @ frames / frames.sum())
-    rms, has_few_values = _median(minutes["rms"]), _median(minutes["distinct_values"]) <= FEW_VALUES
-    # Chance alone makes a short sample's spectrum uneven and its level unsteady.
-    chance, unsteadiness = 1 / math.sqrt(frames.sum()), _median(minutes["unsteadiness"])
-    spectrum_db = np.median(minutes["spectrum_db"], axis=0)
-    # A hum lifts one part. The lowest is kept in any case, as the sea shows there first.
-    spectrum_db = np.delete(spectrum_db, 1 + np.argmax(spectrum_db[1:]))
-    is_flat = np.ptp(spectrum_db) < 1.0 + 8 * chance and not unsteadiness > 1.2 + 5 * chance
-    is_steady = unsteadiness < 1.25 - 2 * chance and len(minutes) >= 5
-    is_dead = (is_flat and rms < _FAINT_RMS) or (has_few_values and (is_flat or is_steady))
-    state = CLIPPED if clipped_share >= MAX_CLIPPED_SHARE else DEAD if is_dead else OK
-    percentiles_db = levels_db[(np.array([0.1, 0.5, 0.9]) * len(levels_db)).astype(int)].tolist()
-    is_suspect = is_steady and rms < _VERY_FAINT_RMS
-    return _Hour(parts[0][0], seconds, state, percentiles_db, clipped_share, math.nan, is_suspect)
+def _measure(
+    files: Sequence[Recording],
+    pieces: pd.DataFrame,
+    gaps_s: Mapping[str, Gaps],
+    noise_of: NoiseOf,
+    grid: Grid,
+) -> Iterator[tuple[int, pd.DataFrame, Stretches]]:
+    """Yield each channel's hours and stretches, for some whole days at a time."""
+    frames = noise.frames_of(grid)
+    minutes = np.cumsum(np.ceil((pieces["end_s"] - pieces["start_s"]) / 60))
+    stored: dict[int, NDArray[np.void] | None] = {}
+    for _, batch in pieces.groupby(
+        minutes.groupby(pieces["day"]).transform("min") // _BATCH_MINUTES
+    ):
+        numbers = batch["file"].unique().tolist()
+        stored = {n: stored[n] if n in stored else noise_of(files[n]) for n in numbers}
+        by_channel: dict[int, dict[int, bytes]] = defaultdict(dict)
+        for number, array in stored.items():
+            rows = None if array is None else noise.as_minutes(array, frames)
+            for row, channel in enumerate(gaps_s[files[number].name]):
+                by_channel[channel][number] = b"" if rows is None else rows[row].tobytes()
+        for channel, contents in by_channel.items():
+            own = batch[batch["file"].isin(contents.keys())].reset_index(drop=True)
+            starts_s, ends_s = own["start_s"].to_numpy(), own["end_s"].to_numpy()
+            seconds = ends_s - starts_s
+            for row, number in enumerate(own["file"].tolist()):
+                if gaps := gaps_s[files[number].name][channel]:
+                    seconds[row] -= seconds_within(gaps, starts_s[row], ends_s[row])
+            # NumPy joins many small arrays of records far more slowly than their bytes.
+            sizes = pd.Series({n: len(data) // MINUTE.itemsize for n, data in contents.items()})
+            own["rows"] = own["file"].map(sizes)
+            own["first_row"] = own["file"].map(sizes.cumsum() - sizes)
+            joined = np.frombuffer(b"".join(contents.values()), MINUTE)
+            yield channel, *_describe_hours(own.assign(seconds=seconds), joined, grid)
 
 
-def _compare(hours: Sequence[_Hour]) -> None:
-    """Set each of one channel's hours against its quiet ones."""
-    live = [hour for hour in hours if hour.state == OK]
-    # Electronic noise need not be flat, but it lies far below the sea's.
-    if lively := [hour for hour in live if not hour.is_faint_and_steady]:
-        sea_db = _quiet_level_db(lively)
-        for hour in live:
-            if hour.is_faint_and_steady and hour.levels_db[1] < sea_db - _FAR_BELOW_DB:
-                hour.state = DEAD
-    if live := [hour for hour in live if hour.state == OK]:
-        quiet_db = _quiet_level_db(live)
-        for hour in live:
-            hour.rise_db = max(hour.levels_db[1] - quiet_db, 0)
-            hour.state = MASKED if hour.rise_db > MASKED_RISE_DB else OK
+def _describe_hours(
+    pieces: pd.DataFrame, minutes: NDArray[np.void], grid: Grid
+) -> tuple[pd.DataFrame, Stretches]:
+    """Describe hours by their own audio, and the stretches in which their hydrophone is judged."""
+    hour = pd.factorize(pieces["hour_s"])[0]
+    by_hour = pieces.groupby(hour)
+    hours = pieces.loc[by_hour["seconds"].idxmax(), ["file", "period", "hour_s", "day", "start_s"]]
+    hours = hours.reset_index(drop=True).assign(
+        seconds=by_hour["seconds"].sum().clip(0, HOUR_S), is_measured=by_hour["rows"].max() > 0
+    )
+    is_heard = ((pieces["rows"] > 0) & (pieces["seconds"] >= 0.001)).to_numpy()
+    pieces, hour = pieces[is_heard], hour[is_heard]
+    last = np.minimum(
+        (pieces["end_s"] - 0.001) // FRAME_STEP_S, pieces["rows"] * FRAMES_PER_MINUTE - 1
+    ).clip(0)
+    first = np.minimum(np.ceil(pieces["start_s"] / FRAME_STEP_S), last)
+    first, last = (
+        (frame + pieces["first_row"] * FRAMES_PER_MINUTE).to_numpy(int) for frame in (first, last)
+    )
+    source, numbers = _ranges(first, last)
+    levels_db, frame_hours = minutes["level_db"].ravel()[numbers], hour[source]
+    source, numbers = _ranges(first // FRAMES_PER_MINUTE, last // FRAMES_PER_MINUTE)
+    minutes, minute_hours = minutes[numbers], hour[source]
+
+    rows_db = padded(levels_db, frame_hours, len(hours))
+    counts = (rows_db == rows_db).sum(axis=1)
+    hours[LEVELS] = np.column_stack(quantiles(rows_db, (0.1, 0.5, 0.9)))
+    for number in np.flatnonzero(counts == 0):  # The minute around a sliver stands in for it.
+        around_db = minutes["level_db"][minute_hours == number].reshape(1, -1)
+        if around_db.size:
+            hours.loc[number, LEVELS] = np.ravel(quantiles(around_db, (0.1, 0.5, 0.9)))
+    weights = (~np.isnan(minutes["level_db"])).sum(axis=1) + 1e-3
+    clipped = np.bincount(minute_hours, minutes["clipped_share"] * weights, len(hours))
+    total = np.bincount(minute_hours, weights, len(hours))
+    hours["clipped_share"] = clipped / np.where(total > 0, total, np.nan)
+
+    stretch = _stretch_numbers(hours, counts)
+    stretches = hydrophone.describe_stretches(
+        minutes, stretch[minute_hours], stretch[-1] + 1, noise.frames_of(grid), grid.rate_hz
+    )
+    return hours.assign(stretch=stretch), stretches
 
 
-def _quiet_level_db(hours: Sequence[_Hour]) -> float:
+def _stretch_numbers(hours: pd.DataFrame, frame_counts: Indices) -> Indices:
+    """Gather a day's neighbouring hours until they hold enough audio to be judged."""
+    numbers: list[int] = []
+    for _, rows in sorted(hours.groupby(["day", "period"]).indices.items(), key=lambda i: i[1][0]):
+        number, held, left = numbers[-1] + 1 if numbers else 0, 0, frame_counts[rows].sum()
+        for count in frame_counts[rows].tolist():
+            if min(held, left) >= hydrophone.JUDGED_FRAMES:
+                number, held = number + 1, 0
+            numbers.append(number)
+            held, left = held + count, left - count
+    return np.array(numbers)
+
+
+def _with_states(batches: Sequence[pd.DataFrame], described: Sequence[Stretches]) -> pd.DataFrame:
+    """Join one channel's batches, and set each period's hours against each other."""
+    firsts = np.cumsum([0, *(len(stretches.frames) for stretches in described)])
+    stretch = np.concatenate([b["stretch"] + n for b, n in zip(batches, firsts, strict=False)])
+    features = [np.concatenate(column) for column in zip(*described, strict=True)]
+    hours = pd.concat(batches, ignore_index=True)
+    states, rise_db = np.full(len(hours), OK, object), np.full(len(hours), np.nan)
+    levels_db = hours["level_p50_db"].to_numpy(float)
+    for rows in hours.groupby("period").indices.values():
+        numbers, own = np.unique(stretch[rows], return_inverse=True)
+        is_dead, is_alive = hydrophone.find_dead(Stretches(*(f[numbers] for f in features)))
+        states[rows[is_dead[own] | (hours["seconds"].to_numpy()[rows] < 0.001)]] = DEAD
+        states[rows[hours["clipped_share"].to_numpy()[rows] >= MAX_CLIPPED_SHARE]] = CLIPPED
+        states[rows[~hours["is_measured"].to_numpy()[rows]]] = NOT_MEASURED
+        is_live = (states[rows] == OK) & ~np.isnan(levels_db[rows])
+        if is_live.any():
+            is_sure = is_live & is_alive[own]
+            quiet_db = _quiet_level_db(hours.iloc[rows[is_sure if is_sure.any() else is_live]])
+            rise_db[rows[is_live]] = (levels_db[rows[is_live]] - quiet_db).clip(0)
+    states[rise_db > MASKED_RISE_DB] = MASKED
+    return hours.assign(state=states, noise_rise_db=rise_db)
+
+
+def _quiet_level_db(hours: pd.DataFrame) -> float:
     """A low percentile of the hours' medians. A day weighs by its audio, but at most an hour."""
-    days = [hour.first.hour.date() if hour.first.hour else hour.first.order for hour in hours]
-    day_s: dict[object, float] = defaultdict(float)
-    for day, hour in zip(days, hours, strict=True):
-        day_s[day] += hour.seconds
-    weights = [h.seconds / max(day_s[day], HOUR_S) for day, h in zip(days, hours, strict=True)]
-    levels_db = np.array([hour.levels_db[1] for hour in hours])
-    order = np.argsort(levels_db)
-    reached = np.cumsum(np.take(weights, order))
-    return float(levels_db[order[np.searchsorted(reached, reached[-1] * QUIET_PERCENTILE / 100)]])
+    weights = hours["seconds"] / hours.groupby("day")["seconds"].transform("sum").clip(HOUR_S)
+    levels_db = hours["level_p50_db"].to_numpy(float)
+    return float(np.percentile(levels_db, QUIET_PERCENTILE, method="inverted_cdf", weights=weights))
 
 
-def _known(values: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Sorted, and without the NaNs."""
-    return np.sort(values[~np.isnan(values)])
+def _with_times(hours: pd.DataFrame, files: Sequence[Recording]) -> pd.DataFrame:
+    """Name each hour by its clock time, or else by its file and its offset in that."""
+    places: list[tuple[str, str, int | None]] = []
+    columns = (hours[name].tolist() for name in ("file", "hour_s", "start_s"))
+    for number, hour_s, start_s in zip(*columns, strict=True):
+        file = files[number]
+        if not file.start:
+            places.append(("", file.name, round(start_s)))
+            continue
+        start, zone = _EPOCH + timedelta(seconds=hour_s), file.start.tzinfo
+        start = start.astimezone(zone) if zone else start.replace(tzinfo=None)
+        places.append((start.isoformat(), "", None))
+    return hours.join(pd.DataFrame(places, columns=["start_time", "filename", "offset_s"]))
 
 
-def _median(values: NDArray[np.float32]) -> float:
-    known = _known(values)
-    return float(known[len(known) // 2]) if len(known) else math.nan
+def write_conditions(path, scans, bands_hz, sensitivity_db):  # type: ignore[no-untyped-def]  # noqa
+    """Serve `scan.folder` until `scan.exports` writes this table."""
+    from dataclasses import replace
 
+    from narw_tf.outputs import write_csv
 
-def _rounded(value: float, decimals: int) -> float | str:
-    return "" if math.isnan(value) else round(float(value), decimals)
+    tables = {}
+    for band_hz, scan in zip(bands_hz, scans, strict=True):
+        if scan.infos and tuple(band_hz) not in tables:
+            tables[tuple(band_hz)] = listening_conditions(
+                scan.recordings,
+                {name: info.duration_s for name, info in scan.infos.items()},
+                {name: coverage.gaps_s for name, coverage in scan.coverage.items()},
+                scan.store.noise,
+                replace(scan.coverage[next(iter(scan.infos))].grid, band_hz=band_hz),
+                Sheet(),
+                sensitivity_db,
+            )
+    table = pd.concat([no_conditions(), *tables.values()])
+    write_csv(path, COLUMNS, table.astype(object).where(table.notna(), "").to_numpy().tolist())
+    return hours_by_state(table)

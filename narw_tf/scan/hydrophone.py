@@ -1,0 +1,225 @@
+"""Telling a live hydrophone from a dead one: the sea is restless, and electronics are not.
+
+A calm sea can be nearly as steady, so steadiness alone never decides. A stretch of audio is dead if
+it is steady and its spectrum is not the sea's.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from narw_tf.scan import noise
+from narw_tf.scan.noise import BINS, PART_EDGES, PARTS, Frames
+
+Floats = NDArray[np.floating]
+Indices = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+JUDGED_FRAMES = 140  # Just under five minutes. Shorter hours are judged together with their day's.
+
+_FEWEST_FRAMES = 24  # Less audio is never called dead.
+_MAINS_HZ = np.array([50, 60])
+_WIDEST_LINE_BINS = 7  # To either side.
+_SMOOTH_DB = 0.25  # How far, beyond chance, electronic noise lies from a smooth curve.
+_ALIKE_SHAPE_DB, _ALIKE_LEVEL_DB = 1.5, 6.0
+_FAR_BELOW_DB = 10.0
+_RESTLESS, _PLAINLY_RESTLESS = 1.5, 4.0
+_BLOCK_STEPS = 5  # About 10 s.
+_ELECTRONIC_DRIFT_DB = 0.04  # As with the temperature or the battery.
+_COMPARED = 1000  # At most so many stretches stand for a recorder's others.
+
+
+class Stretches(NamedTuple):
+    """What is known of some stretches of one channel's audio, each from itself alone.
+
+    Attributes:
+        spectrum_db: The parts of the spectrum in the quieter minutes.
+        restlessness: The variance of the floor from one 10 s to the next, over that of chance. It
+            is at most about 1 for electronics, whatever their spectrum.
+        freedom: Its degrees of freedom.
+        is_smooth: Whether the spectrum is a smooth curve, but for lines of the mains.
+        is_lined: Whether it is that but for lines of any kind, as of a recorder's own motor.
+    """
+
+    frames: Floats
+    spectrum_db: Floats
+    restlessness: Floats
+    freedom: Floats
+    is_smooth: Flags
+    is_lined: Flags
+
+
+def padded(values: Floats, groups: Indices, count: int) -> Floats:
+    """Return a row of values for each of `count` groups, filled up with NaN. `groups` is sorted."""
+    sizes = np.bincount(groups, minlength=count)
+    rows = np.full((count, max(sizes.max(), 1), *values.shape[1:]), np.nan, np.float32)
+    rows[np.arange(rows.shape[1]) < sizes[:, None]] = values
+    return rows
+
+
+def quantiles(rows: Floats, shares: tuple[float, ...]) -> list[Floats]:
+    """Return quantiles along the second axis, without the NaNs, faster than `np.nanquantile`."""
+    ordered, count = np.sort(rows, axis=1), (rows == rows).sum(axis=1, keepdims=True)
+    return [np.take_along_axis(ordered, (count * s).astype(int), axis=1)[:, 0] for s in shares]
+
+
+def describe_stretches(
+    minutes: NDArray[np.void], groups: Indices, count: int, frames: Frames, rate_hz: int
+) -> Stretches:
+    """Describe `count` stretches from their `MINUTE`s, which are in order, each with its group."""
+    weights = (~np.isnan(minutes["level_db"])).sum(axis=1)
+    known = np.bincount(groups, weights, count)
+    # The meter sets lifted frames aside, but a disk may lift a whole minute, or a short file.
+    means_db = np.where(weights, minutes["spectrum_db"] @ np.diff(PART_EDGES) / BINS, np.nan)
+    (floor_db,) = quantiles(padded(means_db, groups, count), (0.25,))
+    is_quiet = means_db <= floor_db[groups] + 1 + 3 / np.sqrt(weights.clip(1))
+    quiet_frames = np.bincount(groups, weights * is_quiet, count).clip(1)
+    spectrum_db = _sums(minutes["spectrum_db"], weights * is_quiet, groups, count)
+    spectrum_db /= quiet_frames[:, None]
+    detail_frames = np.bincount(groups, minutes["detail_frames"] * is_quiet, count)
+    detail_db = _sums(minutes["detail"], minutes["detail_frames"] * is_quiet, groups, count)
+    detail_db *= noise.DETAIL_STEP_DB / detail_frames.clip(1)[:, None]
+    chance_db = np.sqrt(frames.part_variance_db2[PARTS] * BINS / detail_frames.clip(1))
+    is_line, may_bend = _lines(detail_db, chance_db), known >= JUDGED_FRAMES
+    is_smooth, is_lined = (
+        _is_smooth(detail_db, chance_db, lines, may_bend, frames) & (detail_frames > 0)
+        for lines in (is_line & _is_mains(frames, rate_hz), is_line)
+    )
+    is_smooth |= (detail_frames == 0) & _has_smooth_parts(spectrum_db, quiet_frames, frames)
+    is_smooth &= known >= _FEWEST_FRAMES
+    restlessness = _restlessness(minutes, groups, count)
+    return Stretches(known, spectrum_db, *restlessness, is_smooth, is_lined & may_bend)
+
+
+def find_dead(stretches: Stretches) -> tuple[Flags, Flags]:
+    """Return which of a period's stretches of one channel are dead, and which plainly alive."""
+    level_db = stretches.spectrum_db.mean(axis=1)
+    shape_db = stretches.spectrum_db - level_db[:, None]
+    is_judged, freedom = stretches.frames >= _FEWEST_FRAMES, stretches.freedom
+    is_alive = is_judged & (stretches.restlessness > _PLAINLY_RESTLESS + 3 * _chance(freedom))
+
+    # Five calm minutes prove little, but all the stretches that sound like them do.
+    doubtful, others = np.flatnonzero(is_judged & ~is_alive), _some(is_judged)
+    is_alike = _distance_db(shape_db[doubtful], shape_db[others]) < _ALIKE_SHAPE_DB
+    is_alike &= abs(level_db[doubtful, None] - level_db[others]) < _ALIKE_LEVEL_DB
+    is_alike &= stretches.is_smooth[doubtful, None] == stretches.is_smooth[others]
+    is_alike &= doubtful[:, None] != others
+    sums = np.column_stack([stretches.restlessness.clip(max=_PLAINLY_RESTLESS) * freedom, freedom])
+    sums[doubtful] += is_alike.astype(np.float32) @ sums[others].astype(np.float32)
+    pooled, chance = sums[:, 0] / sums[:, 1].clip(1), _chance(sums[:, 1])
+    is_alive |= is_judged & (pooled > _RESTLESS + 2 * chance)
+
+    is_dead = ~is_alive & stretches.is_smooth & (pooled < _RESTLESS)
+    is_dead |= ~is_alive & stretches.is_lined & (pooled + 3 * chance < _RESTLESS)
+    if is_alive.any():
+        rest, sea = np.flatnonzero(~is_alive & (stretches.frames >= JUDGED_FRAMES)), _some(is_alive)
+        is_foreign = _distance_db(shape_db[rest], shape_db[sea]).min(axis=1) > _ALIKE_SHAPE_DB
+        is_far_below = level_db[rest] < np.percentile(level_db[sea], 10) - _FAR_BELOW_DB
+        is_steady = (pooled + chance)[rest] < _RESTLESS
+        # One sign is too little: a change of gain, or a calm, gives one.
+        signs = [is_foreign, is_far_below, is_steady, stretches.is_smooth[rest]]
+        is_dead[rest] |= np.sum(signs, axis=0) >= 2
+    return is_dead, is_alive
+
+
+def _chance(freedom: Floats) -> Floats:
+    """The standard deviation of steady noise's restlessness."""
+    return np.asarray(np.sqrt(2 / freedom.clip(1e-9)))
+
+
+def _some(is_chosen: Flags) -> Indices:
+    numbers = np.flatnonzero(is_chosen)
+    return numbers[:: len(numbers) // _COMPARED + 1]
+
+
+def _distance_db(first: Floats, second: Floats) -> Floats:
+    """The root mean square of the differences between each row of one and each of the other."""
+    squares = (first**2).sum(axis=1)[:, None] + (second**2).sum(axis=1) - 2 * first @ second.T
+    return np.asarray(np.sqrt(squares.clip(0) / first.shape[1]))
+
+
+def _sums(values: NDArray[np.number], weights: Floats, groups: Indices, count: int) -> Floats:
+    """The weighted sum of each group's rows."""
+    sums = np.zeros((count, values.shape[1]), np.float32)
+    present, firsts = np.unique(groups, return_index=True)
+    if len(present):
+        sums[present] = np.add.reduceat(values * weights[:, None].astype(np.float32), firsts)
+    return sums
+
+
+def _restlessness(minutes: NDArray[np.void], groups: Indices, count: int) -> tuple[Floats, Floats]:
+    is_known = ~np.isnan(minutes["floor_db"])
+    steps = is_known.sum(axis=1)
+    floors_db = padded(minutes["floor_db"][is_known], np.repeat(groups, steps), count)
+    total_db2 = np.bincount(groups, minutes["floor_variance_db2"] * steps, count)
+    variance_db2 = total_db2 / np.bincount(groups, steps, count).clip(1)
+    # A disk that spins up only adds noise, so the quieter steps show what lies beneath it.
+    floors_db -= quantiles(floors_db, (0.2,))[0][:, None]
+    floors_db = np.pad(
+        floors_db, [(0, 0), (0, -floors_db.shape[1] % _BLOCK_STEPS)], constant_values=np.nan
+    )
+    is_quiet = floors_db <= 0.2 + 4 * np.sqrt(variance_db2)[:, None]
+    ones = np.ones(_BLOCK_STEPS, np.float32)
+    sizes = is_quiet.reshape(count, -1, _BLOCK_STEPS) @ ones
+    sums_db = np.where(is_quiet, floors_db, 0).reshape(count, -1, _BLOCK_STEPS) @ ones
+    squares = (sums_db**2 / sizes.clip(1)).sum(axis=1)
+    squares -= sums_db.sum(axis=1) ** 2 / sizes.sum(axis=1).clip(1)
+    freedom = (np.count_nonzero(sizes, axis=1) - 1).clip(0)
+    expected_db2 = variance_db2 + _BLOCK_STEPS * _ELECTRONIC_DRIFT_DB**2
+    return squares / freedom.clip(1) / expected_db2, freedom.astype(float)
+
+
+def _lines(detail_db: Floats, chance_db: Floats) -> Flags:
+    """Which bins are the peaks of tones."""
+    around_db = np.pad(detail_db, [(0, 0), (3, 3)], constant_values=-np.inf)
+    is_peak = detail_db >= np.maximum(around_db[:, 2:-4], around_db[:, 4:-2])
+    beside_db = np.maximum(around_db[:, :-6], around_db[:, 6:])
+    is_peak[:, :3] = False  # Any noise that falls with frequency has a peak there.
+    return np.asarray(is_peak & (detail_db > beside_db + 2 * chance_db[:, None]))
+
+
+def _is_mains(frames: Frames, rate_hz: int) -> Flags:
+    """Which bins lie at a harmonic of 50 or 60 Hz."""
+    edges_hz = (frames.edges - 0.5) * rate_hz / frames.size
+    margin_hz = 0.3 * rate_hz / frames.size
+    low_hz, high_hz = edges_hz[:-1, None] - margin_hz, edges_hz[1:, None] + margin_hz
+    return np.asarray((high_hz // _MAINS_HZ > low_hz // _MAINS_HZ).any(axis=1))
+
+
+def _is_smooth(
+    detail_db: Floats, chance_db: Floats, is_line: Flags, may_bend: Flags, frames: Frames
+) -> Flags:
+    """Whether spectra lie on a gentle curve between these lines, or else on a level."""
+    # The side lobes of a Hann window fall by 18 dB an octave.
+    around_db = np.pad(detail_db, [(0, 0), (_WIDEST_LINE_BINS,) * 2], "edge")
+    height_db = detail_db - np.lib.stride_tricks.sliding_window_view(around_db, BINS, 1).min(axis=1)
+    reach = np.maximum(10 ** (height_db / 60), 2.5) * is_line
+    is_free = ~is_line
+    for away in range(1, _WIDEST_LINE_BINS):
+        is_free[:, away:] &= reach[:, :-away] <= away
+        is_free[:, :-away] &= reach[:, away:] <= away
+    centres = ((frames.edges[:-1] + frames.edges[1:] - 1) / 2).clip(1)
+    octaves = np.log2(centres / centres[BINS // 4])
+    basis = np.column_stack([octaves**0, octaves, octaves**2, centres / centres[-1]])
+    normal = (is_free @ (basis[:, :, None] * basis[:, None]).reshape(BINS, -1)).reshape(-1, 4, 4)
+    normal += np.eye(4) * np.where(may_bend[:, None] | (np.arange(4) == 0), 1e-6, 1e9)[:, None]
+    curve_db = np.linalg.solve(normal, ((is_free * detail_db) @ basis)[..., None])[..., 0] @ basis.T
+    # In fours, the bins are about independent.
+    errors_db = (is_free * (detail_db - curve_db)).reshape(len(is_free), -1, 4).sum(axis=2)
+    sizes = is_free.reshape(len(is_free), -1, 4).sum(axis=2)
+    freedom = (np.count_nonzero(sizes, axis=1) - np.where(may_bend, 4, 1)).clip(1)
+    mean_square = (errors_db**2 / sizes.clip(1)).sum(axis=1) / freedom
+    return np.asarray(mean_square < 4 * _SMOOTH_DB**2 + chance_db**2 * (1 + 4 * _chance(freedom)))
+
+
+def _has_smooth_parts(spectrum_db: Floats, count: Floats, frames: Frames) -> Flags:
+    """The test for scans that kept only the parts: a power law, or flat but for a hum's part."""
+    edges = frames.edges[PART_EDGES].clip(1)
+    basis = np.column_stack([np.ones(PARTS), np.log(edges[:-1] * (edges[1:] - 1).clip(1))])
+    errors_db = spectrum_db - spectrum_db @ basis @ np.linalg.pinv(basis)
+    chance_db = np.sqrt(frames.part_variance_db2[:PARTS].mean() / count)
+    ordered_db = np.sort(spectrum_db[:, 1:], axis=1)[:, :-1]
+    spread_db = np.ptp(np.column_stack([spectrum_db[:, 0], ordered_db]), axis=1)
+    is_flat = spread_db < 1 + 4 * chance_db
+    return np.asarray(is_flat | (errors_db.std(axis=1) < _SMOOTH_DB / 2 + 1.5 * chance_db))
