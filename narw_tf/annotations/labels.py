@@ -1,4 +1,4 @@
-"""A table's labels: their column, one spelling for each, and rows that are not sure calls."""
+"""A table's labels: their column, their spelling, the usual words, and rows that are no calls."""
 
 import re
 import unicodedata
@@ -43,6 +43,31 @@ _DOUBTFUL_LABEL = re.compile(
     re.I,
 )
 _MAX_CODES = 1000  # A column with more distinct cells is a measurement.
+_CALL = (
+    r"(narw|rw|riwh|(northatlantic)?rightwhale)?(upcall|call)s?"
+    r"|narw|riwh|(northatlantic)?(right)?whales?|positives?|pos|signal|target|present|true|yes|1"
+)
+_BACKGROUND = (
+    r"(background|ambient)?noise|background|ambient|negatives?|neg|absent|false|none|no|0"
+    rf"|(no|non|not)({_CALL})"
+)
+
+
+def name_key(name: str) -> str:
+    """Normalise a name for comparing: its letter case, spaces and Unicode form."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def is_call_name(name: str) -> bool:
+    return _is_word(_CALL, name)
+
+
+def is_background_name(name: str) -> bool:
+    return _is_word(_BACKGROUND, name)
+
+
+def _is_word(pattern: str, name: str) -> bool:
+    return re.fullmatch(pattern, re.sub(r"(?<=.)[ _-]", "", name_key(name))) is not None
 
 
 def label_cells(table: Table, label_column: str | None, *, any_header: bool) -> pd.Series | None:

@@ -11,7 +11,13 @@ import pandas as pd
 
 from narw_tf.annotations import columns, formats
 from narw_tf.annotations.formats import reviewed
-from narw_tf.annotations.labels import label_cells, named_column, unsure_rows, without_formula_guard
+from narw_tf.annotations.labels import (
+    is_background_name,
+    label_cells,
+    named_column,
+    unsure_rows,
+    without_formula_guard,
+)
 from narw_tf.annotations.layout import read_table
 from narw_tf.annotations.names import has_audio_suffix, name_stem
 from narw_tf.annotations.table import Table
@@ -146,7 +152,7 @@ def _refuse_periods(table: Table, times: formats.Times, labels: pd.Series | None
     lengths_s = times.end_s - times.start_s
     if len(lengths_s) < _FEWEST_PERIODS or np.ptp(lengths_s) > 1:
         return
-    if labels is not None and labels.str.contains("(?i)noise|background|ambient").all():
+    if labels is not None and all(map(is_background_name, labels.unique())):
         return
     is_hourly = times.on_clock and lengths_s.max() == 0 and (times.start_s % 3600 == 0).all()
     if lengths_s.min() >= _SHORTEST_PERIOD_S:

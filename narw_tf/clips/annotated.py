@@ -1,6 +1,5 @@
 """Long recordings with their annotations: which of them are used, and cutting clips from them."""
 
-import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +9,19 @@ import pandas as pd
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from narw_tf.annotations.labels import DEFAULT_LABEL
+from narw_tf.annotations.labels import DEFAULT_LABEL, is_background_name, is_call_name, name_key
 from narw_tf.annotations.names import name_stem
-from narw_tf.annotations.reading import load_annotations
+from narw_tf.annotations.parsing import LEFT_OUT, TEST, Parsed
+from narw_tf.annotations.placing import Placer
+from narw_tf.annotations.reading import place_annotations
 from narw_tf.audio.decoder import AudioInfo
-from narw_tf.clips.catalogue import Candidates, candidate_rows, clip_name, clip_origin, status_notes
-from narw_tf.clips.classes import is_call_name
+from narw_tf.clips.catalogue import (
+    Candidates,
+    candidate_rows,
+    clip_name,
+    clock_columns,
+    status_notes,
+)
 from narw_tf.clips.clip_set import DataRequest
 from narw_tf.clips.folders import is_long
 from narw_tf.clips.placement import NO_CLASS, place_clips
@@ -26,7 +32,7 @@ from narw_tf.recordings.recording import Recording, describe_recordings
 
 _COLUMNS = (
     *("filename", "channel", "start", "end", "label"),
-    *("low_hz", "high_hz", "table", "is_unlabelled"),
+    *("low_hz", "high_hz", "table", "is_unlabelled", "split"),
 )
 
 
@@ -36,7 +42,8 @@ class Annotated:
 
     Attributes:
         paths: The recordings, by name.
-        rows: Their annotations, with the columns of `Annotations.rows` and of its `details`.
+        rows: Their annotations, with the columns of `Annotations.rows` and of its `details`. A row
+            `is_listed` if its table is a list of clips, as `clips.csv` is.
         test: The names of those that the user has set aside for testing.
         partial: The names of those that may hold calls outside their rows.
     """
@@ -46,33 +53,39 @@ class Annotated:
     test: frozenset[str]
     partial: frozenset[str]
 
+    @property
+    def listed_clip_s(self) -> float | None:
+        """The length of the clips in a `clips.csv`, if one was given."""
+        listed = self.rows[self.rows["is_listed"]]
+        shares = (listed["end"] - listed["start"]).round(5).value_counts(normalize=True)
+        return float(shares.idxmax()) if shares.max() > 0.5 and shares.idxmax() > 0 else None
+
 
 def annotate(
-    paths: Mapping[str, Path], is_test: Mapping[str, bool], request: DataRequest, notes: list[str]
+    tables: Sequence[Parsed],
+    paths: Mapping[str, Path],
+    is_test: Mapping[str, bool],
+    request: DataRequest,
+    notes: list[str],
 ) -> Annotated:
     """Match the tables to all of `paths`, and keep what concerns the recordings in `is_test`."""
     rows = pd.DataFrame({name: [] for name in _COLUMNS})
     listed: set[str] = set()
     partial: frozenset[str] = frozenset()
-    if request.annotations:
-        table_paths = [Path(path).expanduser() for path in request.annotations]
-        _refuse_scans(table_paths)
-        tables = load_annotations(
-            table_paths,
-            recordings=paths,
-            timezone=request.timezone,
-            label_column=request.label_column,
-            label_map=request.label_map,
-            time_pattern=request.time_pattern,
-        )
-        notes += tables.notes
-        if unlabelled := tables.details["is_unlabelled"].sum():
+    if tables:
+        placer = Placer(paths, request.timezone, request.time_pattern)
+        found = place_annotations(tables, placer, request.label_map, [])
+        notes += found.notes
+        unlabelled = found.details["is_unlabelled"].sum()
+        if unlabelled:
             notes.append(
                 f"{unlabelled:,} rows have no label, and count as {DEFAULT_LABEL}; if they are "
                 f"another sound, name it with --label_map={DEFAULT_LABEL}=NAME."
             )
-        rows, listed = tables.rows.join(tables.details), {*tables.listed, *tables.rows["filename"]}
-        partial = frozenset(paths) if request.partial_annotations else tables.only_reviewed
+        rows, listed = found.rows.join(found.details), {*found.listed, *found.rows["filename"]}
+        partial = frozenset(paths) if request.partial_annotations else found.only_reviewed
+    rows = _with_lists_of_clips(rows, request, notes)
+    partial |= frozenset(rows["filename"][rows["is_listed"]])
     unlisted = [name for name in is_test if name not in listed]
     known = set(listed)
     if request.unlisted_are_call_free:
@@ -90,7 +103,8 @@ def annotate(
             f"no row of {request.annotations[0]} is about the recordings, such as "
             f"{paths[unlisted[0]]}; give the table that belongs to them"
         )
-    test = frozenset(name for name in used if is_test[name])
+    with_splits = set(rows["filename"][rows["split"] != ""])
+    test = frozenset(name for name in used if is_test[name] and name not in with_splits)
     return Annotated(used, rows[rows["filename"].isin(list(used))], test, partial)
 
 
@@ -108,7 +122,9 @@ def recording_candidates(
     described = describe_recordings(paths, request.timezone, request.time_pattern)
     rows = annotated.rows[annotated.rows["filename"].isin(list(infos))]
     counts_as = _originals(described, infos, set(rows["filename"]), notes)
-    recordings = [each for each in described if counts_as[each.name] == each.name]
+    recordings = [
+        recording for recording in described if counts_as[recording.name] == recording.name
+    ]
     test = {counts_as[name] for name in annotated.test & infos.keys()}
     rows = rows.assign(
         filename=rows["filename"].map(counts_as),
@@ -126,31 +142,56 @@ def recording_candidates(
         multi_label=request.multi_label,
         notes=notes,
     )
-    names = [each.name for each in recordings]
-    origins = [clip_origin(r.name, str(r.path.resolve()), r.start) for r in recordings]
+    numbers = places["number"].to_numpy()
+    files = (
+        pd.DataFrame(
+            {
+                "name": [recording.name for recording in recordings],
+                "file": [str(recording.path.resolve()) for recording in recordings],
+                "stem": [name_stem(recording.name) for recording in recordings],
+            }
+        )
+        .iloc[numbers]
+        .set_axis(places.index)
+    )
+    filenames = [
+        clip_name(name, start / rate_hz, channel * (infos[name].channels > 1))
+        for name, start, channel in zip(
+            files["name"], places["start"], places["channel"], strict=True
+        )
+    ]
+    places["split"] = places["split"].mask(files["name"].isin(test), TEST)
     candidates = candidate_rows(
-        [
-            clip_name(names[number], start / rate_hz, channel * (infos[names[number]].channels > 1))
-            for number, start, channel in places[["number", "start", "channel"]].to_numpy()
-        ],
-        [origins[number] for number in places["number"]],
-        is_test=[names[number] in test for number in places["number"]],
+        filenames,
         item=range(len(places)),
-        **places.drop(columns=["number", "channel"]),
+        **files,
+        **places.drop(columns="number"),
+        **clock_columns(recordings, numbers, places["start"].to_numpy() / rate_hz),
     )
     return Candidates(
         candidates, lambda some: _cut(places.iloc[some["item"]], recordings, clip_samples, rate_hz)
     )
 
 
-def _refuse_scans(paths: Sequence[Path]) -> None:
-    """Read as a folder of tables, every detection would be a call, even a rejected one."""
-    for path in paths:
-        if all(os.path.isfile(path / name) for name in ("detections.csv", "effort.csv")):
-            raise InputError(
-                f"{path} holds detections, which may be wrong; judge them with narw_tf.review, "
-                f"and give --annotations={path / 'reviewed.csv'}"
-            )
+def _with_lists_of_clips(
+    rows: pd.DataFrame, request: DataRequest, notes: list[str]
+) -> pd.DataFrame:
+    """Mark the rows of tables that give background a split, and blank the labels left out."""
+    flag = name_key(request.background_class or "") or None
+    words = [w for w in rows["label"].unique() if is_background_name(w) or name_key(w) == flag]
+    is_used = ~rows["split"].isin(["", LEFT_OUT])
+    is_listed = rows["table"].isin(rows["table"][is_used & rows["label"].isin(words)])
+    if is_listed.any() and request.multi_label:
+        raise InputError(
+            "a list of clips gives each one label, and --multi_label needs all that they hold; "
+            "give the annotations themselves, with a column split and no rows of background"
+        )
+    if is_listed.any():
+        notes.append("The table lists clips with their splits, so no other background is cut.")
+    is_left_out = rows["split"] == LEFT_OUT
+    return rows.assign(
+        is_listed=is_listed & ~is_left_out, label=rows["label"].mask(is_left_out, "")
+    )
 
 
 def _call_free(
@@ -160,7 +201,8 @@ def _call_free(
     # A FLAC beside an annotated WAV of its name holds the same calls, though no row names it.
     stems = {name: (path.parent, name_stem(path.name)) for name, path in paths.items()}
     annotated = {stems[name] for name in listed}
-    if copies := [name for name in unlisted if stems[name] in annotated]:
+    copies = [name for name in unlisted if stems[name] in annotated]
+    if copies:
         notes.append(
             f"Left out {len(copies):,} recording(s) that seem to be annotated ones in another "
             f"format, such as {copies[0]}."
@@ -226,7 +268,8 @@ def _originals(
     for names in groups.values():
         best = max(names, key=lambda name: (name in with_rows, infos[name].duration_s))
         used |= dict.fromkeys(names, best)
-    if left_out := [name for name in used if used[name] != name]:
+    left_out = [name for name in used if used[name] != name]
+    if left_out:
         notes.append(
             f"{len(left_out):,} recording(s) are copies, and count once: {left_out[0]} is a copy "
             f"of {used[left_out[0]]}."

@@ -3,10 +3,11 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft
+from scipy import fft, ndimage, signal
 
 from narw_tf.audio.spectrogram import POWER_FLOOR, power_spectrogram
 from narw_tf.clips.clip_set import Clips
@@ -19,6 +20,9 @@ AUGMENTATIONS = ("shift", "speed", "mix", "mask", "echo", "colour", "level", "oc
 
 _SHIFT_SHARE = 0.1  # Of a clip's length, each way.
 _LOG_SPEED = 0.2
+_LOG_STEP = 0.005  # At which the classes' pitches and pulse rates are compared.
+_SMOOTHED_STEPS, _COMPARED_SAMPLES, _MOST_COMPARED_CLIPS = (1, 5, 21), 2**22, 200
+_LEAST_T, _LEAST_DIFFERENCE_DB = 4, 1.5  # Of a difference between two classes that is no luck.
 _MIX_CHANCE, _MASK_CHANCE, _CONFUSER_CHANCE, _SILENCE_CHANCE = 0.85, 0.1, 0.1, 0.02
 _ECHO_CHANCE, _COLOUR_CHANCE = 0.4, 0.5
 _MOST_MIXED_GAIN = 0.8
@@ -63,6 +67,16 @@ class Augmenter:
     _bank: dict[tuple[bool, int], Waveform] = field(default_factory=dict, init=False, repr=False)
     _colours: dict[int, Waveform | None] = field(default_factory=dict, init=False, repr=False)
 
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know."""
+        if "speed" not in self.augmentations or self._class_gap == math.inf:
+            return []
+        return [
+            "The classes differ in pitch or pulse rate, so augmentation changes the speed by at "
+            f"most {math.expm1(self._class_gap / 2):.1%}."
+        ]
+
     def batch(
         self,
         step: int,
@@ -78,7 +92,8 @@ class Augmenter:
             # Background in which nobody looked for a class would bring it into clips without it.
             is_free = self.clips.targets[background] == 0
             for row, is_absent in enumerate(targets == 0):
-                if len(fitting := background[is_free[:, is_absent].all(axis=1)]):
+                fitting = background[is_free[:, is_absent].all(axis=1)]
+                if len(fitting):
                     chosen[row] = rng.choice(fitting)
         partners = self.clips.waveforms[chosen]
         pairs = np.stack([waveforms, partners], axis=1)
@@ -123,7 +138,8 @@ class Augmenter:
         samples, spectrum = pair.shape[1], spectra[0]
         partner = partial(self._warped, spectra[1], *self._warp(rng))  # Often it is not needed.
         example: Waveform
-        if kind := self._sweep_kind(rng, label):
+        kind = self._sweep_kind(rng, label)
+        if kind:
             example = partner() + _centred_sweep(rng, kind, samples)
         else:
             if self._happens(rng, "colour", _COLOUR_CHANCE):
@@ -166,7 +182,8 @@ class Augmenter:
         samples, rate_hz = self.clips.clip_samples, self.clips.rate_hz
         sounds = _MOST_LOOK_ALIKES if is_look_alike else _MOST_MACHINES
         index = int(rng.integers(min(_BANK_SAMPLES // samples, sounds)))
-        if (key := (is_look_alike, index)) not in self._bank:
+        key = is_look_alike, index
+        if key not in self._bank:
             own = np.random.default_rng([self.seed, index, 2 + is_look_alike])
             self._bank[key] = np.asarray(
                 interference.upcall_look_alike(own, samples)
@@ -203,7 +220,8 @@ class Augmenter:
         return None
 
     def _colour(self, waveform: Waveform) -> Waveform | None:
-        if (key := hash(waveform.tobytes())) not in self._colours:
+        key = hash(waveform.tobytes())
+        if key not in self._colours:
             self._colours[key] = channel.background_colour(waveform)
         return self._colours[key]
 
@@ -211,10 +229,13 @@ class Augmenter:
         """A clip's length once it is sped up or slowed, and its shift, in samples."""
         samples = stretched = self.clips.clip_samples
         if "speed" in self.augmentations:
-            slowing = math.exp(rng.uniform(-1, 1) * self._log_speed * self.strength)
-            stretched = fft.next_fast_len(round(samples * slowing))
-        reach = round(_SHIFT_SHARE * samples) if "shift" in self.augmentations else 0
-        return stretched, int(rng.integers(-reach, reach + 1))
+            reach = min(self._log_speed * self.strength, self._class_gap / 2)
+            wanted = round(samples * math.exp(rng.uniform(-1, 1) * reach))
+            stretched = fft.next_fast_len(wanted)
+            if math.log(stretched / samples) > self._class_gap / 2:
+                stretched = wanted
+        shift = round(_SHIFT_SHARE * samples) if "shift" in self.augmentations else 0
+        return stretched, int(rng.integers(-shift, shift + 1))
 
     def _warped(self, spectrum: channel.Spectrum, stretched: int, shift: int) -> Waveform:
         """The clip of a spectrum, with its background at the level of unit white noise."""
@@ -232,6 +253,10 @@ class Augmenter:
             return _LOG_SPEED
         low_hz, high_hz = self.band_hz
         return min(_LOG_SPEED, math.log(high_hz / max(low_hz, 1)) / 10)
+
+    @cached_property
+    def _class_gap(self) -> float:
+        return class_gap(self.clips, self.band_hz, 2 * self._log_speed * self.strength)
 
     def _background_level(self, spectrum: channel.Spectrum) -> float:
         """The RMS of white noise at the level of the calls' band. Peaks in it count little."""
@@ -258,6 +283,65 @@ class Augmenter:
         level = np.median(np.abs(spectrum[first - width : first + 2 * width]))
         spectrum[first : first + width] = level * np.exp(2j * np.pi * rng.random(width))
         return np.asarray(fft.irfft(spectrum, len(waveform)))
+
+
+def class_gap(clips: Clips, band_hz: tuple[float, float], most: float) -> float:
+    """The least change of speed, as a logarithm, at which one class begins to pass for another.
+
+    That is where the frequencies or the pulse rates that set one class apart move onto those that
+    set the other apart. It is infinite if no change up to `most` does so.
+    """
+    count = np.clip(_COMPARED_SAMPLES // clips.clip_samples, 12, _MOST_COMPARED_CLIPS)
+    members = [np.flatnonzero(clips.labels == label) for label in np.unique(clips.labels)]
+    levels = [
+        _pitches_and_rates_db(clips.waveforms[rows[:: len(rows) // count + 1]], clips, band_hz)
+        for rows in members
+        if len(rows) > 2
+    ]
+    gap, steps = math.inf, round(most / _LOG_STEP)
+    for first, second in combinations(levels, 2):
+        for ours, theirs in zip(first, second, strict=True):
+            difference = ours.mean(axis=0) - theirs.mean(axis=0)
+            error = np.sqrt(sum(some.var(axis=0, ddof=1) / len(some) for some in (ours, theirs)))
+            difference *= np.abs(difference) > np.maximum(_LEAST_T * error, _LEAST_DIFFERENCE_DB)
+            more, less = np.maximum(difference, 0), np.maximum(-difference, 0)
+            # 1 at the lag at which two classes would trade places entirely.
+            match = np.correlate(more, less, "full") / (np.sum(difference**2) / 2 + 1e-9)
+            lags = np.abs(np.arange(len(match)) - (len(more) - 1))
+            if match[lags <= steps].max() > 0.5:
+                gap = min(gap, lags[match > 0.2].min() * _LOG_STEP)
+    return gap
+
+
+def _pitches_and_rates_db(
+    waveforms: Waveform, clips: Clips, band_hz: tuple[float, float]
+) -> list[Waveform]:
+    """The spectra of some clips and of their envelopes, on a logarithmic axis, at some smoothings.
+
+    Each is relative to the octave around it, as the tilt of a spectrum tells of its place.
+    """
+    samples, bin_hz = clips.clip_samples, clips.rate_hz / clips.clip_samples
+    taper = signal.windows.tukey(samples, 0.2).astype(np.float32)
+    low, high = (int(np.clip(hz / bin_hz, 2, samples // 2)) for hz in band_hz)
+    spectra = fft.rfft((waveforms - waveforms.mean(axis=1, keepdims=True)) * taper)
+    band = spectra[:, low : high + 1]
+    envelopes = np.abs(fft.ifft(band))
+    pulses = fft.rfft(envelopes - envelopes.mean(axis=1, keepdims=True))
+    levels = []
+    for spectrum, first, last in ((spectra, low, high), (pulses, 4, pulses.shape[1] - 1)):
+        edges = np.exp(np.arange(math.log(first), math.log(max(last, 1)), _LOG_STEP))
+        if len(edges) < 3:
+            continue
+        totals = np.cumsum(np.abs(spectrum[:, first : last + 1]).astype(float) ** 2, axis=1)
+        at_edges = [np.interp(edges, np.arange(first, last + 1), total) for total in totals]
+        power = np.diff(at_edges) / np.diff(edges)
+        for steps in _SMOOTHED_STEPS:
+            smooth = ndimage.uniform_filter1d(power, steps)
+            level = 10 * np.log10(np.maximum(smooth, POWER_FLOOR))
+            octave = round(math.log(2) / _LOG_STEP)
+            around = [ndimage.median_filter(row, octave, mode="reflect") for row in level]
+            levels.append(np.maximum(level - around, 0))
+    return levels
 
 
 def _centred_sweep(rng: np.random.Generator, kind: simulation.SweepKind, samples: int) -> Waveform:

@@ -1,19 +1,23 @@
-"""The catalogue: a table of every clip that the data could give, before any audio is read."""
+"""The catalogue: a table of every clip that the data could give, before any audio is read.
 
-from collections.abc import Callable, Mapping
+For a multi-label model, its columns `present` and `known` are sets of classes, with a bit for each
+label. A table, a folder of classes or a database speaks only of the classes that occur in it.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, timedelta
 from enum import IntEnum
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from narw_tf.annotations.names import name_stem
 from narw_tf.clips.clip_set import Clips
-from narw_tf.clips.targets import unpacked
 from narw_tf.errors import InputError
+from narw_tf.recordings.recording import Recording
 
 Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -22,7 +26,11 @@ Mask = NDArray[np.bool_]
 RECORDING_SPACING = 2**40
 MAX_SAMPLES_IN_MEMORY = 10**9  # 4 GB.
 
-_ORIGIN = ("recording", "moment", "day", "stem")
+UNKNOWN = -1
+_EVERY_CLASS = ~0
+_MAX_CLASSES = 62
+_READY_MADE = {"start": 0, "file": "", "stem": "", "recorder": "", "clock_s": np.nan}
+_READY_MADE |= {"zone_s": np.nan}
 _STATUS_MEANINGS = {
     "truncated": "they end early, and the audio that is there is used",
     "header_repaired": "they state a wrong length or none, and all their audio is used",
@@ -39,6 +47,7 @@ class Kind(IntEnum):
     DATABASE = 1
     ANNOTATED = 2  # Cut around a row of a table.
     UNANNOTATED = 3  # Cut from the rest of a recording.
+    LISTED = 4  # Cut exactly as a row of a `clips.csv` says.
 
 
 @dataclass(frozen=True)
@@ -78,39 +87,50 @@ class Catalogue:
             filenames,
             self.class_names,
             self.rate_hz,
-            targets=unpacked(rows, len(self.class_names)) if "known" in rows else None,
+            targets=targets_of(rows, len(self.class_names)) if "known" in rows else None,
         )
 
 
-def candidate_rows(
-    filenames: list[str], origins: list[dict[str, str]] | None = None, **columns: Any
-) -> pd.DataFrame:
-    """Make the table of a source's clips.
+def candidate_rows(filenames: list[str], **columns: Any) -> pd.DataFrame:
+    """Make the table of a source's clips. Each column is an array, or one value for all clips.
 
-    Args:
-        filenames: Each clip's name in the results.
-        origins: Each clip's `clip_origin`, if its recording is known.
-        **columns: Arrays, or one value for all clips: `label`, an index into the class names;
-            `kind`; `is_test`, if the user has set the clip aside; `item`, by which the source
-            finds it; `start`, its first sample in its recording; and for a multi-label model
-            `present` and `known`, as in `targets.py`.
+    Columns:
+        filename: The clip's name in the results.
+        name, channel: Its `filename` and `channel` in `clips.csv`.
+        label, kind: An index into the class names, and a `Kind`.
+        split: The side that the user has given it, or a blank.
+        item: The number by which its source finds it.
+
+    Further columns, where the recording is known:
+        start: Its first sample in the recording.
+        file, stem: What tells the recording from others, and its name without folder or suffix.
+        recorder, clock_s, zone_s: See `clock_columns`.
     """
-    texts = {name: [each[name] for each in origins] if origins else "" for name in _ORIGIN}
-    rows = pd.DataFrame({"filename": filenames, **texts}, dtype=object)
-    return rows.assign(**columns).astype(dict.fromkeys(columns, np.int64) | {"is_test": bool})
+    rows = pd.DataFrame({"filename": filenames}, dtype=object).assign(**_READY_MADE | columns)
+    return rows.astype(dict.fromkeys(["label", "kind", "item", "start", "channel"], np.int64))
 
 
-def clip_origin(filename: str, recording: str, start_time: datetime | None) -> dict[str, str]:
-    """The columns that keep the clips of a recording, or of a day, on one side of a split.
+def clock_columns(
+    recordings: Sequence[Recording], numbers: Integers, starts_s: NDArray[np.float64]
+) -> dict[str, np.ndarray]:
+    """Who recorded some clips and when, given the number of each one's recording and its start.
 
-    `recording` tells files apart. `moment` is the same for recordings that began at one clock
-    time, `day` for those of one date, and `stem` for one file name in any folder or format.
+    `clock_s` is what the recorder's clock showed, in seconds since 1970, and `zone_s` how far that
+    is ahead of UTC. Each is NaN where it is unknown.
     """
-    moment = day = recording
-    if start_time:  # Without its zone, which a copy's name may not state.
-        moment, day = start_time.replace(tzinfo=None).isoformat(), start_time.date().isoformat()
-    stem = name_stem(filename) or recording
-    return {"recording": recording, "moment": moment, "day": day, "stem": stem}
+    clock_s, zone_s = np.full((2, len(numbers)), np.nan)
+    for number, members in pd.Series(numbers).groupby(numbers).indices.items():
+        recording = recordings[number]
+        if recording.start is None:
+            continue
+        if recording.start.tzinfo:
+            zone_s[members] = (recording.start.utcoffset() or timedelta()).total_seconds()
+        for first_s, _, time in recording.stretches(np.inf):
+            if time:
+                later = members[starts_s[members] >= first_s]
+                clock_s[later] = time.replace(tzinfo=UTC).timestamp() + starts_s[later] - first_s
+    recorders = np.array([recording.recorder for recording in recordings], object)
+    return {"recorder": recorders[numbers], "clock_s": clock_s, "zone_s": zone_s}
 
 
 def clip_name(recording: str, start_s: float, channel: int = 0) -> str:
@@ -128,7 +148,64 @@ def status_notes(statuses: Mapping[str, str]) -> list[str]:
     """One note for each status but `ok`, given the status of each file name."""
     notes = []
     for status, meaning in _STATUS_MEANINGS.items():
-        if names := [name for name, its_status in statuses.items() if its_status == status]:
+        names = [name for name, its_status in statuses.items() if its_status == status]
+        if names:
             shown = ", ".join(names[:5]) + ", ..." * (len(names) > 5)
             notes.append(f"{len(names):,} file(s) have the status {status} ({shown}): {meaning}.")
     return notes
+
+
+def require_few_classes(class_names: Sequence[str]) -> None:
+    if len(class_names) - 1 > _MAX_CLASSES:
+        raise InputError(
+            f"--multi_label takes {_MAX_CLASSES} classes, and the data has {len(class_names) - 1}; "
+            "merge some with --label_map"
+        )
+
+
+def annotated_classes(
+    labels: pd.Series, tables: pd.Series, recordings: NDArray[np.int64], count: int
+) -> NDArray[np.int64]:
+    """The classes of all tables with a row in each of `count` recordings.
+
+    The other arguments have an entry for each row. A recording without rows is free of all calls.
+    """
+    known = np.full(count, _EVERY_CLASS)
+    known[recordings] = 0
+    np.bitwise_or.at(known, recordings, _classes_of_group(labels.to_numpy(), tables))
+    return known
+
+
+def with_ready_made_classes(
+    parts: list[pd.DataFrame], collections: Sequence[Path]
+) -> list[pd.DataFrame]:
+    """Add `present` and `known` where they lack, given the folder or database of each such clip."""
+    lacking = [part for part in parts if "known" not in part]
+    if not lacking:
+        return parts
+    labels = np.concatenate([part["label"] for part in lacking])
+    known = _classes_of_group(labels, pd.Series(collections))
+    pieces = iter(np.split(known, np.cumsum([len(part) for part in lacking])))
+    return [
+        part
+        if "known" in part
+        else part.assign(present=1 << part["label"].to_numpy(), known=next(pieces))
+        for part in parts
+    ]
+
+
+def targets_of(rows: pd.DataFrame, classes: int) -> NDArray[np.float32]:
+    """The `Clips.targets` of rows of the catalogue."""
+    present, known = (
+        rows[name].to_numpy()[:, None] >> np.arange(1, classes) & 1 for name in ("present", "known")
+    )
+    return np.where(known, present, UNKNOWN).astype(np.float32)
+
+
+def _classes_of_group(labels: NDArray[np.int64], groups: pd.Series) -> NDArray[np.int64]:
+    """The classes in each row's group. A group of nothing but background is free of them all."""
+    members, names = pd.factorize(groups)
+    classes = np.zeros(len(names), np.int64)
+    np.bitwise_or.at(classes, members[labels > 0], 1 << labels[labels > 0])
+    has_others = np.isin(np.arange(len(names)), members[labels < 0])
+    return np.asarray(np.where((classes == 0) & ~has_others, _EVERY_CLASS, classes)[members])

@@ -3,29 +3,16 @@
 Clip folders, tables and databases each have their own words: `noise` or `0`, `upcall` or `NARW`.
 """
 
-import re
-import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from narw_tf.annotations.labels import DEFAULT_LABEL
+from narw_tf.annotations.labels import is_background_name as is_background_name
+from narw_tf.annotations.labels import is_call_name as is_call_name
+from narw_tf.annotations.labels import name_key as name_key
 from narw_tf.errors import InputError
 
 MIN_EXTRA_CLASS_CLIPS = 10
-
-_CALL = (
-    r"(narw|rw|riwh|(northatlantic)?rightwhale)?(upcall|call)s?"
-    r"|narw|riwh|(northatlantic)?(right)?whales?|positives?|pos|signal|target|present|true|yes|1"
-)
-_BACKGROUND = (
-    r"(background|ambient)?noise|background|ambient|negatives?|neg|absent|false|none|no|0"
-    rf"|(no|non|not)({_CALL})"
-)
-
-
-def name_key(name: str) -> str:
-    """Normalise a name for comparing: its letter case, spaces and Unicode form."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def order_classes(
@@ -45,8 +32,12 @@ def order_classes(
     positive = positive_class and named("positive_class", positive_class, ordered)
     background = background_class and named("background_class", background_class, ordered)
     _require_different(positive, background)
-    positive = positive or _recognised(_CALL, [name for name in ordered if name != background])
-    background = background or _recognised(_BACKGROUND, [n for n in ordered if n != positive])
+    positive = positive or _recognised(
+        is_call_name, [name for name in ordered if name != background]
+    )
+    background = background or _recognised(
+        is_background_name, [n for n in ordered if n != positive]
+    )
     others = [name for name in ordered if name not in (positive, background)]
     if len(others) == 1 and not (positive and background):
         last = others.pop()
@@ -72,14 +63,6 @@ def named(flag: str, wanted: str, names: Collection[str]) -> str:
         if name_key(name) == name_key(wanted):
             return name
     raise InputError(f"--{flag}={wanted} is not in the data; choose from {', '.join(names)}")
-
-
-def is_call_name(name: str) -> bool:
-    return _matches(_CALL, name)
-
-
-def is_background_name(name: str) -> bool:
-    return _matches(_BACKGROUND, name)
 
 
 def choose_classes(
@@ -142,7 +125,8 @@ def label_indices(
     for label, name in match_labels(counts, class_names, source, notes).items():
         if name_key(name) in numbers:
             indices[label] = numbers[name_key(name)]
-    if unused := [f"{label} ({n:,})" for label, n in counts.most_common() if label not in indices]:
+    unused = [f"{label} ({n:,})" for label, n in counts.most_common() if label not in indices]
+    if unused:
         notes.append(
             f"Left out of {source} the label(s) {', '.join(unused[:10])}"
             f"{' and more' * (len(unused) > 10)}, which the model does not learn: a further class "
@@ -216,10 +200,6 @@ def _require_different(positive: str | None, background: str | None) -> None:
         raise InputError(f"--positive_class and --background_class are both {positive}; change one")
 
 
-def _recognised(pattern: str, names: list[str]) -> str | None:
-    matches = [name for name in names if _matches(pattern, name)]
+def _recognised(fits: Callable[[str], bool], names: list[str]) -> str | None:
+    matches = list(filter(fits, names))
     return matches[0] if len(matches) == 1 else None
-
-
-def _matches(pattern: str, name: str) -> bool:
-    return re.fullmatch(pattern, re.sub(r"(?<=.)[ _-]", "", name_key(name))) is not None

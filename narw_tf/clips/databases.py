@@ -24,11 +24,11 @@ from narw_tf.clips.catalogue import (
     Kind,
     candidate_rows,
     clip_name,
-    clip_origin,
+    clock_columns,
 )
 from narw_tf.clips.clip_set import DataRequest, pad_or_crop, require_length
 from narw_tf.errors import InputError
-from narw_tf.recordings.clock import start_time
+from narw_tf.recordings.recording import describe_recordings
 
 DATABASE_SUFFIXES = (".h5", ".hdf5", ".hdf")
 MAX_ROWS = 5_000_000
@@ -50,10 +50,16 @@ class DatabaseTable:
     rate_hz: float
     samples: int
     rows: pd.DataFrame
-    split: str | None
+    has_places: bool
+    split: str
 
     def samples_at(self, rate_hz: int) -> int:
         return int(self.samples * rate_hz / self.rate_hz + 0.5)
+
+    def row_names(self) -> pd.Series:
+        """What the results and `clips.csv` call each row."""
+        names = [f"{self.path.name}:{self.name}[{index}]" for index in self.rows.index]
+        return pd.Series(names, self.rows.index, object)
 
     def __str__(self) -> str:
         return f"{self.path}:{self.name}"
@@ -66,7 +72,9 @@ def find_tables(path: Path, renames: Mapping[str, str]) -> list[DatabaseTable]:
         file.visit(names.append)
         datasets = [file[name] for name in names if isinstance(file[name], h5py.Dataset)]
         tables = [
-            _table(path, each, renames) for each in datasets if _array_fields(each) and len(each)
+            _table(path, dataset, renames)
+            for dataset in datasets
+            if _array_fields(dataset) and len(dataset)
         ]
     if not tables:
         raise InputError(f"{path} holds no Ketos table of clips; {_REBUILD}")
@@ -82,7 +90,8 @@ def table_candidates(
 ) -> Candidates:
     """The rows whose label is in `labels`. `recordings` has the paths on disk, by file stem."""
     rate_hz, crop = request.rate_hz, request.clip_samples is not None
-    if table.rate_hz < (min_rate_hz := request.min_rate_hz or rate_hz):
+    min_rate_hz = request.min_rate_hz or rate_hz
+    if table.rate_hz < min_rate_hz:
         raise InputError(
             f"{table} is sampled at {table.rate_hz:,.0f} Hz; make it at {min_rate_hz:,.0f} Hz or "
             "more, or lower --band_hz"
@@ -93,25 +102,32 @@ def table_candidates(
     rows = table.rows[table.rows["label"].isin(list(labels))]
     start = (rows["offset"].fillna(0) * rate_hz).clip(0, RECORDING_SPACING // 2).round()
     start = start.to_numpy(np.int64) + max(samples - clip_samples, 0) // 2
-    names, origins = [f"{table.path.name}:{table.name}[{index}]" for index in rows.index], None
-    # One place for every row is a filler, and says nothing about where they are from.
-    if len(rows[["filename", "offset"]].drop_duplicates()) > 1:
-        by_name = {}
-        for name in set(rows["filename"]):
-            recording = recordings.get(name_stem(name), name_stem(name) or str(table))
-            origin = clip_origin(name, recording, start_time(name, request.time_pattern))
-            by_name[name] = origin | {"recording": name or str(table)}
-        origins = [by_name[name] for name in rows["filename"]]
-        places = zip(names, rows["filename"], start / rate_hz, strict=True)
-        names = [f"{name} {clip_name(source, start_s)}" for name, source, start_s in places]
+    names = filenames = table.row_names()[rows.index].tolist()
+    places: dict[str, Any] = {}
+    if table.has_places:
+        numbers, sources = pd.factorize(rows["filename"])
+        stems = np.array([name_stem(source) or str(table) for source in sources], object)
+        paths = {source: Path(source or "unnamed") for source in sources}
+        described = describe_recordings(paths, request.timezone, request.time_pattern, headers={})
+        places = {
+            "start": start,
+            "file": [recordings.get(stem, stem) for stem in stems[numbers]],
+            "stem": stems[numbers],
+            **clock_columns(described, numbers, start / rate_hz),
+        }
+        filenames = [
+            f"{name} {clip_name(source, start_s)}"
+            for name, source, start_s in zip(names, rows["filename"], start / rate_hz, strict=True)
+        ]
     candidates = candidate_rows(
-        names,
-        origins,
+        filenames,
+        name=names,
+        channel=1,
         label=[labels[label] for label in rows["label"]],
         kind=Kind.DATABASE,
-        is_test=table.split == "test",
+        split=table.split,
         item=rows.index.to_numpy(),
-        start=start,
+        **places,
     )
     return Candidates(candidates, lambda some: _read(table, some["item"], clip_samples, rate_hz))
 
@@ -165,8 +181,12 @@ def _table(path: Path, dataset: h5py.Dataset, renames: Mapping[str, str]) -> Dat
     rows["filename"] = rows["filename"].str.replace("\\", "/")
     field = max(lengths, key=lambda name: lengths[name])
     groups = dataset.name.lower().split("/")
-    split = "test" if "test" in groups else "train" if {"train", "val"} & set(groups) else None
-    return DatabaseTable(path, dataset.name, field, rate_hz, lengths[field], rows, split)
+    split = "test" if "test" in groups else "train" if {"train", "val"} & set(groups) else ""
+    # One place for every row is a filler, and says nothing about where they are from.
+    has_places = len(rows[["filename", "offset"]].drop_duplicates()) > 1
+    return DatabaseTable(
+        path, dataset.name, field, rate_hz, lengths[field], rows, has_places, split
+    )
 
 
 def _texts(values: NDArray[np.generic]) -> list[str]:
@@ -201,7 +221,8 @@ def stated_rate_hz(attributes: Mapping[str, Any]) -> float | None:
     Ketos keeps it in a pickled dictionary. Unpickling can run any code, so `pickletools` only
     lists the pickle's instructions.
     """
-    if isinstance(rate_hz := attributes.get("rate"), Real):
+    rate_hz = attributes.get("rate")
+    if isinstance(rate_hz, Real):
         return float(rate_hz)
     pickled = attributes.get("audio_repres")
     if isinstance(pickled, np.void):

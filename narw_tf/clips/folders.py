@@ -11,9 +11,15 @@ import pandas as pd
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from narw_tf.annotations.labels import parse_label_map, renamed
+from narw_tf.annotations.labels import (
+    is_background_name,
+    is_call_name,
+    name_key,
+    parse_label_map,
+    renamed,
+)
 from narw_tf.clips.catalogue import Candidates, Kind, candidate_rows, status_notes
-from narw_tf.clips.classes import is_background_name, is_call_name, match_labels, name_key
+from narw_tf.clips.classes import match_labels
 from narw_tf.clips.clip_set import (
     MAX_CLIP_S,
     DataRequest,
@@ -30,7 +36,7 @@ SPLIT_NAMES = ("train", "test")
 _LAYOUT = "give one sub-folder of clips per class, or recordings with --annotations"
 _MAX_FILE_S = 600  # Of a file that is cropped to a clip.
 # Of a file that is reached twice, the higher wins: a train/ in test data is otherwise left out.
-_SPLIT_RANKS = {"train": 0, None: 1, "test": 2}
+_SPLIT_RANKS = {"train": 0, "": 1, "test": 2}
 
 
 @dataclass(frozen=True)
@@ -38,8 +44,12 @@ class ClipFile:
     path: Path
     filename: str
     class_name: str
-    split: str | None  # "train" or "test", where the folder says so.
+    split: str  # Blank, unless the folder or a `clips.csv` says.
     root: Path
+
+    @property
+    def relative_name(self) -> str:
+        return self.path.relative_to(self.root).as_posix()
 
 
 def list_clip_files(
@@ -104,12 +114,18 @@ def folder_candidates(
             f"name its folder as one of {', '.join(class_names)}, or rename it with --label_map"
         )
     filenames = [file.filename for file in files]
-    is_test = [file.split == "test" for file in files]
+    is_alone = len({file.root for file in files}) == 1
     rows = candidate_rows(
-        filenames, label=labels, kind=Kind.FOLDER, is_test=is_test, item=range(len(files)), start=0
+        filenames,
+        name=[file.relative_name if is_alone else file.path.as_posix() for file in files],
+        channel=request.channel or 1,
+        label=labels,
+        kind=Kind.FOLDER,
+        split=[file.split for file in files],
+        item=range(len(files)),
     )
-    if request.is_survey and (samples := clip_samples):
-        any_rate = replace(request, min_rate_hz=1)
+    if request.is_survey and clip_samples:
+        samples, any_rate = clip_samples, replace(request, min_rate_hz=1)
 
         def read(some: pd.DataFrame) -> NDArray[np.float32]:
             whole = (_read_channel(files[item].path, any_rate)[0] for item in some["item"])
@@ -137,14 +153,14 @@ def _find_clip_files(root: Path, notes: list[str]) -> list[ClipFile]:
         raise InputError(f"{root} {cause}; {_LAYOUT}")
     folders = _sub_folders(root)
     if any(folder.name.lower() in SPLIT_NAMES and _sub_folders(folder) for folder in folders):
-        class_folders: list[tuple[Path, str | None]] = [
+        class_folders: list[tuple[Path, str]] = [
             (class_folder, folder.name.lower())
             for folder in folders
             if folder.name.lower() in SPLIT_NAMES
             for class_folder in _sub_folders(folder)
         ]
     else:
-        class_folders = [(folder, None) for folder in folders]
+        class_folders = [(folder, "") for folder in folders]
 
     everything = list(walk(root))
     clips = []
@@ -159,7 +175,8 @@ def _find_clip_files(root: Path, notes: list[str]) -> list[ClipFile]:
         ]
     if not clips:
         raise InputError(f"{root} has no class folders; {_LAYOUT}")
-    if left_out := sorted(set(everything) - {clip.path for clip in clips}):
+    left_out = sorted(set(everything) - {clip.path for clip in clips})
+    if left_out:
         notes.append(
             f"Left out {len(left_out)} file(s) that are not audio in a class folder, "
             f"such as {left_out[0]}."
@@ -179,7 +196,8 @@ def _without_repeats(files: list[ClipFile], notes: list[str]) -> list[ClipFile]:
     """A clip that is reached twice counts once, and as a test clip if it is that anywhere."""
     kept: dict[str, ClipFile] = {}
     for file in files:
-        first = kept.setdefault(target := os.path.realpath(file.path), file)
+        target = os.path.realpath(file.path)
+        first = kept.setdefault(target, file)
         if name_key(first.class_name) != name_key(file.class_name):
             raise InputError(
                 f"{first.path} and {file.path} are one file, of both the classes "
@@ -187,7 +205,8 @@ def _without_repeats(files: list[ClipFile], notes: list[str]) -> list[ClipFile]:
             )
         if _SPLIT_RANKS[file.split] > _SPLIT_RANKS[first.split]:
             kept[target] = file
-    if repeats := len(files) - len(kept):
+    repeats = len(files) - len(kept)
+    if repeats:
         notes.append(f"{repeats:,} clip(s) are given more than once, and count once.")
     return list(kept.values())
 

@@ -5,11 +5,18 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from narw_tf.annotations.parsing import LEFT_OUT
 from narw_tf.audio.decoder import AudioInfo
-from narw_tf.clips.catalogue import RECORDING_SPACING, Integers, Kind, Mask, overlaps
-from narw_tf.clips.targets import annotated_classes
+from narw_tf.clips.catalogue import (
+    RECORDING_SPACING,
+    Integers,
+    Kind,
+    Mask,
+    annotated_classes,
+    overlaps,
+)
 from narw_tf.errors import InputError
-from narw_tf.recordings.deployment import joined_pairs
+from narw_tf.recordings.deployment import joined_pairs, overlapping_pairs
 from narw_tf.recordings.recording import Recording
 
 NO_CLASS = -1
@@ -18,7 +25,7 @@ MAX_BACKGROUND_PLACES = 200_000
 _GUARD_S = 1  # Analysts box the loud part of a call, and its echo follows.
 _POINT_REACH_S = 1  # A point may mark either end of a call.
 _MAX_CALL_S = 10
-_COLUMNS = ["number", "channel", "start", "label", "kind"]
+_COLUMNS = ["number", "channel", "start", "label", "kind", "split"]
 
 
 def place_clips(
@@ -33,11 +40,11 @@ def place_clips(
     multi_label: bool,
     notes: list[str],
 ) -> pd.DataFrame:
-    """Return the `number` of the recording, and `channel`, `start`, `label` and `kind` of clips.
+    """Return each clip's recording `number`, `channel`, `start`, `label`, `kind` and `split`.
 
     Args:
         annotations: Rows that lie in the recordings, with the `label` as an index or `NO_CLASS`,
-            and whether it `is_blank`.
+            whether it `is_blank` or `is_listed`, and its `split`.
         recordings: In the order of their numbers.
         infos: What they hold, by name.
         partial: The names of those that may hold calls outside their rows.
@@ -64,7 +71,8 @@ def place_clips(
         _note_left_out(notes, rows[~on_channel], f"on other channels than --channel={channel}")
     channels = _annotated_channels(rows[on_channel], names, infos, channel, notes)
 
-    _note_left_out(notes, rows[rows["is_blank"]], "with a blank label or an unsure verdict")
+    is_unsure = rows["is_blank"] & (rows["split"] != LEFT_OUT)
+    _note_left_out(notes, rows[is_unsure], "with a blank label or an unsure verdict")
     longest = max(_MAX_CALL_S * rate_hz, clip_samples)
     is_bout = (rows["label"] > 0) & (rows["end"] - rows["start"] > longest)
     seconds = longest / rate_hz
@@ -72,16 +80,16 @@ def place_clips(
         notes, rows[is_bout], f"that last over {seconds:g} s, and so do not locate one sound"
     )
     wanted = rows[on_channel & ~is_bout & (rows["label"] != NO_CLASS)]
-    pairs = [(numbers[a.name], numbers[b.name]) for a, b in joined_pairs(recordings, infos)]
-    joins = pd.DataFrame(pairs, columns=["earlier", "later"], dtype=np.int64)
-    rows = pd.concat([rows, *_across_joins(rows, joins, lengths, rate_hz)], ignore_index=True)
+    joins = _joins(recordings, infos, lengths, rate_hz)
+    rows = pd.concat([rows, *_across_joins(rows, joins, rate_hz)], ignore_index=True)
     rows["reach"] = _POINT_REACH_S * rate_hz * (rows["start"] == rows["end"])
     on_rows = _clips_on_rows(wanted, clip_samples)
     places = [_without_calls(on_rows, rows, clip_samples, multi_label, notes)]
     whole = [number for number, name in enumerate(names) if name not in partial]
     if whole:
         grid = _background_grid(channels[channels["number"].isin(whole)], lengths, clip_samples)
-        places.append(grid[~_touches(grid, clip_samples, rows, _GUARD_S * rate_hz)])
+        grid = grid[~_touches(grid, clip_samples, rows, _GUARD_S * rate_hz)]
+        places.append(grid.assign(split=_nearest_splits(grid, wanted)))
     clips = pd.concat([some[_COLUMNS] for some in places], ignore_index=True)
     if not multi_label:
         return clips
@@ -118,26 +126,42 @@ def _with_classes(
     return clips.assign(present=present, known=known | present)
 
 
-def _across_joins(
-    rows: pd.DataFrame, joins: pd.DataFrame, lengths: Integers, rate_hz: int
-) -> list[pd.DataFrame]:
+def _joins(
+    recordings: Sequence[Recording], infos: Mapping[str, AudioInfo], lengths: Integers, rate_hz: int
+) -> pd.DataFrame:
+    """Files that follow or overlap each other, and by how many samples the `later` is `ahead`."""
+    numbers = {recording.name: number for number, recording in enumerate(recordings)}
+    pairs = [(a, b, lengths[numbers[a.name]]) for a, b in joined_pairs(recordings, infos)]
+    for a, b in overlapping_pairs(recordings, infos):
+        if a.start and b.start:
+            pairs.append((a, b, round((b.start - a.start).total_seconds() * rate_hz)))
+    joins = pd.DataFrame(
+        [(numbers[a.name], numbers[b.name], ahead) for a, b, ahead in pairs],
+        columns=["earlier", "later", "ahead"],
+        dtype=np.int64,
+    )
+    return joins.assign(overlap=lengths[joins["earlier"]] - joins["ahead"])
+
+
+def _across_joins(rows: pd.DataFrame, joins: pd.DataFrame, rate_hz: int) -> list[pd.DataFrame]:
     """Copy the rows near a file's ends into the files that follow and precede it."""
     reach = (_GUARD_S + _POINT_REACH_S) * rate_hz
-    late = rows[rows["end"] + reach > rows["length"]].merge(
-        joins, left_on="number", right_on="earlier"
-    )
+    late = rows.merge(joins, left_on="number", right_on="earlier")
+    late = late[late["end"] + reach > late["ahead"]]
     # A row that reaches the end may have been cut there, and the rest of the call is unmarked.
     rest = _MAX_CALL_S * rate_hz * (late["end"] >= late["length"])
-    early = rows[rows["start"] < reach].merge(joins, left_on="number", right_on="later")
-    shift = lengths[early["earlier"]]
+    early = rows.merge(joins, left_on="number", right_on="later")
+    early = early[early["start"] - reach < early["overlap"]]
     carried = [
         late.assign(
             number=late["later"],
-            start=late["start"] - late["length"],
-            end=late["end"] - late["length"] + rest,
+            start=late["start"] - late["ahead"],
+            end=late["end"] - late["ahead"] + rest,
         ),
         early.assign(
-            number=early["earlier"], start=early["start"] + shift, end=early["end"] + shift
+            number=early["earlier"],
+            start=early["start"] + early["ahead"],
+            end=early["end"] + early["ahead"],
         ),
     ]
     return [some[rows.columns] for some in carried if len(some)]
@@ -185,7 +209,10 @@ def _clips_on_rows(rows: pd.DataFrame, clip_samples: int) -> pd.DataFrame:
     middle = clips["start"] + clips["step"] * clips.groupby(level=0).cumcount() + clips["step"] // 2
     # At a file's edge the clip moves inwards, as padding would become a cue.
     start = (middle - clip_samples // 2).to_numpy().clip(0, clips["length"] - clip_samples)
-    return clips.assign(start=np.asarray(start), kind=Kind.ANNOTATED).drop_duplicates(_COLUMNS)
+    is_listed = clips["is_listed"] & ((clips["end"] - clips["start"] - clip_samples).abs() <= 1)
+    kinds = np.where(is_listed, Kind.LISTED, Kind.ANNOTATED)
+    clips = clips.assign(start=np.asarray(start), kind=kinds)
+    return clips.drop_duplicates(["number", "channel", "start", "label"])
 
 
 def _without_calls(
@@ -196,6 +223,7 @@ def _without_calls(
     is_mixed = (label > 1) & _touches(clips, clip_samples, rows[rows["label"] == 1], 0)
     is_mixed &= not multi_label
     is_mixed |= (label == 0) & _touches(clips, clip_samples, rows[rows["label"] != 0], 0)
+    is_mixed &= clips["kind"].to_numpy() != Kind.LISTED  # Its neighbours' rows are whole clips.
     _note_left_out(notes, clips[is_mixed], "whose clip would also hold a call")
     return clips[~is_mixed]
 
@@ -208,6 +236,16 @@ def _background_grid(channels: pd.DataFrame, lengths: Integers, clip_samples: in
     owner = np.searchsorted(edges, cells, side="right") - 1
     start = (cells - edges[owner]) * clip_samples
     return channels.iloc[owner].assign(start=start, label=0, kind=Kind.UNANNOTATED)
+
+
+def _nearest_splits(clips: pd.DataFrame, rows: pd.DataFrame) -> np.ndarray:
+    """For each clip, the `split` of the nearest row in its recording, or a blank."""
+    places = clips[["number", "start"]].reset_index(drop=True).sort_values("start")
+    given = rows[["number", "start", "split"]].sort_values("start")
+    nearest = pd.merge_asof(places, given, on="start", by="number", direction="nearest")
+    return np.asarray(
+        nearest["split"].set_axis(places.index).sort_index().astype(object).fillna("")
+    )
 
 
 def _touches(clips: pd.DataFrame, clip_samples: int, rows: pd.DataFrame, guard: int) -> Mask:

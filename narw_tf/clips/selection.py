@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from narw_tf.annotations.labels import name_key
+from narw_tf.annotations.parsing import CLIPS_HEADER, TEST, TRAIN, VALIDATION
 from narw_tf.clips import splits
 from narw_tf.clips.catalogue import Catalogue, Kind, Mask
-from narw_tf.clips.classes import MIN_EXTRA_CLASS_CLIPS, name_key, order_classes
+from narw_tf.clips.classes import MIN_EXTRA_CLASS_CLIPS, order_classes
 from narw_tf.clips.clip_set import ClipCounts, Clips, DataRequest
 from narw_tf.clips.sources import (
     Sources,
@@ -85,7 +87,7 @@ def read_test_clips(
     """Read `request.test_data` as clips of a trained model's classes and length."""
     sources = relabelled(find_sources(request, notes, class_names), request, class_names, notes)
     catalogue = make_catalogue(sources, request, class_names, clip_samples, notes)
-    return _read_test(catalogue.rows, catalogue, notes)
+    return _read_test(catalogue.rows[catalogue.rows["split"] == TEST], catalogue, notes)[0]
 
 
 def _simulated_splits(request: DataRequest, wanted: ClipCounts, seed: int) -> Splits:
@@ -107,7 +109,14 @@ def _simulated_splits(request: DataRequest, wanted: ClipCounts, seed: int) -> Sp
     is_validation = splits.every_fifth(pool.labels)
     # One test set for every seed, as with real data.
     test = _simulated_clips([_SIMULATED_TEST_CLIPS] * 2, 0, "test")
-    return Splits(pool.take(~is_validation), pool.take(is_validation), test)
+    sides = {TRAIN: pool.take(~is_validation), VALIDATION: pool.take(is_validation), TEST: test}
+    rows = [
+        (filename, 1, 0.0, float(simulation.CLIP_S), names[label], side)
+        for side, clips in sides.items()
+        for filename, label in zip(clips.filenames.tolist(), clips.labels, strict=True)
+    ]
+    table = pd.DataFrame(sorted(rows), columns=CLIPS_HEADER)
+    return Splits(sides[TRAIN], sides[VALIDATION], test, table=table)
 
 
 def _simulated_clips(counts: Sequence[int], seed: int, side: str) -> Clips:
@@ -134,9 +143,9 @@ def _split_and_read(
 ) -> Splits:
     catalogue = make_catalogue(sources, request, class_names, request.clip_samples, notes)
     # A folder was made to be a class, whereas a table holds whatever was heard.
-    folders = {name_key(file.class_name) for file in sources.clip_files if file.split != "test"}
+    folders = {name_key(file.class_name) for file in sources.clip_files if file.split != TEST}
     optional = [name for name in class_names[2:] if name_key(name) not in folders]
-    offered = _available(catalogue.rows[~catalogue.rows["is_test"]], class_names)
+    offered = _available(catalogue.rows[catalogue.rows["split"] != TEST], class_names)
     for name in optional:
         if offered[name] < MIN_EXTRA_CLASS_CLIPS:
             raise _RareClassError(name)
@@ -150,7 +159,7 @@ def _split_and_read(
     _require_enough(pool, class_names, optional, notes)
     available = _available(pool, class_names)
     _counts(wanted, available)
-    test = _read_test(test_rows, catalogue, notes)
+    test, tested = _read_test(test_rows, catalogue, notes)
     used = ", ".join(
         f"{train.counts()[name] + validation.counts()[name]:,} of {total:,} {name}"
         for name, total in available.items()
@@ -158,7 +167,10 @@ def _split_and_read(
     notes.append(f"Using {used} clips; --positives and --negatives change that.")
     if train.targets is not None:
         _require_absences(train.targets, class_names, notes)
-    clips = Splits(train, validation, test, splits.quiet_spans(pool, catalogue))
+    chosen = _first_rows(pool, counts)["is_validation"]
+    sides = {TRAIN: chosen.index[~chosen], VALIDATION: chosen.index[chosen], TEST: tested}
+    table = splits.clips_table(catalogue, sides)
+    clips = Splits(train, validation, test, splits.quiet_spans(pool, catalogue), table)
     _note_copies_and_silent_calls(clips, notes)
     return clips
 
@@ -174,14 +186,17 @@ def _read_training(
     waveforms: dict[int, NDArray[np.float32]] = {}
     silent: list[str] = []
     lookahead = 0
-    while not (chosen := _first_rows(pool, counts)).index.isin(list(waveforms)).all():
+    chosen = _first_rows(pool, counts)
+    while not chosen.index.isin(list(waveforms)).all():
         ahead = _first_rows(pool, [count + lookahead for count in counts])
         new = ahead[~ahead.index.isin(list(waveforms))]
-        is_silent = _is_silent(new, read := catalogue.read(new))
+        read = catalogue.read(new)
+        is_silent = _is_silent(new, read)
         waveforms.update(zip(new.index[~is_silent], read[~is_silent], strict=True))
         silent += new["filename"][is_silent].tolist()
         pool = pool.drop(new.index[is_silent])
         lookahead = min(len(silent), 4096)  # Few rounds, also where nearly all is silence.
+        chosen = _first_rows(pool, counts)
     _note_silence(silent, "training", notes)
     stacked = np.array([waveforms[index] for index in chosen.index], np.float32)
     clips = catalogue.clips(chosen, stacked.reshape(len(chosen), catalogue.clip_samples))
@@ -189,8 +204,10 @@ def _read_training(
     return clips.take(~is_validation), clips.take(is_validation), pool
 
 
-def _read_test(rows: pd.DataFrame, catalogue: Catalogue, notes: list[str]) -> Clips:
-    """Read all ready-made clips, and a fixed sample of what recordings offer."""
+def _read_test(
+    rows: pd.DataFrame, catalogue: Catalogue, notes: list[str]
+) -> tuple[Clips, pd.Index]:
+    """Read all ready-made clips, and a fixed sample of what recordings offer. Say which rows."""
     rank = splits.shuffled(rows, seed=0).groupby(["kind", "label"]).cumcount()[rows.index]
     most = {
         kind: min(n, _MAX_TEST_SAMPLES // catalogue.clip_samples)
@@ -199,7 +216,8 @@ def _read_test(rows: pd.DataFrame, catalogue: Catalogue, notes: list[str]) -> Cl
     chosen = rows[rank < rows["kind"].map(most).fillna(np.inf)]
     if len(chosen) < len(rows):
         notes.append(f"Testing on a random {len(chosen):,} of {len(rows):,} possible clips.")
-    is_silent = _is_silent(chosen, waveforms := catalogue.read(chosen))
+    waveforms = catalogue.read(chosen)
+    is_silent = _is_silent(chosen, waveforms)
     _note_silence(chosen["filename"][is_silent].tolist(), "test", notes)
     clips = catalogue.clips(chosen[~is_silent], waveforms[~is_silent])
     is_call = clips.labels == 1
@@ -209,7 +227,7 @@ def _read_test(rows: pd.DataFrame, catalogue: Catalogue, notes: list[str]) -> Cl
             "scoring needs that class and another, so add the missing clips or annotations",
             notes,
         )
-    return clips
+    return clips, chosen.index[~is_silent]
 
 
 def _first_rows(pool: pd.DataFrame, counts: Sequence[int]) -> pd.DataFrame:
@@ -245,8 +263,9 @@ def _note_silence(names: list[str], side: str, notes: list[str]) -> None:
 
 
 def _note_copies_and_silent_calls(clips: Splits, notes: list[str]) -> None:
-    seen = {each.tobytes() for side in (clips.train, clips.validation) for each in side.waveforms}
-    if copies := sum(waveform.tobytes() in seen for waveform in clips.test.waveforms):
+    seen = {clip.tobytes() for side in (clips.train, clips.validation) for clip in side.waveforms}
+    copies = sum(clip.tobytes() in seen for clip in clips.test.waveforms)
+    if copies:
         notes.append(
             f"{copies} test clip(s) are copies of training clips, which flatters the scores."
         )
@@ -294,7 +313,8 @@ def _require_absences(
                 f"of the classes in it; add background to the one that holds {name}",
                 notes,
             )
-        if unknown := int((column < 0).sum()):
+        unknown = int((column < 0).sum())
+        if unknown:
             notes.append(
                 f"Of {unknown:,} training clip(s) it is not known whether they hold {name}, so "
                 "they teach nothing about it."

@@ -1,15 +1,17 @@
 """Splitting clips for training, validation and testing, so that no audio is on two sides."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from narw_tf.clips.catalogue import RECORDING_SPACING, Catalogue, Integers, Kind, Mask, overlaps
+from narw_tf.annotations.parsing import CLIPS_HEADER, LEFT_OUT, TEST, TRAIN, VALIDATION
+from narw_tf.clips.catalogue import RECORDING_SPACING, Catalogue, Integers, Kind, Mask, targets_of
 from narw_tf.clips.clip_set import Clips
-from narw_tf.clips.targets import unpacked
+from narw_tf.clips.leaks import ARRAY_DELAY_S, may_share_sound, shares_sound
 
 HELD_OUT_EVERY = 5  # A fifth of the clips.
 
@@ -28,15 +30,46 @@ class Splits:
     Attributes:
         quiet_spans: All background in recordings that is held out for validation, each stretch as
             its path, channel, and start and end in seconds.
+        table: The content of `clips.csv`.
     """
 
     train: Clips
     validation: Clips
     test: Clips
     quiet_spans: Sequence[tuple[Path, int, float, float]] = ()
+    table: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=CLIPS_HEADER))
 
     def by_name(self) -> dict[str, Clips]:
-        return {"train": self.train, "validation": self.validation, "test": self.test}
+        return {TRAIN: self.train, VALIDATION: self.validation, TEST: self.test}
+
+    def all_clips(self) -> Clips:
+        arrays: dict[str, Any] = {
+            name: np.concatenate([getattr(side, name) for side in self.by_name().values()])
+            for name in ("waveforms", "labels", "filenames", "targets")
+            if getattr(self.train, name) is not None
+        }
+        return replace(self.train, **arrays)
+
+    def for_final_fit(self) -> "Splits":
+        """Train on all three sides. The validation and test clips are then no longer held out."""
+        table = self.table.replace({"split": {VALIDATION: TRAIN, TEST: TRAIN}})
+        return replace(self, train=self.all_clips(), table=table)
+
+
+def clips_table(catalogue: Catalogue, sides: Mapping[str, pd.Index]) -> pd.DataFrame:
+    """List the rows on each side, and those left out. Unused plain background is not listed."""
+    rows = catalogue.rows.assign(split=LEFT_OUT)
+    for side, index in sides.items():
+        rows.loc[index, "split"] = side
+    rows = rows[(rows["split"] != LEFT_OUT) | (rows["kind"] != Kind.UNANNOTATED)]
+    start = rows["start"].where(rows["kind"] >= Kind.ANNOTATED, 0)
+    table = rows.assign(
+        filename=rows["name"],
+        start=(start / catalogue.rate_hz).round(6),
+        end=((start + catalogue.clip_samples) / catalogue.rate_hz).round(6),
+        label=np.array(catalogue.class_names, object)[rows["label"]],
+    )
+    return table[CLIPS_HEADER].sort_values(["filename", "start", "channel"], ignore_index=True)
 
 
 def first_of_each_class(clips: Clips, counts: Sequence[int]) -> Clips:
@@ -55,18 +88,14 @@ def every_fifth(labels: Integers) -> Mask:
 def split_off_test(catalogue: Catalogue, notes: list[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rows that may be trained on, and those to test on."""
     rows = catalogue.rows
-    if rows["is_test"].any():
-        pool, test = rows[~rows["is_test"]], rows[rows["is_test"]]
-        if (is_shared := _shares_audio(pool, test, catalogue)).any():
-            notes.append(
-                f"Left out {is_shared.sum():,} training clip(s) that overlap test clips, such as "
-                f"{pool['filename'][is_shared].iloc[0]}."
-            )
-        return pool[~is_shared], test
+    is_test = rows["split"] == TEST
+    if is_test.any():
+        return _without_leaks(rows[~is_test], rows[is_test], catalogue, notes), rows[is_test]
     # Not the run's seed, so that runs with different seeds report on the same clips.
-    rows = shuffled(rows, seed=0)
-    is_test, unit = _hold_out(rows, catalogue, 0, _TEST_SHARES, keep=2)
-    test = rows[is_test]
+    free = shuffled(rows[rows["split"] != VALIDATION], seed=0)
+    is_held, unit = _hold_out(free, catalogue, 0, _TEST_SHARES, keep=2)
+    pool = pd.concat([free[~is_held], rows[rows["split"] == VALIDATION]])
+    pool, test = _drawn_apart(pool, free[is_held], catalogue, notes)
     if unit is None:
         notes.append(f"There is no test data, so a fifth of the clips ({len(test)}) serve as such.")
     else:
@@ -76,7 +105,7 @@ def split_off_test(catalogue: Catalogue, notes: list[str]) -> tuple[pd.DataFrame
             "The calls are in too few recordings to set whole ones aside. No audio is shared "
             "with training, but the like conditions flatter the scores."
         )
-    return rows[~is_test], test.sort_values(["recording", "start", "filename"])
+    return pool, test.sort_values(["file", "start", "filename"])
 
 
 def split_off_validation(
@@ -84,21 +113,28 @@ def split_off_validation(
 ) -> pd.DataFrame:
     """Shuffle the rows, and add the column `is_validation`, which no count of clips changes."""
     pool = shuffled(pool, seed)
-    is_validation, unit = _hold_out(pool, catalogue, seed, _VALIDATION_SHARES, keep=1)
-    if unit:
-        notes.append(f"The validation clips are {_described(pool[is_validation], unit)}.")
-    return pool.assign(is_validation=is_validation)
+    is_given = pool["split"] == VALIDATION
+    if is_given.any():
+        validation = pool[is_given]
+        train = _without_leaks(pool[~is_given], validation, catalogue, notes)
+    else:
+        is_held, unit = _hold_out(pool, catalogue, seed, _VALIDATION_SHARES, keep=1)
+        train, validation = _drawn_apart(pool[~is_held], pool[is_held], catalogue, notes)
+        if unit:
+            notes.append(f"The validation clips are {_described(validation, unit)}.")
+    pool = pool.assign(is_validation=pool.index.isin(validation.index))
+    return pool[pool["is_validation"] | pool.index.isin(train.index)]
 
 
 def quiet_spans(pool: pd.DataFrame, catalogue: Catalogue) -> list[tuple[Path, int, float, float]]:
     """Join the abutting validation clips of plain background, in which every class was sought."""
-    rows = pool[pool["is_validation"] & (pool["kind"] == Kind.UNANNOTATED)]
+    is_plain = (pool["label"] == 0) & pool["kind"].isin([Kind.UNANNOTATED, Kind.LISTED])
+    rows = pool[pool["is_validation"] & is_plain]
     if "known" in rows:
-        rows = rows[(unpacked(rows, len(catalogue.class_names)) == 0).all(axis=1)]
-    channels = rows["filename"].str.extract(r"@ch(\d+)$")[0].fillna("1").astype(int)
+        rows = rows[(targets_of(rows, len(catalogue.class_names)) == 0).all(axis=1)]
     samples, rate_hz = catalogue.clip_samples, catalogue.rate_hz
     spans = []
-    for (path, channel), some in rows.groupby(["recording", channels]):
+    for (path, channel), some in rows.groupby(["file", "channel"]):
         starts = np.sort(some["start"])
         for run in np.split(starts, np.flatnonzero(np.diff(starts) > samples) + 1):
             spans.append(
@@ -120,6 +156,35 @@ def _rank_in_class(labels: Integers) -> Integers:
     return np.asarray(pd.Series(labels).groupby(labels).cumcount())
 
 
+def _without_leaks(
+    pool: pd.DataFrame, held: pd.DataFrame, catalogue: Catalogue, notes: list[str]
+) -> pd.DataFrame:
+    """The rows that share no sound with those that the user has held out."""
+    is_shared = shares_sound(pool, held, catalogue)
+    if is_shared.any():
+        notes.append(
+            f"Left out {is_shared.sum():,} training clip(s) that overlap {held['split'].iloc[0]} "
+            f"clips, such as {pool['filename'][is_shared].iloc[0]}."
+        )
+    return pool[~is_shared]
+
+
+def _drawn_apart(
+    pool: pd.DataFrame, held: pd.DataFrame, catalogue: Catalogue, notes: list[str]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Drop the clips at the borders of what is held out, background rather than calls."""
+    is_beside_call = may_share_sound(held, pool[pool["label"] > 0], catalogue)
+    held = held[~(is_beside_call & (held["label"] == 0))]
+    is_shared = may_share_sound(pool, held, catalogue)
+    calls = pool["filename"][is_shared & (pool["label"] > 0)]
+    if len(calls):
+        notes.append(
+            f"Left out {len(calls):,} call(s) that may be heard in held-out clips of another file, "
+            f"such as {calls.iloc[0]}."
+        )
+    return pool[~is_shared], held
+
+
 def _hold_out(
     rows: pd.DataFrame, catalogue: Catalogue, seed: int, shares: tuple[float, float], keep: int
 ) -> tuple[Mask, str | None]:
@@ -128,7 +193,7 @@ def _hold_out(
     Clips of no known recording are taken one by one. The others go in the largest units, from
     days down, that hold a share of the calls within `shares`.
     """
-    labels, is_placed = rows["label"].to_numpy(), (rows["recording"] != "").to_numpy()
+    labels, is_placed = rows["label"].to_numpy(), (rows["file"] != "").to_numpy()
     is_held, used = np.zeros(len(rows), bool), None
     is_held[~is_placed] = every_fifth(labels[~is_placed])
     if not is_placed.any():
@@ -137,7 +202,8 @@ def _hold_out(
         counts = np.zeros((groups.max() + 1, max(labels[is_placed].max() + 1, 2)), np.int64)
         np.add.at(counts, (groups, labels[is_placed]), 1)
         fair = _STRETCH_SHARES if unit == _STRETCHES else shares
-        if best := _best_subset(counts, np.random.default_rng(seed), fair, keep):
+        best = _best_subset(counts, np.random.default_rng(seed), fair, keep)
+        if best:
             subset, is_fair = best
             is_held[is_placed], used = np.isin(groups, subset), unit
             if is_fair:
@@ -149,18 +215,42 @@ def _groupings(
     rows: pd.DataFrame, clip_samples: int, rate_hz: int
 ) -> Iterator[tuple[str, Integers]]:
     """The group of each clip, from the largest units to the smallest."""
-    days, moments = pd.factorize(rows["day"])[0], pd.factorize(rows["moment"])[0]
-    if days.max() < moments.max():
+    days, sessions = pd.factorize(rows["day"])[0], pd.factorize(rows["session"])[0]
+    if not np.array_equal(days, sessions):
         yield "days", days
-    yield "recordings", moments
+    yield "recordings", sessions
 
-    # Clips that overlap, also through others or on another channel, go where the first goes.
-    places = moments * RECORDING_SPACING + rows["start"].to_numpy()
-    ordered = np.sort(places)
-    heads = ordered[np.diff(ordered, prepend=-clip_samples) >= clip_samples]
-    head = heads[np.searchsorted(heads, places, side="right") - 1]
+    def stretches(places: Integers, samples: int) -> Integers:
+        return np.asarray(pd.factorize(places - places % RECORDING_SPACING % samples)[0])
+
+    places = sessions * RECORDING_SPACING + rows["position"].to_numpy()
+    heads = _heads(rows.assign(place=places), clip_samples, rate_hz)
     for samples in (*(seconds * rate_hz for seconds in _STRETCHES_S), 1):
-        yield _STRETCHES, pd.factorize(head - head % RECORDING_SPACING % samples)[0]
+        yield _STRETCHES, stretches(heads, samples)
+    if rows["is_shared"].any():  # An array's calls may follow each other with no pause to cut at.
+        for seconds in _STRETCHES_S[:2]:
+            yield _STRETCHES, stretches(places, seconds * rate_hz)
+
+
+def _heads(rows: pd.DataFrame, clip_samples: int, rate_hz: int) -> Integers:
+    """For each clip, the `place` of the first that it must stay with.
+
+    Clips that overlap stay together, also through others or on another channel. On an array, so do
+    calls that may be one. Between files, background overlaps without end, so there it goes with the
+    nearest call.
+    """
+    rows = rows.reset_index(drop=True).sort_values("place")
+    links = rows[~rows["is_shared"] | (rows["label"] > 0)]
+    is_array = rows.groupby("session")["recorder"].transform("nunique")[links.index] > 1
+    reach = clip_samples + ARRAY_DELAY_S * rate_hz * is_array
+    is_head = np.diff(links["place"], prepend=-RECORDING_SPACING) >= reach
+    # Joined by position, as floats cannot hold every place.
+    links = links[["session", "place"]].assign(link=np.arange(len(links)))
+    firsts = np.maximum.accumulate(np.where(is_head, links["place"], 0))
+    nearest = pd.merge_asof(rows, links, on="place", by="session", direction="nearest")["link"]
+    heads, has_link = rows["place"].to_numpy(copy=True), nearest.notna().to_numpy()
+    heads[has_link] = firsts[nearest[has_link].astype(int)]
+    return np.asarray(heads[np.argsort(rows.index)])
 
 
 def _best_subset(
@@ -185,54 +275,15 @@ def _best_subset(
         # By ratio, as half as many clips as intended is as bad as twice as many.
         misfit = np.abs(np.log((held + 0.5) / (totals / HELD_OUT_EVERY + 0.5))) @ weights
         cost = np.where(is_possible, misfit + 1e6 * ~is_fair, np.inf)
-        if cost[last := cost.argmin()] < lowest:
+        last = cost.argmin()
+        if cost[last] < lowest:
             best, lowest = (order[: last + 1], bool(is_fair[last])), cost[last]
     return best
 
 
 def _described(rows: pd.DataFrame, unit: str) -> str:
-    placed = rows[rows["recording"] != ""]
-    names = sorted({name.replace("\\", "/").rpartition("/")[2] for name in placed["recording"]})
+    placed = rows[rows["file"] != ""]
+    names = sorted({name.replace("\\", "/").rpartition("/")[2] for name in placed["file"]})
     shown = ", ".join(names[:3]) + f" and {len(names) - 3:,} more" * (len(names) > 3)
     text = f"from {unit} in {shown}" if unit == _STRETCHES else f"from whole {unit} ({shown})"
     return text + ", and a fifth of the other clips" * (len(placed) < len(rows))
-
-
-def _shares_audio(pool: pd.DataFrame, test: pd.DataFrame, catalogue: Catalogue) -> Mask:
-    """Which rows of `pool` overlap a row of `test`, however their files are named."""
-    test, samples = test[test["recording"] != ""], catalogue.clip_samples
-    is_reused = test["moment"].isin(_reused_names(pool, test, catalogue))
-    test = test[~(is_reused & (test["kind"] == Kind.DATABASE))]
-    # A database's folders and suffixes need not be those on disk, so there a name is enough.
-    from_database = (pool["kind"] == Kind.DATABASE).to_numpy()
-    return np.asarray(
-        _overlap(pool, test, "moment", samples)
-        | _overlap(pool, test[test["kind"] == Kind.DATABASE], "stem", samples)
-        | (_overlap(pool, test, "stem", samples) & from_database)
-    )
-
-
-def _overlap(pool: pd.DataFrame, test: pd.DataFrame, key: str, samples: int) -> Mask:
-    both = pd.concat([pool, test])
-    places = pd.factorize(both[key])[0] * RECORDING_SPACING + both["start"].to_numpy()
-    ours, theirs = places[: len(pool)], places[len(pool) :]
-    return overlaps(ours, samples, theirs, theirs + samples)
-
-
-def _reused_names(pool: pd.DataFrame, test: pd.DataFrame, catalogue: Catalogue) -> list[str]:
-    """The names that a database of clip files gives to different sounds in train and test."""
-    place = ["moment", "start"]
-    ours, theirs = (
-        rows[rows["kind"] == Kind.DATABASE].drop_duplicates([*place, "label"]).reset_index()
-        for rows in (pool, test)
-    )
-    pairs = ours.merge(theirs, on=place)
-    # One pair decides for a name. A pair of one class is the likeliest to be one sound.
-    pairs = pairs.assign(differs=pairs["label_x"] != pairs["label_y"])
-    pairs = pairs.sort_values("differs", kind="stable").drop_duplicates("moment")
-    ones, others = (catalogue.read(catalogue.rows.loc[pairs[c]]) for c in ("index_x", "index_y"))
-    return [
-        moment
-        for moment, one, other in zip(pairs["moment"], ones, others, strict=True)
-        if not np.allclose(one, other, atol=0.1 * one.std())
-    ]

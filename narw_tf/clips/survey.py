@@ -13,9 +13,11 @@ import soxr
 from numpy.typing import NDArray
 from scipy import fft, ndimage, stats
 
+from narw_tf.annotations.labels import name_key
+from narw_tf.annotations.parsing import TEST
 from narw_tf.audio.decoder import AudioInfo
 from narw_tf.audio.spectrogram import POWER_FLOOR, periodic_hann, power_spectrogram
-from narw_tf.clips.classes import match_labels, name_key
+from narw_tf.clips.classes import match_labels
 from narw_tf.clips.clip_set import MAX_CLIP_S, MIN_CLIP_SAMPLES, ClipCounts, Clips, DataRequest
 from narw_tf.clips.selection import sample_clips
 from narw_tf.clips.sources import DEFAULT_CLIP_S, Sources, training_classes
@@ -84,9 +86,12 @@ def survey(sources: Sources, request: DataRequest, wanted: ClipCounts, seed: int
     rates_hz = [info.rate_hz for info in clip_infos] + [table.rate_hz for table in sources.tables]
     lengths_s = [round(info.duration_s, 2) for info in clip_infos]
     usual_s, count = Counter(lengths_s).most_common(1)[0] if lengths_s else (None, 0)
-    if is_uneven := count < len(lengths_s) / 3:
+    is_uneven = count < len(lengths_s) / 3
+    if is_uneven:
         usual_s = min(MAX_CLIP_S, *(info.duration_s for info in _probed(paths).values()))
     ready_made_s = usual_s or next((t.samples / t.rate_hz for t in sources.tables), None)
+    if sources.annotated:
+        ready_made_s = ready_made_s or sources.annotated.listed_clip_s
 
     boxes = _boxes(sources, class_names)
     durations_s = {label: _usual_duration_s(rows) for label, rows in boxes.groupby("label")}
@@ -109,7 +114,8 @@ def survey(sources: Sources, request: DataRequest, wanted: ClipCounts, seed: int
     for label, name in enumerate(class_names[1:], 1):
         sound = _sound_in_clips(clips, label)
         duration_s = durations_s.get(name) or (sound.duration_s if sound else clip_s / 2)
-        if band_hz := _usual_band_hz(boxes[boxes["label"] == name]):
+        band_hz = _usual_band_hz(boxes[boxes["label"] == name])
+        if band_hz:
             sounds.append(Sound(name, band_hz, duration_s, Evidence.BOXES))
         elif sound:
             sounds.append(replace(sound, duration_s=duration_s))
@@ -126,7 +132,8 @@ def _probed(paths: Iterable[Path]) -> dict[Path, AudioInfo]:
 
 def _boxes(sources: Sources, class_names: tuple[str, ...]) -> pd.DataFrame:
     """The rows with their recording's `rate_hz`, and as `label` a class to be trained, or null."""
-    if not (annotated := sources.annotated):
+    annotated = sources.annotated
+    if not annotated:
         return pd.DataFrame(columns=["label", "low_hz", "high_hz", "rate_hz"])
     rows = annotated.rows
     infos = _probed(annotated.paths[name] for name in rows["filename"].unique())
@@ -134,8 +141,9 @@ def _boxes(sources: Sources, class_names: tuple[str, ...]) -> pd.DataFrame:
     spellings = {name_key(name): name for name in class_names[1:]}
     names = match_labels(set(rows["label"]) - {""}, class_names, "", [])
     labels = rows["label"].map({old: spellings.get(name_key(new)) for old, new in names.items()})
+    is_test = rows["filename"].isin(annotated.test) | (rows["split"] == TEST)
     return rows.assign(
-        label=labels.mask(rows["filename"].isin(annotated.test)),
+        label=labels.mask(is_test | rows["is_listed"]),  # A whole clip is no box around a call.
         rate_hz=rows["filename"].map(rates_hz),
     ).dropna(subset="rate_hz")
 
@@ -162,10 +170,8 @@ def _usual_band_hz(rows: pd.DataFrame) -> Band | None:
 def _sound_in_clips(clips: Clips, label: int) -> Sound | None:
     """Find where a class stands out from the background, or else from steady noise."""
     is_call = clips.labels == label
-    if (
-        clips.targets is not None
-        and (is_alone := is_call & ((clips.targets == 1).sum(1) == 1)).any()
-    ):
+    if clips.targets is not None:
+        is_alone = is_call & ((clips.targets == 1).sum(axis=1) == 1)
         is_call = is_alone if is_alone.sum() >= is_call.sum() / 3 else is_call
     calls, background = clips.waveforms[is_call], clips.waveforms[clips.labels == 0]
     if min(len(calls), len(background)) < 2:
@@ -174,7 +180,8 @@ def _sound_in_clips(clips: Clips, label: int) -> Sound | None:
     for evidence in (Evidence.CONTRAST, Evidence.PASSING):
         others = background if evidence is Evidence.CONTRAST else _made_steady(calls)
         other_levels, _ = _levels_db(others, clips.rate_hz)
-        if len(bands := _louder_bands(levels, other_levels)):
+        bands = _louder_bands(levels, other_levels)
+        if len(bands):
             excess = (levels - np.median(other_levels, axis=(0, 1)))[..., bands].max(axis=2)
             share = np.median((excess > excess.max(axis=1, keepdims=True) / 2).mean(axis=1))
             duration_s = float(max(share, 1 / _CELLS) * clips.clip_samples / clips.rate_hz)
@@ -223,7 +230,8 @@ def _louder_bands(calls: Floats, others: Floats) -> NDArray[np.int64]:
     excess = ours.mean(axis=0) - theirs.mean(axis=0)
     # Over an octave too, as calls differ in pitch.
     octaves = [ndimage.maximum_filter1d(x, len(_OCTAVE_BINS) + 1, axis=2) for x in (ours, theirs)]
-    is_louder = (chance := _chance(ours, theirs)) < _EDGE_CHANCE
+    chance = _chance(ours, theirs)
+    is_louder = chance < _EDGE_CHANCE
     is_core = is_louder & (_is_mostly_above(ours, theirs) | _is_mostly_above(*octaves))
     if not is_core.any():
         return np.empty(0, np.int64)
@@ -268,5 +276,5 @@ def _has_upsweeps(clips: Clips) -> bool:
     is_long_enough = clips.clip_samples * RATE_HZ / clips.rate_hz >= SHORTEST_CLIP_SAMPLES
     if not (is_long_enough and {0, 1} <= set(clips.labels)):
         return False
-    low = np.array([soxr.resample(each, clips.rate_hz, RATE_HZ) for each in clips.waveforms])
+    low = np.array([soxr.resample(clip, clips.rate_hz, RATE_HZ) for clip in clips.waveforms])
     return look_like_upcalls(low[clips.labels == 1], low[clips.labels == 0])

@@ -98,3 +98,46 @@ def sweeps(kind, seed):
 )
 def test_other_sounds_do_not_pass_for_upcalls(calls, others, expected):
     assert look_like_upcalls(sweeps(calls, 1), sweeps(others, 2)) == expected
+
+
+def with_sounds(*sounds):
+    """Noise, and in each class a second of its sound, a function of time that varies a little."""
+    clips, rng = noise_clips(classes=len(sounds)), np.random.default_rng(1)
+    for waveform, label in zip(clips.waveforms, clips.labels, strict=True):
+        time_s = np.arange(1000) / 1000 * rng.uniform(0.995, 1.005)
+        waveform[rng.integers(200, 800) :][:1000] += 3 * np.hanning(1000) * sounds[label](time_s)
+    return clips
+
+
+def tone(hz):
+    return lambda time_s: np.sin(2 * np.pi * hz * time_s)
+
+
+def pulses(per_s):
+    return lambda time_s: (
+        np.random.default_rng(per_s).normal(0, 3, 1000) * (time_s * per_s % 1 < 0.3)
+    )
+
+
+@pytest.mark.parametrize("pitches_hz", [(300, 318), (200, 260), (0, 150, 162)])
+def test_speed_keeps_classes_of_different_pitch_apart(pitches_hz):
+    clips = with_sounds(*map(tone, pitches_hz))
+    augmenter = Augmenter(clips, ("speed",), 0, 0)
+    batches = np.stack([augmenter.batch(step, clips.waveforms, clips.labels) for step in range(5)])
+    heard_hz = np.abs(np.fft.rfft(batches)).argmax(axis=2) / 2
+    low, high = (heard_hz[:, clips.labels == pitches_hz.index(hz)] for hz in pitches_hz[-2:])
+    assert low.max() < high.min()
+    assert np.ptp(high) > 0.6 * (pitches_hz[-1] - pitches_hz[-2])
+    assert "differ in pitch" in augmenter.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("sounds", "is_limited"),
+    [
+        ((pulses(20), pulses(25)), True),
+        ((tone(0), tone(300)), False),
+        ((tone(90), tone(300)), False),
+    ],
+)
+def test_speed_is_limited_only_where_it_could_change_a_class(sounds, is_limited):
+    assert bool(Augmenter(with_sounds(*sounds), ("speed",), 0, 0).notes) == is_limited

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+import soundfile
 
 from narw_tf import EvaluateConfig, InputError, RunConfig
 from narw_tf.clips.sources import find_sources, make_catalogue, relabelled
@@ -50,6 +51,9 @@ def test_one_namesake_does_not_excuse_other_overlaps(tmp_path):
 def test_a_copy_of_a_test_recording_is_not_trained_on(tmp_path, copy):
     names = [f"sea/x_2020010{day}_000000.wav" for day in range(1, 6)]
     table = write_deployment(tmp_path, dict.fromkeys([*names, f"held/{copy}"], CALLS_S))
+    soundfile.write(
+        tmp_path / "held" / copy, soundfile.read(tmp_path / names[0])[0].repeat(2), 2000
+    )
     plan = plan_for(**table | {"data": tmp_path / "sea"}, test_data=tmp_path / "held")
     assert {name for name, _, _ in trained_on(plan)} == set(names[1:])
 
