@@ -9,7 +9,9 @@ import pandas as pd
 from narw_tf.annotations import columns
 from narw_tf.annotations.table import Table, shown
 from narw_tf.errors import InputError
-from narw_tf.outputs import FORMULA
+from narw_tf.outputs import from_text
+
+without_formula_guard = from_text
 
 DEFAULT_LABEL = "upcall"
 _CHOOSE = "choose the labels with --label_column"
@@ -191,11 +193,6 @@ def ketos_labels(labels: pd.Series, named: Collection[str | None], notes: list[s
     return labels
 
 
-def without_formula_guard(cell: str) -> str:
-    """Undo `outputs.as_text`, which puts one apostrophe before text that looks like a formula."""
-    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
-
-
 def named_column(table: Table, header: str, flag: str = "label_column") -> pd.Series:
     if header in table.headers and table.headers.count(header) == 1:
         return table.at(table.headers.index(header))
@@ -291,7 +288,7 @@ def _has_words(column: pd.Series) -> bool:
 
 
 def _tidy(label: str) -> str:
-    text = unicodedata.normalize("NFC", without_formula_guard(label))
+    text = unicodedata.normalize("NFC", from_text(label))
     text = " ".join(re.sub(r"[\x00\u200b\ufeff]", "", text).split())
     return re.sub(r"^(-?\d+)[.,]0$", r"\1", text)  # Ketos's class 1, after a pass as a float.
 

@@ -27,8 +27,8 @@ def name_stem(name: str) -> str:
 def table_stems(path: Path) -> list[str]:
     """`a.Table.1.selections.txt` may describe `a.Table.1.selections`, `a.Table.1` or `a`."""
     stems = [path.stem]
-    while (shorter := _TABLE_ENDING.sub("", stems[-1])) != stems[-1]:
-        stems.append(shorter)
+    while _TABLE_ENDING.search(stems[-1]):
+        stems.append(_TABLE_ENDING.sub("", stems[-1]))
     return stems
 
 
@@ -68,7 +68,8 @@ class NameIndex:
         """Recordings by name, for one table. `places` says where each name is first used."""
         claims: dict[str, dict[str, int]] = defaultdict(dict)
         for name, place in places.items():
-            if key := self.find(name, place):
+            key = self.find(name, place)
+            if key:
                 claims[key][name] = self._shared_folders(_folded(name), key)
         matched: dict[str, str] = {}
         for key, depths in claims.items():

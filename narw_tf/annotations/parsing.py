@@ -16,12 +16,12 @@ from narw_tf.annotations.labels import (
     label_cells,
     named_column,
     unsure_rows,
-    without_formula_guard,
 )
 from narw_tf.annotations.layout import read_table
 from narw_tf.annotations.names import has_audio_suffix, name_stem
 from narw_tf.annotations.table import Table
 from narw_tf.errors import InputError
+from narw_tf.outputs import from_text
 
 MAX_PATH_CHARACTERS = 1000
 ROW_COLUMNS = [
@@ -200,7 +200,7 @@ def _names(table: Table) -> pd.Series | None:
         names = _with_file_names(table, names)
     table.refuse(names, names == "", "so the row belongs to no recording; fill in the file's name")
     table.refuse(names, names.map(len) > MAX_PATH_CHARACTERS, "which is too long; name the file")
-    return names.map({name: without_formula_guard(name) for name in names.unique()})
+    return names.map({name: from_text(name) for name in names.unique()})
 
 
 def _refuse_unread_names(table: Table) -> None:
@@ -300,6 +300,6 @@ def _of_any_view(table: Table, cells: pd.Series) -> pd.Series:
 
 
 def _score(cell: str) -> float:
-    text = unicodedata.normalize("NFKC", without_formula_guard(cell)).replace("−", "-")
+    text = unicodedata.normalize("NFKC", from_text(cell)).replace("−", "-")
     found = _NUMBER.fullmatch(text)
     return float(found[1].replace(",", ".")) / (100 if found[2] else 1) if found else np.nan

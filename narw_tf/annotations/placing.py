@@ -15,7 +15,7 @@ from narw_tf.errors import InputError
 from narw_tf.recordings.clock import parse_zone, start_time
 from narw_tf.recordings.deployment import JOIN_TOLERANCE_S, find_copies
 from narw_tf.recordings.reading import probe
-from narw_tf.recordings.recording import Recording, describe_recordings
+from narw_tf.recordings.recording import Recording, clock_warnings, describe_recordings
 
 _ROUNDING_S = 0.01
 _DAY_S = 86_400
@@ -244,6 +244,7 @@ class Placer:
     @cached_property
     def _recordings(self) -> dict[str, Recording]:
         described = describe_recordings(self._paths or {}, self._timezone, self._pattern)
+        self.notes += clock_warnings(described)
         return {recording.name: recording for recording in described}
 
     def _described(self, names: Iterable[str]) -> list[Recording]:

@@ -27,6 +27,7 @@ _DATE = (
     r"(?:(?P<year_first>\d{4}(?:[-/.]\d\d?[-/.]\d\d?|\d{4}(?=[T _])))"
     r"|(?P<first>\d\d?)[-/. ](?P<second>\d\d?|[a-z]{3,9})[-/. ](?P<year>\d{4}|\d\d(?= )))"
 )
+_TWO_SHORT_NUMBERS = re.compile(r"(\d\d?)[-/. ](\d\d?)\D")
 _STARTS_WITH_DATE = re.compile(_DATE, re.I)
 _STAMP = re.compile(
     _DATE + r"(?:T|_|,? +)(?P<hour>\d\d?(?=:)|\d\d)(?P<colon>:?)(?P<minute>\d\d)(?P=colon)"
@@ -93,11 +94,8 @@ def _bare(cell: str) -> str:
 def _ambiguous_marks(table: Table, columns: list[pd.Series]) -> set[str]:
     """The marks that may separate thousands in a cell such as 1,234 or 1.234."""
     cells = [cell for column in columns for cell in column.to_numpy()]
-    decimal_marks = {
-        found[1]
-        for cell in cells
-        if (found := _DECIMAL_MARK.search(cell)) and not _THOUSAND_OR_FRACTION.fullmatch(cell)
-    }
+    clear = (cell for cell in cells if not _THOUSAND_OR_FRACTION.fullmatch(cell))
+    decimal_marks = {found[1] for found in map(_DECIMAL_MARK.search, clear) if found}
     if not decimal_marks:
         # Spreadsheets separate by semicolons where the comma is the decimal mark.
         has_commas = table.separator == ";" and any("," in cell for cell in cells)
@@ -107,7 +105,8 @@ def _ambiguous_marks(table: Table, columns: list[pd.Series]) -> set[str]:
 
 def _spelled_numbers(table: Table, column: pd.Series, ambiguous_marks: set[str]) -> pd.Series:
     for row, cell in column.items():
-        if (found := _THOUSAND_OR_FRACTION.fullmatch(cell)) and found[1] in ambiguous_marks:
+        found = _THOUSAND_OR_FRACTION.fullmatch(cell)
+        if found and found[1] in ambiguous_marks:
             raise table.bad_cell(
                 column,
                 row,
@@ -128,10 +127,12 @@ def _spelled_numbers(table: Table, column: pd.Series, ambiguous_marks: set[str])
 def _value_s(cell: str) -> float:
     if _PLAIN.fullmatch(cell):
         return float(cell.replace(",", "."))
-    if found := _COLONS.fullmatch(cell):
+    found = _COLONS.fullmatch(cell)
+    if found:
         minutes = int(found[1] or 0) * 60 + int(found[2])
         return round(minutes * 60 + float(found[3].replace(",", ".")), 9)
-    if found := _GROUPED.fullmatch(cell):
+    found = _GROUPED.fullmatch(cell)
+    if found:
         return float(f"{found[1].replace(found[2], '')}.{found[3] or 0}")
     return np.nan
 
@@ -181,7 +182,7 @@ class _UnclearError(Exception):
 
 def _is_day_first(column: pd.Series) -> bool | None:
     """Only a number above 12 shows which of the two is the day."""
-    dates = [found for cell in column if (found := re.match(r"(\d\d?)[-/. ](\d\d?)\D", cell))]
+    dates = list(filter(None, map(_TWO_SHORT_NUMBERS.match, column)))
     day_first = any(int(date[1]) > 12 for date in dates)
     month_first = any(int(date[2]) > 12 for date in dates)
     return None if day_first == month_first else day_first
@@ -209,7 +210,8 @@ def _moment(cell: str, day_first: bool | None, zone: tzinfo | None) -> datetime:
 
 
 def _date(found: re.Match[str], day_first: bool | None) -> tuple[int, int, int]:
-    if text := found["year_first"]:
+    text = found["year_first"]
+    if text:
         parts = (text[:4], text[4:6], text[6:]) if text.isdigit() else re.split(r"\D", text)
         return int(parts[0]), int(parts[1]), int(parts[2])
     if len(found["year"]) < 4:

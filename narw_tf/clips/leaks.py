@@ -86,7 +86,7 @@ def _overlap_in_time(rows: pd.DataFrame, others: pd.DataFrame, catalogue: Catalo
     """Which rows overlap one of the others in their file, or by their own recorder's clock."""
     clip_s = catalogue.clip_samples / catalogue.rate_hz
     by_clock = _count_near(rows, others, clip_s - 0.001, same_recorder=True) > 0
-    return _overlap(rows, others, "file", catalogue.clip_samples) | by_clock
+    return np.asarray(_overlap(rows, others, "file", catalogue.clip_samples) | by_clock)
 
 
 def _on_other_recorder(rows: pd.DataFrame, others: pd.DataFrame, catalogue: Catalogue) -> Mask:

@@ -13,8 +13,8 @@ import pandas as pd
 import soxr
 from numpy.typing import NDArray
 
-from narw_tf.clips.arrays import as_waveforms
 from narw_tf.clips.clip_set import pad_or_crop
+from narw_tf.clips.folders import as_waveforms
 from narw_tf.clips.selection import read_test_clips
 from narw_tf.errors import InputError
 from narw_tf.evaluate.config import EvaluateConfig

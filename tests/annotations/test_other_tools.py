@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 
 from narw_tf.annotations import sheets
-from narw_tf.annotations.labels import ketos_labels, without_formula_guard
+from narw_tf.annotations.labels import ketos_labels
 from narw_tf.annotations.reading import read_annotations
 from narw_tf.errors import InputError
-from narw_tf.outputs import as_text, write_csv
+from narw_tf.outputs import write_csv
 
 BUOY = "buoy_20230501T060000Z.wav"
 MAKARA = (
@@ -123,15 +123,25 @@ def test_a_coloured_cell_in_the_last_column_does_not_widen_its_row(tmp_path):
         assert list(sheet.rows()) == [(1, ["start", "", "end"])]
 
 
-@pytest.mark.parametrize("text", ["=x", "'=x", "''-1", " +x", "'plain", "\tx", "'"])
-def test_one_guard_is_taken_off(text):
-    assert without_formula_guard(as_text(text)) == text
-
-
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("folder", ["", "/data/audio/"])
 def test_odd_names_come_back_from_our_own_tables(tmp_path, folder):
-    stems = ["NA", "=x", "'=x", "-1", " lead", "lead", "Lead", "001", "1", "a,b", 'a"b', "a\nb"]
+    stems = [
+        "NA",
+        "=x",
+        "'=x",
+        "-1",
+        " lead",
+        "lead",
+        "Lead",
+        "001",
+        "1",
+        "a,b",
+        "a;=b",
+        "a;'=b",
+        'a"b',
+        "a\nb",
+    ]
     names = [f"{stem}.wav" for stem in [*stems, os.fsdecode(b"caf\xe9")]]
     write_csv(tmp_path / "calls.csv", ["filename", "time"], [(folder + n, 1) for n in names])
     recordings = {name: tmp_path / name for name in names}

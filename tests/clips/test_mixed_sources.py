@@ -7,7 +7,6 @@ import soundfile
 
 from narw_tf import EvaluateConfig, InputError, RunConfig
 from narw_tf.clips.sources import find_sources, make_catalogue, relabelled
-from narw_tf.run.material import data_request
 from tests.clips.recorded import (
     database_rows,
     everywhere,
@@ -76,7 +75,7 @@ def test_the_label_map_merges_folders(tmp_path):
 
 def labels_for_a_model(data, **flags):
     config = EvaluateConfig(model="model.keras", data=data, **flags)
-    request = replace(data_request(config, 1000), data=(), test_data=config.data)
+    request = replace(config.data_request(1000), data=(), test_data=config.data)
     names = ("background", "upcall")
     sources = relabelled(find_sources(request, []), request, names, [])
     return make_catalogue(sources, request, names, 500, []).rows["label"].tolist()
@@ -142,7 +141,7 @@ def test_background_keeps_its_distance_from_calls_in_contiguous_files(tmp_path):
     rows = [(names[number], *span_s, "upcall") for number, *span_s in spans_s]
     flags = write_deployment(tmp_path, dict.fromkeys(names, CALLS_S[1:]), 120, rows)
     config = RunConfig(**flags)
-    request = data_request(config, 1000)
+    request = config.data_request(1000)
     sources = find_sources(request, [])
     clips = make_catalogue(sources, request, ("background", "upcall"), 3000, []).rows
     background = set(clips["filename"][clips["label"] == 0])

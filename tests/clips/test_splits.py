@@ -46,7 +46,8 @@ def cut(root, recorder, samples, calls_s, firsts_s, seconds):
     root.mkdir(exist_ok=True)
     rows, starts_s = [], {}
     for first_s in firsts_s:
-        name = f"{recorder}_{datetime(2023, 5, 1, 23, 55) + timedelta(seconds=first_s):%Y%m%d_%H%M%S}.wav"
+        start = datetime(2023, 5, 1, 23, 55) + timedelta(seconds=first_s)
+        name = f"{recorder}_{start:%Y%m%d_%H%M%S}.wav"
         soundfile.write(root / name, samples[1000 * first_s :][: 1000 * seconds], 1000)
         inside_s = [s - first_s for s in calls_s if 0 <= s - first_s < seconds - 0.5]
         rows += [(name, s, s + 0.5, "upcall") for s in inside_s]

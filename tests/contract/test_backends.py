@@ -113,4 +113,5 @@ def test_the_manuals_examples_learn_the_digits(tmp_path, monkeypatch):
     for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/keras.md").read_text(), re.S):
         exec(block, names)
     assert names["triplet_accuracy"] > 0.9
-    assert names["lmle_accuracy"] > 0.85
+    assert names["lmle_accuracy"] > 0.9
+    assert np.var(names["encoder"](names["x_test"]), axis=0).sum() > 0.5**2  # Not collapsed.
