@@ -1,8 +1,10 @@
 """Peak memory and speed of streaming 1 h and 10 h of audio.
 
   python -m experiments.reader_memory [--rate_hz=48000] [--format=flac]
+  python -m experiments.reader_memory --decoding
 
-Each file is read by a process of its own, whose peak resident memory is reported.
+Each file is read by a process of its own, whose peak resident memory is reported. With
+--decoding, it gives the processor time of opening and decoding alone, without resampling.
 """
 
 import argparse
@@ -10,12 +12,16 @@ import multiprocessing
 import resource
 import tempfile
 import time
+import timeit
+from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import soundfile
 
 import narw_tf
+from narw_tf.recordings.reading import open_audio, probe
 
 HOURS = (1, 10)
 
@@ -36,11 +42,35 @@ def read(path: Path) -> tuple[float, float, float]:
     return audio_s, time.perf_counter() - start_s, peak_mb
 
 
+def print_decoding_costs(folder: Path) -> None:
+    def decode(path: Path) -> None:
+        with open_audio(path) as decoder:
+            deque(decoder.blocks(), maxlen=0)
+
+    def processor_s(work: Callable[[Path], object], path: Path, calls: int) -> float:
+        timer = timeit.Timer(lambda: work(path), timer=time.process_time)
+        return min(timer.repeat(3, calls)) / calls
+
+    noise = np.random.default_rng(0).integers(-3000, 3000, 300 * 48_000, np.int16)
+    print("48 kHz       ms to open 10 s  s to decode 1 h")
+    for ending, subtype in ("wav", "PCM_16"), ("wav", "PCM_24"), ("flac", "PCM_16"):
+        short, long = folder / f"short.{ending}", folder / f"long.{ending}"
+        soundfile.write(short, noise[: 10 * 48_000], 48_000, subtype)
+        soundfile.write(long, noise, 48_000, subtype)
+        open_ms, hour_s = 1000 * processor_s(probe, short, 200), 12 * processor_s(decode, long, 1)
+        print(f"{ending:4} {subtype}  {open_ms:15.2f}  {hour_s:15.2f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rate_hz", type=int, default=2000)
     parser.add_argument("--format", default="wav")
+    parser.add_argument("--decoding", action="store_true")
     flags = parser.parse_args()
+    if flags.decoding:
+        with tempfile.TemporaryDirectory() as scratch:
+            print_decoding_costs(Path(scratch))
+        return
     print("hours  peak MB  x real time")
     for hours in HOURS:
         with (

@@ -11,7 +11,7 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from narw_tf.audio import compressed, headers
+from narw_tf.audio import headers
 from narw_tf.audio.headers import HEADER_REPAIRED, OK, TRUNCATED, Extent, find_extent
 from narw_tf.errors import InputError
 
@@ -107,11 +107,14 @@ class _Pcm:
         self.file.seek(self.offset_bytes + first * frame_bytes - lead)
         content = self.file.read(frames * frame_bytes + lead)
         shape = max(len(content) - lead, 0) // frame_bytes, self.channels
-        if not shape[0]:
-            return np.empty(shape, np.float32)
+        samples = np.empty(shape, np.float32)
+        if not samples.size:
+            return samples
         strides = frame_bytes, self.sample_bytes
-        integers = np.ndarray(shape, "<i4" if lead else "<i2", content, strides=strides)
-        samples = (integers >> 8 if lead else integers).astype(np.float32)
+        if lead:
+            np.right_shift(np.ndarray(shape, "<i4", content, strides=strides), 8, out=samples)
+        else:
+            samples[:] = np.ndarray(shape, "<i2", content, strides=strides)
         samples *= 2.0 ** (1 - 8 * self.sample_bytes)
         return samples
 
@@ -210,7 +213,7 @@ def _open(file: BinaryIO, name: str, stack: ExitStack, check_end: bool) -> Decod
     blocks = headers.harp_blocks(headers.metadata_chunks(file))
     rate_hz = blocks[0].rate_hz if blocks else sound.samplerate
     _check_limits(name, rate_hz, sound.channels)
-    if compressed.is_joined(file, sound.format):
+    if headers.is_joined(file, sound.format):
         raise InputError(f"{name} is several files joined end to end; give the parts, or a WAV")
     frames, status, pcm = sound.frames, OK, None
     extent = find_extent(file)
@@ -224,17 +227,17 @@ def _open(file: BinaryIO, name: str, stack: ExitStack, check_end: bool) -> Decod
         is_cut = "lacks an end-of-stream bit" in sound.extra_info or frames == _UNKNOWN_FRAMES
         if is_cut:
             frames, status = _count_frames(reopen()), TRUNCATED
-    elif sound.format == "MP3" and not compressed.mp3_states_length(file):
+    elif sound.format == "MP3" and not headers.mp3_states_length(file):
         # libsndfile guesses the length from the first frame's bit rate and stops there, which can
         # lose most of the audio. A file that seems far larger is read to its real end.
         frames, sound = _count_frames(reopen(64 * size_bytes)), reopen(64 * size_bytes)
     elif frames == _UNKNOWN_FRAMES:
         frames, status = _count_frames(reopen()), HEADER_REPAIRED
-    elif sound.format == "MP3" and compressed.mp3_has_all_bytes(file):
+    elif sound.format == "MP3" and headers.mp3_has_all_bytes(file):
         pass  # Reading will show any damage, while a seek makes the decoder print false errors.
     elif sound.format == "FLAC":
         # libsndfile stops at the stated length, so only a file that states none shows its real end.
-        head = compressed.flac_without_length(file)
+        head = headers.flac_without_length(file)
         last_frames = _frames_from(reopen(head=head), frames - 1)
         if last_frames > 1:
             frames, status = _count_frames(reopen(head=head)), HEADER_REPAIRED

@@ -158,16 +158,17 @@ def without_false_milliseconds(paths: dict[str, str]) -> dict[str, str]:
 
     It does if two names in a folder differ only in it, as no recorder begins twice in a second.
     """
-    numbers = {name: _LAST_NUMBER.search(path) for name, path in paths.items()}
-    by_beginning = defaultdict(set)
-    for found in filter(None, numbers.values()):
-        by_beginning[found.string[: found.start()]].add(found[1])
-    numbered = {without_time(f"{text}.wav") for text, seen in by_beginning.items() if len(seen) > 1}
-    rewritten = dict(paths)
-    for name, found in numbers.items():
-        if numbered and found and without_time(f"{found.string[: found.start()]}.wav") in numbered:
-            rewritten[name] = f"{found.string[: found.start()]}_{found[0]}"
-    return rewritten
+    matches = {name: _LAST_NUMBER.search(path) for name, path in paths.items()}
+    beginnings = {name: found.string[: found.start()] for name, found in matches.items() if found}
+    numbers = defaultdict(set)
+    for found in filter(None, matches.values()):
+        numbers[found.string[: found.start()]].add(found[1])
+    numbered = {without_time(f"{text}.wav") for text, seen in numbers.items() if len(seen) > 1}
+    return paths | {
+        name: f"{beginning}_{paths[name].removeprefix(beginning)}"
+        for name, beginning in beginnings.items()
+        if numbered and without_time(f"{beginning}.wav") in numbered
+    }
 
 
 @lru_cache(64)

@@ -27,6 +27,8 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def running_server(tmp_path_factory):
+    if os.name == "nt":
+        pytest.skip("the server is a Linux program")
     if not s3_server.PROGRAM.exists() and not os.environ.get("CI"):
         pytest.skip("`make s3-server` installs the server")
     with s3_server.running(tmp_path_factory.mktemp("s3")) as server:
@@ -37,7 +39,7 @@ def running_server(tmp_path_factory):
 @pytest.fixture
 def server(running_server, monkeypatch):
     monkeypatch.setattr(urls, "_public_buckets", set())
-    monkeypatch.setattr("narw_tf.settings._given_urls", {})
+    monkeypatch.setattr("narw_tf.logins._given", {})
     monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
     urls._excerpt_cache.cache_clear()
     return running_server
@@ -150,6 +152,48 @@ def test_a_public_bucket_needs_no_keys_and_keys_in_a_url_stay_secret(
     assert [run(login) for login in logins] == [2, 2, 0]
     assert "dummy" not in "".join(capsys.readouterr())
     assert not [p for p in (tmp_path / "out").rglob("*.*") if b"dummy" in p.read_bytes()]
+
+
+def keys_for_one_prefix(server):
+    """Keys that may list and read only what lies under s3://restricted/data/."""
+    listing = {"Action": ["s3:ListBucket"], "Resource": ["arn:aws:s3:::restricted"]}
+    listing["Condition"] = {"StringLike": {"s3:prefix": ["data/*"]}}
+    reading = {"Action": ["s3:GetObject"], "Resource": ["arn:aws:s3:::restricted/data/*"]}
+    statements = [{"Effect": "Allow", **rule} for rule in (listing, reading)]
+    tokens = (
+        pytest.importorskip("botocore.session")
+        .get_session()
+        .create_client(
+            "sts",
+            endpoint_url=server.endpoint,
+            aws_access_key_id=s3_server.KEY,
+            aws_secret_access_key=s3_server.SECRET,
+        )
+    )
+    keys = tokens.assume_role(
+        RoleArn="arn:aws:iam::0:role/any",
+        RoleSessionName="test",
+        Policy=json.dumps({"Version": "2012-10-17", "Statement": statements}),
+    )["Credentials"]
+    options = {"key": keys["AccessKeyId"], "secret": keys["SecretAccessKey"]}
+    return {**options, "token": keys["SessionToken"]}
+
+
+def test_every_listing_keeps_within_its_prefix(server, data, monkeypatch):
+    for day in 1, 2:
+        write(data / f"2024050{day}/2024050{day}_000000.wav", audio(10, [5]))
+    root = storage.as_path(server.upload(data, "restricted"))
+    monkeypatch.setitem(fsspec.config.conf, "s3", keys_for_one_prefix(server))
+    with pytest.raises(InputError, match="PermissionError"):
+        storage.entries(root.parent)
+    first, second = storage.find_audio(root).values()
+    assert storage.files_after(first, [root]) == [first, second]
+    assert storage.files_after(first, [first]) == storage.files_after(first) == [first]
+    assert list(storage.find_audio(storage.as_path(str(first))).values()) == [first]
+    assert storage.may_fill(root / "later") and not storage.find_audio(
+        root / "later", may_be_empty=True
+    )
+    storage.require_server(root / "gone.wav")
 
 
 def test_a_signed_address_on_a_plain_web_server_is_read(detect, data, monkeypatch):
