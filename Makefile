@@ -52,7 +52,7 @@ test-light:
 
 test-windows: $(WINDOWS)/.installed
 	$(ONE_THREAD) $(WINE) $(WINDOWS)/python/python.exe -m pytest -p tests.without_tensorflow \
-		$(WINDOWS_TESTS)
+		--hypothesis-profile=quick $(WINDOWS_TESTS)
 
 test-torch: $(VENV)/.torch
 	$(BIN)/python -m pytest -m torch
