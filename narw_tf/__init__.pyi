@@ -3,9 +3,9 @@ from . import losses as losses
 from .adapt.adapting import adapt_model as adapt_model
 from .adapt.config import AdaptConfig as AdaptConfig
 from .annotations.reading import read_annotations as read_annotations
-from .clips.arrays import array_clips as array_clips
 from .clips.batches import stratified_batches as stratified_batches
 from .clips.clusters import cluster_within_classes as cluster_within_classes
+from .clips.folders import array_clips as array_clips
 from .compare.comparison import compare_runs as compare_runs
 from .detect.config import DetectConfig as DetectConfig
 from .detect.detecting import scan_recordings as scan_recordings
@@ -16,6 +16,7 @@ from .evaluate.events import evaluate_events as evaluate_events
 from .export.config import ExportConfig as ExportConfig
 from .export.exporting import export_model as export_model
 from .models.classifier import load_model as load_model
+from .notebook import open_scan as open_scan
 from .outputs import Result as Result
 from .recordings.reading import stream_audio as stream_audio
 from .report.config import ReportConfig as ReportConfig

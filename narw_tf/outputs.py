@@ -87,27 +87,10 @@ class OutputFolder:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Hold the folder against other processes while the job writes to it."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(self.path / ".lock", timeout=0).acquire()
-        except filelock.Timeout:
-            raise InputError(
-                f"{self.path} is in use by another process; wait, or choose another --output_dir"
-            ) from None
-        except OSError as error:
-            raise InputError(
-                f"cannot write to {self.path} ({error.strerror}); choose another --output_dir"
-            ) from None
-        with lock:
-            try:
-                if not self._holds_this_job():
-                    self._start_afresh()
-                yield
-            except OSError as error:  # A full disk, or a table that a spreadsheet holds open.
-                raise InputError(
-                    f"cannot write the results in {self.path} ({error}); make room or close them, "
-                    "and repeat the command without --overwrite"
-                ) from None
+        with locked(self.path):
+            if not self._holds_this_job():
+                self._start_afresh()
+            yield
 
     def _start_afresh(self) -> None:
         for pattern in (METRICS_FILE, *self.products):
@@ -161,6 +144,30 @@ class OutputFolder:
                 f"{self.path} holds {', '.join(taken)}, not from a narw_tf job or with a damaged "
                 f"{CONFIG_FILE}; {_WAY_OUT} to delete all of those"
             )
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Make a folder, and hold it against other processes that would write results to it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(folder / ".lock", timeout=0).acquire()
+    except filelock.Timeout:
+        raise InputError(
+            f"{folder} is in use by another process; wait, or choose another --output_dir"
+        ) from None
+    except OSError as error:
+        raise InputError(
+            f"cannot write to {folder} ({error.strerror}); choose another --output_dir"
+        ) from None
+    with lock:
+        try:
+            yield
+        except OSError as error:  # A full disk, or a table that a spreadsheet holds open.
+            raise InputError(
+                f"cannot write the results in {folder} ({error}); make room or close them, "
+                "and repeat the command without --overwrite"
+            ) from None
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,4 @@
+import logging
 from pathlib import Path
 
 import hypothesis
@@ -14,7 +15,7 @@ SLOW_PATHS = (
     *("commands/*", "experiments/*", "export/*", "run/*"),
     *("clips/test_batches.py", "detect/test_real_models.py", "layers/test_spectrogram.py"),
     *("models/test_sliding.py", "contract/*", "losses/test_gradients.py", "release/test_stored.py"),
-    *("review/*", "report/*", "search/*", "evaluate/*", "detect/test_job.py"),
+    *("review/*", "report/*", "search/*", "evaluate/*", "detect/test_detecting.py", "detect/test_moves.py"),
     *("detect/test_live.py", "detect/test_buckets.py", "detect/test_outputs.py"),
     *("clips/test_recordings.py", "clips/test_deployments.py", "clips/test_mixed_sources.py"),
     *("clips/test_databases.py", "clips/test_ketos_labels.py"),
@@ -30,6 +31,15 @@ def pytest_collection_modifyitems(items):
         is_slow = any(map(item.path.match, SLOW_PATHS)) or SLOW_FIXTURES & set(item.fixturenames)
         if not (is_marked or is_slow):
             item.add_marker("quick")
+
+
+@pytest.fixture(autouse=True)
+def _log_as_a_library():
+    """A command sends the log to the standard error of the test that ran it."""
+    yield
+    log = logging.getLogger("narw_tf")
+    log.handlers, log.propagate = [], True
+    log.setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")

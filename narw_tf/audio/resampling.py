@@ -1,15 +1,19 @@
 """Changing the rate of audio, in a stream or in an excerpt, with the same result."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from functools import cache
 
 import numpy as np
 import soxr
+from numpy.typing import NDArray
 
-from narw_tf.audio.decoder import AudioInfo, Decoder, Samples
+from narw_tf.audio.decoder import Decoder, Samples
 
 _FILTER_REACH_SAMPLES = 250  # At the lower rate. Farther audio changes a value by under 1e-6.
-_SHARED_RATE_HZ = 1000
+_TILE_SAMPLES, _MAX_TILE_VALUES = 32_000, 2**23  # At the new rate, and at the old.
+_THINNED_RATES = 4  # The short filter lowers the rate to this multiple of the new one.
+_KERNEL_SAMPLES = 8  # Its length, at the rate that it gives.
 
 
 def resampled(blocks: Iterable[Samples], from_hz: int, to_hz: int) -> Iterator[Samples]:
@@ -25,41 +29,6 @@ def resampled(blocks: Iterable[Samples], from_hz: int, to_hz: int) -> Iterator[S
         yield resampler.resample_chunk(block[:0], last=True)
 
 
-def at_rates(
-    blocks: Iterable[Samples], info: AudioInfo, rates_hz: Collection[int]
-) -> Iterator[dict[int, Samples]]:
-    """Yield a file's consecutive blocks at each of several rates, in pieces of any length.
-
-    The rates under 1 kHz are always reached through 1 kHz, so that they share the costly step,
-    and none depends on which others are asked for.
-    """
-    sources_hz = {
-        hz: _SHARED_RATE_HZ if hz < _SHARED_RATE_HZ < info.rate_hz else info.rate_hz
-        for hz in rates_hz
-    }
-    sources_hz = dict.fromkeys(sources_hz.values(), info.rate_hz) | sources_hz
-    sources_hz.pop(info.rate_hz, None)
-    resamplers: dict[int, soxr.ResampleStream] = {}
-    left = {hz: info.samples_at(hz) for hz in sources_hz}
-
-    def convert(block: Samples, is_last: bool) -> dict[int, Samples]:
-        pieces = {info.rate_hz: block}
-        for hz in sorted(sources_hz, reverse=True):
-            if hz not in resamplers:
-                resamplers[hz] = soxr.ResampleStream(sources_hz[hz], hz, block.shape[1])
-            piece = resamplers[hz].resample_chunk(pieces[sources_hz[hz]], is_last)[: left[hz]]
-            left[hz] -= len(piece)
-            # Two steps may round the length otherwise than one.
-            pieces[hz] = np.pad(piece, ((0, left[hz]), (0, 0))) if is_last else piece
-        return pieces
-
-    block = None
-    for block in blocks:
-        yield convert(block, False)
-    if block is not None:
-        yield convert(block[:0], True)
-
-
 def resampled_excerpt(decoder: Decoder, start: int, samples: int, rate_hz: int) -> Samples:
     """Return `whole[start : start + samples]` at `rate_hz`, of a file that `seeks_exactly`."""
     own_hz = decoder.info.rate_hz
@@ -72,3 +41,115 @@ def resampled_excerpt(decoder: Decoder, start: int, samples: int, rate_hz: int) 
     first, last = begin * own_hz // rate_hz, (start + samples + reach) * own_hz // rate_hz
     frames = decoder.read(first, min(last, decoder.info.frames) - first)
     return np.asarray(soxr.resample(frames, own_hz, rate_hz)[start - begin :][:samples])
+
+
+def length_at(frames: int, from_hz: int, to_hz: int) -> int:
+    """Return a length or a position at another rate, rounded as the resampler does."""
+    return (2 * frames * to_hz + from_hz) // (2 * from_hz)
+
+
+class TiledResampler:
+    """Resamples a part of a long signal, to the same bits whichever part is asked for.
+
+    The signal is resampled in tiles that lie on a fixed grid. Give `add` the signal's frames from
+    `first_frame` to `last_frame`, in pieces of any length.
+
+    Args:
+        frames: The length of the whole signal, at `from_hz`.
+        wanted: The samples to return, at `to_hz`.
+    """
+
+    def __init__(self, from_hz: int, to_hz: int, channels: int, frames: int, wanted: range) -> None:
+        self._from_hz, self._to_hz, self._channels = from_hz, to_hz, channels
+        self._frames, self._wanted = frames, wanted
+        self._tile_s, self._margin_frames = tile_sizes(from_hz, to_hz, channels)
+        tile_samples, tile_frames = self._tile_s * to_hz, self._tile_s * from_hz
+        self._tiles = range(wanted.start // tile_samples, -(-wanted.stop // tile_samples))
+        self.first_frame = max(self._tiles.start * tile_frames - self._margin_frames, 0)
+        self.last_frame = min(self._tiles.stop * tile_frames + self._margin_frames, frames)
+        self._waiting: list[Samples] = []
+        self._end_frame = self.first_frame  # Of what has been added.
+
+    def add(self, block: Samples) -> Iterator[Samples]:
+        """Take the next frames, and yield the samples that they complete."""
+        self._waiting.append(block)
+        self._end_frame += len(block)
+        while self._tiles:
+            start_s = self._tiles.start * self._tile_s
+            first = start_s * self._from_hz - self._margin_frames
+            end = min((start_s + self._tile_s) * self._from_hz, self._frames) + self._margin_frames
+            if self._end_frame < min(end, self._frames):
+                return
+            tile = _resample(self._gather(first, end), self._from_hz, self._to_hz)
+            tile = tile[self._margin_frames * self._to_hz // self._from_hz :]
+            at = start_s * self._to_hz
+            stop = min(self._tile_s * self._to_hz, self._wanted.stop - at)
+            self._tiles = self._tiles[1:]
+            yield tile[max(self._wanted.start - at, 0) : stop]
+
+    def _gather(self, first: int, end: int) -> Samples:
+        """Copy frames out of the waiting blocks, with zeros beyond the signal's ends."""
+        gathered = np.empty((end - first, self._channels), np.float32)
+        gathered[: max(-first, 0)] = 0
+        gathered[self._frames - first :] = 0
+        block_end, still_needed = self._end_frame, []
+        for block in reversed(self._waiting):
+            block_start = block_end - len(block)
+            low, high = max(block_start, first), min(block_end, end)
+            if low < high:
+                gathered[low - first : high - first] = block[low - block_start : high - block_start]
+            if block_end > end - 2 * self._margin_frames:
+                still_needed.append(block)
+            block_end = block_start
+        self._waiting = still_needed[::-1]
+        return gathered
+
+
+def tile_sizes(from_hz: int, to_hz: int, channels: int) -> tuple[int, int]:
+    """Return the seconds in a tile, and the frames on either side that its samples depend on."""
+    tile_s = max(min(_TILE_SAMPLES // to_hz, _MAX_TILE_VALUES // (from_hz * channels)), 1)
+    if from_hz == to_hz:
+        return tile_s, 0
+    period = from_hz // math.gcd(from_hz, to_hz)  # Between instants that both rates sample.
+    reach = _FILTER_REACH_SAMPLES * from_hz / min(from_hz, to_hz)
+    return tile_s, math.ceil(reach / period) * period
+
+
+def _resample(signal: Samples, from_hz: int, to_hz: int) -> Samples:
+    """Resample at once. A short filter does most of a large step, at a fraction of soxr's cost."""
+    if from_hz == to_hz:
+        return signal
+    factor = from_hz // (_THINNED_RATES * to_hz)
+    if factor < 3:
+        return np.asarray(soxr.resample(signal, from_hz, to_hz))
+    thinned = np.stack([_thinned(channel, factor) for channel in signal.T], axis=1)
+    return np.asarray(soxr.resample(thinned, from_hz / factor, to_hz))
+
+
+def _thinned(signal: NDArray[np.float32], factor: int) -> NDArray[np.float32]:
+    """Filter a signal and keep every `factor`th sample. The few at either end are left at 0."""
+    own, following = _thinning_matrices(factor)
+    rows = np.ascontiguousarray(signal)[: len(signal) // len(own) * len(own)].reshape(-1, len(own))
+    products = rows[:-1] @ own
+    products += rows[1:, : len(following)] @ following
+    thinned = np.zeros(len(signal) // factor, np.float32)
+    thinned[_KERNEL_SAMPLES // 2 :][: products.size] = products.ravel()
+    return thinned
+
+
+@cache
+def _thinning_matrices(factor: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """The filter as matrices from a row of frames, and from the next row, to a row of samples.
+
+    Its kernel is that of Lagrange interpolation, which is flat in the band that is kept and has
+    its zeros on all that would fold into that band. Both errors stay under −75 dB.
+    """
+    half = _KERNEL_SAMPLES // 2
+    distances = np.abs(np.arange(-half * factor, half * factor) / factor)
+    nodes = np.floor(distances)[:, None] + np.arange(1 - half, half + 1)
+    terms = np.where(nodes == 0, 1, 1 - distances[:, None] / np.where(nodes == 0, 1, nodes))
+    kernel = np.where(distances < half, terms.prod(axis=1), 0) / factor
+    matrix = np.zeros((2 * len(kernel) - factor, _KERNEL_SAMPLES), np.float32)
+    for column in range(_KERNEL_SAMPLES):
+        matrix[column * factor :, column][: len(kernel)] = kernel
+    return matrix[: len(kernel)], matrix[len(kernel) :]

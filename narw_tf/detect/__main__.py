@@ -6,17 +6,18 @@
   python -m narw_tf.detect s3://bucket/site --start=2024-05-01 --end=2024-05-31
   python -m narw_tf.detect /data/buoy --watch --on_detection=./alert.py
 
-Repeating the command scans only new files, so it also resumes. The exit status is 3 if a file was
-unreadable, damaged or not fetched; effort.csv names it, and the rest are scanned.
+Repeating the command scans only new files, so it also resumes, and the output folder remembers
+its settings. The exit status is 3 if a file was unreadable, damaged or not fetched; effort.csv
+names it, and the rest are scanned.
 """
 
-import shlex
 import sys
 from collections.abc import Sequence
 
 import narw_tf
 from narw_tf.command_line import print_result, run_command
 from narw_tf.detect.config import DetectConfig
+from narw_tf.html.table import shell_command
 
 
 def _detect(config: DetectConfig) -> int:
@@ -33,7 +34,7 @@ def _detect(config: DetectConfig) -> int:
         f"Table:      {folder / 'detections.csv'}\n"
         f"Report:     {folder / 'report.html'}\n"
         "These are candidates: the scan confirms none. To judge them:\n"
-        f"  {shlex.join([sys.executable, '-m', 'narw_tf.review', str(folder)])}",
+        f"  {shell_command('review', folder)}",
     )
 
 

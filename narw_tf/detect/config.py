@@ -11,6 +11,8 @@ from narw_tf.errors import InputError
 from narw_tf.recordings.clock import DateSpan
 from narw_tf.settings import Config, PathLike, Paths, setting, shared_setting
 
+OWN_THRESHOLD = "own"
+
 
 @dataclass(frozen=True, kw_only=True)
 class ScanConfig(Config):
@@ -21,10 +23,10 @@ class ScanConfig(Config):
         None, "The channels to scan, from 1, such as 2 or 1,3-5. Default: all.", list
     )
     start: str | date | None = setting(
-        None, "Leave out files that begin earlier by their names: 2024-05-01 or 2024-05-01T06:30."
+        None, "Scan no file that begins earlier by its name: 2024-05-01 or 2024-05-01T06:30."
     )
     end: str | date | None = setting(
-        None, "Leave out files that begin after this day, or from this time on."
+        None, "Scan no file that begins after this day, or from this time on."
     )
     timezone: str | None = shared_setting("timezone")
     time_pattern: str | None = shared_setting("time_pattern")
@@ -33,7 +35,7 @@ class ScanConfig(Config):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.paths:
+        if not (self.paths or self.output_dir):
             raise InputError("the recordings are missing; give a folder or files as arguments")
         self.channel_numbers()
         self.date_span()
@@ -67,14 +69,16 @@ class DetectConfig(ScanConfig):
     """The settings of `scan_recordings`, named as the flags of `python -m narw_tf.detect`."""
 
     model: Paths = setting(
-        "bundled",
-        "A model.keras, or the run folder that holds it. Can be repeated. Default: bundled.",
+        (),
+        "A model.keras, or the run folder that holds it. Can be repeated. Default: as last time, "
+        "or else bundled.",
         tuple,
     )
     threshold: float | str | Mapping[str, float] | None = setting(
         None,
         "The lowest score reported, or LABEL:VALUE pairs such as upcall:0.8,fin:0.6. 0 gives every "
-        "stored peak, and a new one never scans again. Default: each model's own.",
+        "stored peak, own gives each model's own, and a new one never scans again. Default: as "
+        "last time, or else own.",
         dict,
     )
     sensitivity_db: float | None = setting(
@@ -85,6 +89,12 @@ class DetectConfig(ScanConfig):
         minimum=-300,
         maximum=300,
     )
+    deployments: PathLike | None = setting(
+        None,
+        "A table of each recorder's periods in the water, with their sites, zones and calibration. "
+        "Default: as last time.",
+        is_path=True,
+    )
     scheduler: str | None = setting(
         None, "The address of a Dask scheduler whose workers do the scan, such as tcp://host:8786."
     )
@@ -94,8 +104,8 @@ class DetectConfig(ScanConfig):
     )
     keep_removed: bool | None = setting(
         None,
-        "Keep the results of files that get deleted, and a clip around each detection. Default: "
-        "on with --watch, and in a folder that has had it.",
+        "Show the results of files that get deleted, and keep a clip around each detection. "
+        "Default: on with --watch, and else as last time.",
         bool,
     )
 
@@ -103,7 +113,7 @@ class DetectConfig(ScanConfig):
         super().__post_init__()
         if len(self.models) == 1:
             object.__setattr__(self, "model", self.models[0])
-        if self.threshold is not None:
+        if self.threshold not in (None, OWN_THRESHOLD):
             object.__setattr__(self, "threshold", _thresholds(self.threshold))
 
     @property

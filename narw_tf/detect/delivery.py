@@ -1,6 +1,5 @@
 """Handing each detection to the user's program at least once, from a queue that survives a kill."""
 
-import hashlib
 import json
 import logging
 import math
@@ -12,38 +11,34 @@ import sqlite3
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import pandas as pd
 
 from narw_tf.errors import InputError
-from narw_tf.outputs import FORMULA
-from narw_tf.recordings.recording import Recording
-from narw_tf.scan.tables import DETECTIONS_FILE, Row, cell_of, read_rows
+from narw_tf.scan.database import Scan, connect, delivery_id
+from narw_tf.scan.exports import DETECTION_COLUMNS, detection_cells
+from narw_tf.scan.results import ScanResults, results_of
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
-DELIVERIES_FILE = "deliveries.sqlite"
 TIMEOUT_S = 30.0
 
 _FIRST_RETRY_S, _LAST_RETRY_S = 2.0, 600.0
 _LAST_CHANCE_S = 5.0  # For what still waits when a watch ends.
 _MAX_FAILURES = 3  # In a row, after which a scan that has ended stops trying.
 _TEXT_COLUMNS = ("filename", "label", "start_time", "end_time")
-# `message` is NULL once it has been delivered. `due` is in seconds since 1970.
-_SCHEMA = (
-    "CREATE TABLE deliveries (id TEXT PRIMARY KEY, filename TEXT, message TEXT, tries, due)",
-    "CREATE INDEX waiting ON deliveries (tries, due) WHERE message IS NOT NULL",
-    "CREATE INDEX waiting_by_file ON deliveries (filename) WHERE message IS NOT NULL",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
-)
+_PLACE = ["recording", "channel", "label"]
+
+Delay = Callable[[str, float, float], float]  # From a filename, a start and an end, in seconds.
 
 
 def program_arguments(command: str) -> list[str]:
     """Split a command as a shell would, though none runs it. A path with spaces needs no quotes."""
     with suppress(ValueError):
-        name, *arguments = [command] if os.path.isfile(command) else shlex.split(command)
+        name, *arguments = [command] if os.path.isfile(command) else _split(command)
         name = os.path.expanduser(name)
         if program := shutil.which(name) or shutil.which(os.path.abspath(name)):
             return [program, *arguments]
@@ -53,41 +48,71 @@ def program_arguments(command: str) -> list[str]:
     )
 
 
+def _split(command: str) -> list[str]:
+    words = shlex.shlex(command, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    if os.name == "nt":  # There a backslash parts folders, and only double quotes quote.
+        words.escape, words.quotes = "", '"'
+    return list(words)
+
+
 class Outbox:
-    """The detections that have been delivered, and those that wait."""
+    """The detections that have been delivered, and those that wait.
 
-    def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
-        self._table, self._database = folder / DETECTIONS_FILE, database
-        self._lock = threading.Lock()
-        (version,) = database.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT_VERSION:
-            raise InputError(f"{folder} was written by a newer narw_tf; upgrade narw_tf")
-        if not version:  # What earlier scans found, without a program, is no news.
-            with database:
-                database.execute("BEGIN")
-                for statement in _SCHEMA:
-                    database.execute(statement)
-                old = zip(map(_id, read_rows(self._table) if self._table.exists() else ()))
-                database.executemany("INSERT OR IGNORE INTO deliveries (id) VALUES (?)", old)
+    A detection is known by its recording and its place there. It is no news when its file is
+    renamed, nor when a new neighbour moves its window a little.
+    """
 
-    def offer(
-        self, rows: Iterable[Row], filenames: Collection[str], delay_s: Callable[[Row], float]
-    ) -> None:
-        """Queue the rows that are new. They replace all that still waits of these files."""
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database, self._lock = database, threading.Lock()
+
+    def offer(self, results: ScanResults, delay_s: Delay | None = lambda *_: 0) -> None:
+        """Queue the detections that are new. Without `delay_s` they count as delivered."""
+        table = results.detections
+        ids = {name: entry.id for name, entry in results.entries.items()}
+        places = table[["channel", "label"]].assign(
+            recording=table["filename"].map(ids).astype(np.int64),
+            centre_ms=(table["start_ms"] + table["end_ms"]) // 2,
+        )
         with self._lock, self._database:
-            self._database.executemany(
-                "DELETE FROM deliveries WHERE filename = ? AND message IS NOT NULL AND tries = 0",
-                ((name,) for name in filenames),
-            )
-            self._database.executemany(
-                "INSERT OR IGNORE INTO deliveries VALUES (?, ?, ?, 0, ?)",
-                ((_id(r), r["filename"], _message(r), time.time() + delay_s(r)) for r in rows),
-            )
+            self._database.execute("BEGIN IMMEDIATE")
+            # What has not been tried yet gives way to the detections as they are now.
+            untried = "FROM deliveries WHERE message IS NOT NULL AND tries = 0"
+            rows = self._database.execute(f"SELECT id, due, recording {untried}").fetchall()
+            dues, shown = {id_: due for id_, due, _ in rows}, set(ids.values())
+            outdated = [(id_,) for id_, _, recording in rows if recording in shown]
+            self._database.executemany(f"DELETE {untried} AND id = ?", outdated)
+            new = self._unknown(places, results)
+            for row, cells in zip(new, detection_cells(results, new), strict=True):
+                name, channel, start_ms, end_ms, label = table.iloc[row, :5].tolist()
+                id_ = delivery_id(name, channel, start_ms, end_ms, label)
+                message, due = None, None
+                if delay_s:
+                    message = _message(id_, cells)
+                    due = time.time() + delay_s(name, start_ms / 1000, end_ms / 1000)
+                    due = min(due, dues.get(id_, due))
+                place = (ids[name], int(channel), label, int(start_ms + end_ms) // 2)
+                query = "INSERT INTO deliveries VALUES (?, ?, ?, ?, ?, ?, 0, ?)"
+                self._database.execute(query, (id_, *place, message, due))
 
-    def offer_table(
-        self, recordings: Iterable[Recording], delay_s: Callable[[Row], float] = lambda row: 0
-    ) -> None:
-        self.offer(read_rows(self._table), [cell_of(each.name) for each in recordings], delay_s)
+    def _unknown(self, places: pd.DataFrame, results: ScanResults) -> list[int]:
+        """Return the positions of the detections with no delivery within a quarter of a gap."""
+        query = "SELECT recording, channel, label, centre_ms FROM deliveries WHERE recording"
+        known = pd.DataFrame(
+            self._database.execute(query).fetchall(), columns=[*_PLACE, "centre_ms"]
+        )
+        known = known.astype(places.dtypes.to_dict()).assign(
+            known_ms=lambda rows: rows["centre_ms"]
+        )
+        ordered = places.reset_index().sort_values("centre_ms")
+        nearest = pd.merge_asof(
+            ordered, known.sort_values("centre_ms"), "centre_ms", by=_PLACE, direction="nearest"
+        )
+        reach_ms = nearest["label"].map(
+            {sound.label: 250 * sound.gap_s for sound in results.classes}
+        )
+        is_known = (nearest["centre_ms"] - nearest["known_ms"]).abs() <= reach_ms
+        return sorted(nearest["index"][~is_known].tolist())
 
     def next_due(self, until: float) -> tuple[str, str, int] | None:
         """Return an id, its message and its tries. One that keeps failing holds up no other."""
@@ -103,9 +128,12 @@ class Outbox:
         due = time.time() + min(_FIRST_RETRY_S * 2 ** min(tries, 20), _LAST_RETRY_S)
         with self._lock, self._database:
             if is_delivered:
-                self._database.execute("REPLACE INTO deliveries (id) VALUES (?)", (id_,))
+                query = "UPDATE deliveries SET message = NULL WHERE id = ? AND message IS NOT NULL"
+                self._database.execute(query, (id_,))
             else:
-                query = "UPDATE deliveries SET tries = ?, due = ? WHERE id = ?"
+                query = (
+                    "UPDATE deliveries SET tries = ?, due = ? WHERE id = ? AND message IS NOT NULL"
+                )
                 self._database.execute(query, (tries + 1, due, id_))
 
     def waiting(self) -> int:
@@ -115,9 +143,8 @@ class Outbox:
 
 
 @contextmanager
-def delivering(folder: Path, program: Sequence[str], *, is_live: bool) -> Iterator[Outbox]:
+def delivering(scan: Scan, program: Sequence[str], *, is_live: bool) -> Iterator[Outbox]:
     """Deliver what is offered on a thread, and at the end try once more what still waits."""
-    path = folder / DELIVERIES_FILE
     is_over, deadline = threading.Event(), math.inf
 
     def deliver(until: float) -> bool | None:
@@ -136,37 +163,38 @@ def delivering(folder: Path, program: Sequence[str], *, is_live: bool) -> Iterat
                 if deliver(time.time()) is None:
                     is_over.wait(0.1)
             except sqlite3.Error as error:  # Such as a full disk, which may pass.
-                log.warning("Warning: cannot use %s (%s).", path, error)
+                log.warning("Warning: cannot use %s (%s).", scan.path, error)
                 is_over.wait(_FIRST_RETRY_S)
 
-    try:
-        with closing(sqlite3.connect(path, check_same_thread=False)) as database:
-            outbox, thread = Outbox(folder, database), threading.Thread(target=work, name="deliver")
-            thread.start()
-            patience_s = 0.0
-            try:
-                yield outbox
-                patience_s = _LAST_CHANCE_S if is_live else math.inf
-            finally:
-                deadline = time.monotonic() + patience_s
-                is_over.set()
-                thread.join()
-            failures = 0
-            while failures < _MAX_FAILURES and time.monotonic() < deadline:
-                if (is_delivered := deliver(math.inf)) is None:
-                    break
-                failures = 0 if is_delivered else failures + 1
-            if waiting := outbox.waiting():
-                log.warning(
-                    "Warning: %s detection(s) are not delivered yet; the next run with "
-                    "--on_detection goes on with them.",
-                    f"{waiting:,}",
-                )
-    except sqlite3.Error as error:
-        raise InputError(
-            f"cannot use {path} ({error}); check the disk, or delete it, and only detections that "
-            "are new from then on get delivered"
-        ) from None
+    with connect(scan.path) as database:
+        outbox = Outbox(database)
+        if not scan.settings.get("delivers"):  # What earlier scans found is no news.
+            if scan.models:
+                outbox.offer(results_of(scan), None)
+            with scan.changing():
+                scan.remember(delivers=True)
+        thread = threading.Thread(target=work, name="deliver")
+        thread.start()
+        patience_s = 0.0
+        try:
+            yield outbox
+            patience_s = _LAST_CHANCE_S if is_live else math.inf
+        finally:
+            deadline = time.monotonic() + patience_s
+            is_over.set()
+            thread.join()
+        failures = 0
+        while failures < _MAX_FAILURES and time.monotonic() < deadline:
+            is_delivered = deliver(math.inf)
+            if is_delivered is None:
+                break
+            failures = 0 if is_delivered else failures + 1
+        if outbox.waiting():
+            log.warning(
+                "Warning: %s detection(s) are not delivered yet; the next run with "
+                "--on_detection goes on with them.",
+                f"{outbox.waiting():,}",
+            )
 
 
 def _run(program: Sequence[str], message: str, is_late: Callable[[], bool]) -> str:
@@ -192,17 +220,11 @@ def _run(program: Sequence[str], message: str, is_late: Callable[[], bool]) -> s
             process.wait()
 
 
-def _id(row: Row) -> str:
-    key = [row.get(column) for column in ("filename", "channel", "start", "end", "label")]
-    return hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]
-
-
-def _message(row: Row) -> str:
-    def value(column: str, cell: str) -> object:
-        if not cell:
+def _message(id_: str, cells: Sequence[object]) -> str:
+    def value(column: str, cell: object) -> object:
+        if cell == "":
             return None
-        if column not in _TEXT_COLUMNS:
-            return json.loads(cell)
-        return cell.removeprefix("'") if FORMULA.match(cell) else cell
+        return cell if column in _TEXT_COLUMNS else json.loads(str(cell))
 
-    return json.dumps({"id": _id(row), **{column: value(column, row[column]) for column in row}})
+    pairs = zip(DETECTION_COLUMNS, cells, strict=True)
+    return json.dumps({"id": id_, **{column: value(column, cell) for column, cell in pairs}})

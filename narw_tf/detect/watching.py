@@ -1,222 +1,259 @@
-"""`detect --watch`: scanning files as they arrive, until a signal ends it."""
+"""`detect --watch`: updating the scan as files arrive, until a signal ends it."""
 
 import logging
-import os
+import signal
+import threading
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
+from typing import Any, Self
 
 from narw_tf.audio.headers import OK
-from narw_tf.detect.background import Chore, Signals
 from narw_tf.detect.delivery import Outbox
-from narw_tf.detect.intake import Intake
-from narw_tf.detect.live_tables import LiveTables
 from narw_tf.errors import InputError
-from narw_tf.models.windows import context_windows
 from narw_tf.outputs import Result
 from narw_tf.recordings import storage
+from narw_tf.recordings.arrivals import ArrivalRate, Arrivals, usual_step_s
 from narw_tf.recordings.deployment import JOIN_TOLERANCE_S
-from narw_tf.recordings.recording import Recording
-from narw_tf.recordings.storage import FetchError, Stat
-from narw_tf.scan.folder import ScanFolder
-from narw_tf.scan.scanning import Scan, counted
-from narw_tf.scan.scores import NOT_FETCHED, Grid
-from narw_tf.scan.tables import Row, cell_of
+from narw_tf.recordings.recording import Recording, describe_recordings, name_files, steady
+from narw_tf.recordings.selection import Listing, Selection
+from narw_tf.scan import folder, inventory
+from narw_tf.scan.database import NOT_FETCHED, Scan, read_settings
+from narw_tf.scan.results import ScanResults, results_of
+from narw_tf.scan.updating import update
+from narw_tf.scan.workers import Threads, Workers
 
 log = logging.getLogger(__name__)
 
-POLL_S, RETRY_S = 0.2, 10.0
-MIN_REFRESH_PAUSE_S, MIN_SURVEY_PAUSE_S = 2.0, 10.0
+POLL_S, RETRY_S, REFETCH_S = 0.2, 10.0, 60.0
+MIN_OUTPUTS_PAUSE_S, MIN_LISTING_PAUSE_S = 2.0, 10.0
+BUSY_SHARE = 0.05  # Of the time, for each kind of work that can wait.
 
 
 def watch(
-    folder: ScanFolder, files: Sequence[Path], removed: Mapping[Path, Stat], outbox: Outbox | None
+    scan: Scan, selection: Selection, listing: Listing, workers: Workers, outbox: Outbox | None
 ) -> Result:
     """Scan the files, and those that follow until Ctrl+C or SIGTERM. Then complete every output."""
-    with Signals() as signals, ThreadPoolExecutor(2, "watch") as pool:
-        live = Watch(folder, outbox, pool, signals)
+    with _Signals() as signals:
+        watcher = Watcher(scan, selection, workers, outbox, signals)
         with suppress(KeyboardInterrupt):
-            live.begin(files, removed)
-            log.info("Watching %s. Ctrl+C stops.", ", ".join(map(str, folder.selection.roots)))
+            watcher.begin(listing)
+            log.info("Watching %s. Ctrl+C stops.", ", ".join(map(str, selection.roots)))
             while not signals.have_come:
-                live.step()
+                watcher.step()
                 time.sleep(POLL_S)
         log.info("Completing the outputs.")
-        return live.end()
-
-
-class Watch:
-    """The state of a watch. All of it is rebuilt from the stores at the start."""
-
-    def __init__(
-        self, folder: ScanFolder, outbox: Outbox | None, pool: Executor, signals: Signals
-    ) -> None:
-        self._folder, self._outbox, self._signals = folder, outbox, signals
-        self._intake, self._tables = Intake(folder), LiveTables(folder, {})
-        self._refresh = Chore(pool, MIN_REFRESH_PAUSE_S)
-        self._survey = Chore(pool, MIN_SURVEY_PAUSE_S)
-        self._rescans_at_refresh, self._retry_due, self._problem = 0, 0.0, ""
-        grids = [Grid.of(model) for model in folder.models]
-        # How far a file's audio can bear on the detections of another.
-        self._reach_s = max(
-            (context_windows(g) + 2 * g.context_windows) * g.step_s + 3 * g.window_s for g in grids
-        )
-        self._edge_s = max(grid.gap_s + grid.window_s / 2 for grid in grids)
-
-    def begin(self, files: Sequence[Path], removed: Mapping[Path, Stat]) -> None:
-        """Catch up with the files that are there, and load the models."""
-        self._rebuild({**removed, **self._intake.settled(files)}, removed)
-        if not self._folder.remote:
-            for detector in self._folder.detectors:
-                detector.make_scorer()
-        self._intake.look()
-        self._survey.rest(0)
-
-    def step(self) -> None:
-        """Look for files, and scan those that are ready."""
-        if time.monotonic() >= self._retry_due:
-            try:
-                self._take_chores()
-                self._intake.look()
-                self._take_in()
-                self._publish()
-                self._start_chores()
-            except FetchError as error:
-                self._warn(error)
-                self._retry_due = time.monotonic() + RETRY_S
-        for recorder, habit in self._intake.habits.items():
-            habit.warn_if_quiet(recorder, time.time())
-
-    def end(self) -> Result:
-        """Write every output as a plain scan would, of the files that have been scanned."""
-        if self._refresh.future:
-            self._refresh.future.exception()
-        self._tables.drop_refresh()
-        archive, stores = self._intake.archive, [each.store for each in self._folder.detectors]
-        done = [
-            each
-            for each in archive.in_order()
-            if each.kept_clips
-            or all(store.coverage(each, archive.stats[each.path].version) for store in stores)
-        ]
-        scans = self._folder.scans(done, archive.stats, read_audio=False)
-        result = self._folder.update(scans, is_quiet=True)
-        if self._outbox:
-            self._outbox.offer_table(done)
+        scan.reload()  # The signal may have broken off a transaction.
+        update(scan, {}, None)
+        result = folder.write_outputs(scan, warnings=watcher.warnings)
+        if outbox:
+            outbox.offer(results_of(scan))
         return result
 
-    def _rebuild(self, stats: Mapping[Path, Stat], removed: Collection[Path]) -> None:
-        """Describe and scan all files, and write every output."""
-        began, recordings = time.monotonic(), self._intake.reset(stats, removed)
+
+class Watcher:
+    """The state of a watch. All of it is rebuilt from the scan at the start."""
+
+    def __init__(
+        self,
+        scan: Scan,
+        selection: Selection,
+        workers: Workers,
+        outbox: Outbox | None,
+        signals: "_Signals",
+    ) -> None:
+        self.scan, self._selection, self._workers = scan, selection, workers
+        self._outbox, self._signals = outbox, signals
+        self.warnings: list[str] = []
+        self._arrivals = Arrivals(selection)
+        self._changes: dict[Path, storage.Stat | None] = {}  # Until an update has taken them in.
+        self._series: dict[str, list[Recording]] = {}  # By recorder, in the order of time.
+        self._rates: dict[str, ArrivalRate] = {}
+        self._outputs = _Throttle(MIN_OUTPUTS_PAUSE_S)
+        self._listings = _Throttle(MIN_LISTING_PAUSE_S)
+        self._tables_are_due = self._outputs_are_due = True
+        self._retry_at, self._problem = 0.0, ""
+
+    def begin(self, listing: Listing) -> None:
+        """Catch up with the files that are there, and load the models."""
+        self.warnings = listing.warnings
+        known = {e.path: e.version for e in self.scan.entries.values() if e.is_present}
+        changes = inventory.changes(self.scan, self._selection, listing.files)
+        self._changes = self._arrivals.begin(changes, known)
+        self._update(is_quiet=False)
+        for recorder, series in self._series.items():
+            state = changes.get(series[-1].path)
+            if state and state.modified_s:
+                self._rates[recorder].last_s = state.modified_s
+        if isinstance(self._workers, Threads):
+            for model in self.scan.models:
+                self._workers.load(model.id)
+        self._write()
+        self._listings.rest(0)
+
+    def step(self) -> None:
+        """Look for files, scan those that are ready, and write what is due."""
+        if time.monotonic() >= self._retry_at:
+            try:
+                self._listings.run_if_due(self._list_all)
+                newest = [series[-1].path for series in self._series.values()]
+                self._changes |= self._arrivals.ready(newest, self._is_overtaken)
+                if self._changes:
+                    self._update(is_quiet=True)
+            except storage.FetchError as error:
+                self._warn(str(error).rpartition("; ")[0])
+                self._retry_at = time.monotonic() + RETRY_S
+        self._write()
+        for recorder, rate in self._rates.items():
+            rate.warn_if_quiet(recorder, time.time())
+
+    def _update(self, *, is_quiet: bool) -> None:
         with self._signals.interruptible():
-            scans = self._folder.scans(recordings, stats)
-        self._tables = LiveTables(self._folder, self._folder.update(scans, is_quiet=True).metrics)
-        self._retry_unfetched(scans)
-        if self._outbox:
-            self._outbox.offer_table(recordings, self._delay_s(scans))
-        self._refresh.rest(min(time.monotonic() - began, 1))
+            update(self.scan, self._changes, self._workers, is_quiet=is_quiet)
+        changed, self._changes, self._problem = self._changes, {}, ""
+        self._series, now_s = {}, time.time()
+        for entry, recording in self.scan.shown():
+            self._series.setdefault(recording.recorder, []).append(recording)
+            if entry.failure == NOT_FETCHED and changed.get(entry.path):
+                self._arrivals.again_after(entry.path, REFETCH_S)
+            if is_quiet and changed.get(entry.path):
+                rate = self._rates.setdefault(recording.recorder, ArrivalRate(now_s))
+                rate.note_arrival(recording.recorder, now_s)
+                if entry.info and entry.info.status == OK:
+                    log.info("Scanned %s.", recording.name)
+                else:
+                    log.warning(
+                        "Warning: %s is faulty or was not fetched; see effort.csv.", recording.name
+                    )
+        for recorder, series in self._series.items():
+            series.sort(key=_moment)
+            self._rates.setdefault(recorder, ArrivalRate(now_s)).step_s = usual_step_s(series)
+        self._tables_are_due = self._outputs_are_due = True
 
-    def _take_in(self) -> None:
-        ready, archive = self._intake.ready(), self._intake.archive
-        if ready and not self._intake.take_in(ready) and not self._refresh.future:
-            removed = [p for p, r in archive.recordings.items() if r.kept_clips and p not in ready]
-            self._rebuild(archive.stats | ready, removed)
+    def _write(self) -> None:
+        """Write the two main tables at once, and the other outputs when there is time."""
+        try:
+            if self._tables_are_due:
+                self.scan.settings = read_settings(self.scan.database)  # `review` may set a sheet.
+                results = results_of(self.scan)
+                if self._outbox:
+                    self._outbox.offer(results, self._delay_s(results))
+                self._tables_are_due = False
+                folder.write_all(self.scan.folder, results, folder.MAIN_TABLES)
+                folder.write_totals(self.scan.folder, results)
+            if self._outputs_are_due:
+                self._outputs.run_if_due(self._write_outputs)
+        except (OSError, storage.FetchError) as error:  # Such as a table open in a spreadsheet.
+            self._warn(f"cannot write all outputs ({error})")
 
-    def _publish(self) -> None:
-        """Scan the files that have changed, and write their rows and their neighbours'."""
-        archive, changed = self._intake.archive, self._intake.changed
-        if not changed:
+    def _write_outputs(self) -> None:
+        folder.write_outputs(self.scan, warnings=self.warnings)
+        self._outputs_are_due = False
+
+    def _list_all(self) -> None:
+        """Find what a look at the likely places misses."""
+        try:
+            listing = self._selection.listing(may_be_missing=True)
+        except InputError as error:
+            self._warn(str(error).rpartition("; ")[0])
             return
-        touched = [archive.recordings[p] for p in archive.around(changed.values(), self._reach_s)]
-        context = (archive.recordings[path] for path in archive.around(touched, self._reach_s))
-        with self._signals.interruptible():
-            recordings = sorted(context, key=lambda each: each.name)
-            scans = self._folder.scans(recordings, archive.stats, report_progress=False)
-        if spoilt := [each for each in changed.values() if self._is_spoilt(each, scans)]:
-            for each in spoilt:
-                archive.drop(each.path)
-                self._intake.notice(each.path)
-            return
-        found = self._tables.put(scans, {*changed, *(r.name for r in touched)}, self._intake.new)
-        if self._outbox:
-            rows = [row for some in found.values() for row in some]
-            self._outbox.offer(rows, found, self._delay_s(scans))
-        for name in sorted(changed.keys() & scans[0].coverage.keys()):
-            if (info := scans[0].coverage[name].info) and info.status == OK:
-                own = counted(len(found[cell_of(name)]), "detection")
-                log.info("%s: %s; %s in all.", name, own, f"{self._tables.detections:,}")
-            else:
-                log.warning("Warning: %s is faulty or was not fetched; see effort.csv.", name)
-        self._retry_unfetched(scans)
-        self._intake.changed, self._intake.new, self._problem = {}, set(), ""
+        for warning in set(listing.warnings) - set(self.warnings):
+            log.warning("Warning: %s", warning)
+        self.warnings = listing.warnings
+        self._arrivals.compare(listing.files)
 
-    def _is_spoilt(self, recording: Recording, scans: Sequence[Scan]) -> bool:
-        """Whether a file was written to during its scan, or was deleted before it."""
-        path, stats = recording.path, self._intake.archive.stats
-        if path not in stats or storage.is_remote(path):
-            return False
-        if not os.path.lexists(path):
-            return not any(scan.coverage[recording.name].info for scan in scans)
-        return storage.stat(path).version != stats[path].version
+    def _is_overtaken(self, path: Path) -> bool:
+        """Whether a later file of its recorder has been scanned."""
+        newest = [series[-1].path for series in self._series.values()]
+        paths = name_files(self._selection.roots, {path, *newest})
+        described = describe_recordings(paths, None, self._selection.time_pattern, headers={})
+        own = next(recording for recording in described if recording.path == path)
+        others = [recording for recording in described if recording.recorder == own.recorder]
+        return bool(own.start) and any(_moment(other) > _moment(own) for other in others)
 
-    def _retry_unfetched(self, scans: Sequence[Scan]) -> None:
-        for each in scans[0].recordings:
-            if any(scan.coverage[each.name].failure == NOT_FETCHED for scan in scans):
-                self._intake.fetch_later(each.path)
-
-    def _delay_s(self, scans: Sequence[Scan]) -> Callable[[Row], float]:
+    def _delay_s(self, results: ScanResults) -> Callable[[str, float, float], float]:
         """Hold back a detection at a file's open end, as the next file may yet move it."""
-        scan, intake = max(scans, key=lambda each: len(each.infos)), self._intake
-        files = {cell_of(r.name): r for r in scan.recordings if r.name in scan.infos and r.start}
-        newest = intake.archive.newest()
+        edge_s = max(model.grid.gap_s + model.grid.window_s / 2 for model in self.scan.models)
 
-        def delay_s(row: Row) -> float:
-            if not (file := files.get(row["filename"])):
+        def delay_s(name: str, start_s: float, end_s: float) -> float:
+            recording, duration_s = results.recordings[name], results.durations_s[name]
+            rate, has_previous = self._rates.get(recording.recorder), results.entries[name].previous
+            if not (recording.start and rate):
                 return 0
-            name, habit = file.name, intake.habits[file.recorder]
-            duration_s = scan.infos[name].duration_s
-            is_at_end = float(row["end"]) > duration_s - self._edge_s and name not in scan.following
-            is_at_start = float(row["start"]) < self._edge_s and name not in scan.previous
+            is_at_end = end_s > duration_s - edge_s and name not in results.joins
+            is_at_start = start_s < edge_s and not has_previous
             # On a duty cycle, nothing will join the newest file.
-            goes_on = name in scan.previous or habit.step_s <= duration_s + JOIN_TOLERANCE_S
-            may_move = is_at_end and goes_on and newest[file.recorder] == file
-            if may_move or ((is_at_end or is_at_start) and intake.waiting):
-                return 1.5 * (habit.usual_s or duration_s) + 5
+            goes_on = has_previous or rate.step_s <= duration_s + JOIN_TOLERANCE_S
+            may_move = is_at_end and goes_on and self._series[recording.recorder][-1].name == name
+            if may_move or ((is_at_end or is_at_start) and self._arrivals.waiting):
+                return 1.5 * (rate.usual_s or duration_s) + 5
             return 0
 
         return delay_s
 
-    def _start_chores(self) -> None:
-        archive = self._intake.archive
-        if self._tables.is_behind and not self._intake.changed and self._refresh.is_due():
-            recordings, stats = list(archive.recordings.values()), dict(archive.stats)
+    def _warn(self, problem: str) -> None:
+        if problem != self._problem:
+            log.warning("Warning: %s. The watch keeps trying.", problem)
+        self._problem = problem
 
-            def scans() -> list[Scan]:
-                recordings.sort(key=lambda each: each.name)
-                return self._folder.scans(recordings, stats, read_audio=False)
 
-            self._rescans_at_refresh = self._intake.rescans
-            self._refresh.start(self._tables.begin_refresh(scans))
-        if self._survey.is_due():
-            self._survey.start(self._intake.survey())
+def _moment(recording: Recording) -> tuple[datetime, str]:
+    start = steady(recording.start).replace(tzinfo=None) if recording.start else datetime.min
+    return start, recording.name
 
-    def _take_chores(self) -> None:
-        if refresh := self._refresh.take():
-            # After a rescan, the store no longer holds what the refresh describes.
-            is_void = self._intake.rescans != self._rescans_at_refresh
-            if is_void or isinstance(refresh.exception(), FetchError):
-                self._tables.drop_refresh()
-            else:
-                refresh.result()()
-        if survey := self._survey.take():
+
+class _Throttle:
+    """Pauses between turns of some work that grows with the archive."""
+
+    def __init__(self, min_pause_s: float) -> None:
+        self._min_pause_s, self._due = min_pause_s, 0.0
+
+    def run_if_due(self, work: Callable[[], None]) -> None:
+        began = time.monotonic()
+        if began >= self._due:
             try:
-                survey.result()()
-            except InputError as error:
-                self._warn(error)
+                work()
+            finally:
+                self.rest(time.monotonic() - began)
 
-    def _warn(self, error: InputError) -> None:
-        if str(error) != self._problem:
-            log.warning("Warning: %s. The watch keeps trying.", str(error).rpartition("; ")[0])
-        self._problem = str(error)
+    def rest(self, worked_s: float) -> None:
+        self._due = time.monotonic() + max(worked_s / BUSY_SHARE, self._min_pause_s)
+
+
+class _Signals:
+    """Turns Ctrl+C and SIGTERM into a request to stop. A second one ends the process at once."""
+
+    def __init__(self) -> None:
+        self.have_come, self._may_raise = False, False
+        self._earlier: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            self._earlier = {
+                n: signal.signal(n, self._note) for n in (signal.SIGINT, signal.SIGTERM)
+            }
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for number, handler in self._earlier.items():
+            signal.signal(number, handler)
+
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Let the request raise KeyboardInterrupt, in work that is long and safe to break off."""
+        self._may_raise = True
+        try:
+            if self.have_come:
+                raise KeyboardInterrupt
+            yield
+        finally:
+            self._may_raise = False
+
+    def _note(self, number: int, frame: object) -> None:
+        self.have_come = True
+        for caught in self._earlier:
+            signal.signal(caught, signal.SIG_DFL)
+        if self._may_raise:
+            raise KeyboardInterrupt

@@ -2,15 +2,21 @@
 
 import os
 import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self
 
 import keras
+import pandas as pd
+from numpy.typing import ArrayLike
 
 import narw_tf.layers  # These register the layers that a saved model names.
 import narw_tf.models.front_ends
 import narw_tf.models.heads
 import narw_tf.models.residual_layer  # noqa: F401
 from narw_tf.errors import InputError
+from narw_tf.models.detecting import detect_in_array
 from narw_tf.models.metadata import (
     STORED_FIELDS,
     ModelMetadata,
@@ -18,6 +24,7 @@ from narw_tf.models.metadata import (
     read_metadata,
     refusing_damage,
 )
+from narw_tf.models.sliding import SlidingModel
 
 
 @keras.saving.register_keras_serializable("narw_tf")
@@ -37,6 +44,35 @@ class ClipClassifier(keras.Model):
         """What `read_metadata` would say of this model, less the file's path and checksum."""
         config = self.get_config()
         return ModelMetadata(**config["facts"]).with_layers(config["graph"]["layers"])
+
+    def detect(
+        self,
+        waveform: ArrayLike,
+        rate_hz: int,
+        *,
+        threshold: float | Mapping[str, float] | None = None,
+    ) -> pd.DataFrame:
+        """Find the calls in an array, as `python -m narw_tf.detect` would in a file that holds it.
+
+        Args:
+            waveform: Shape `(samples,)` or `(samples, channels)`, as `soundfile.read` gives it.
+            rate_hz: Its sample rate. It is resampled to the model's.
+            threshold: The lowest score returned, or one for each label. Default: the model's own.
+
+        Returns:
+            A row for each detection, with the columns of `detections.csv` that need no file:
+            `channel`, `start`, `end`, `label`, `score` and the call's measurements.
+
+        Raises:
+            InputError: If the waveform has another shape, is too short, or lacks the model's band.
+
+        Example:
+            calls = narw_tf.load_model("bundled").detect(*soundfile.read("buoy.wav"))
+        """
+        with tempfile.TemporaryDirectory() as folder:  # A scan reads the weights from a file.
+            self.save(Path(folder, "model.keras"))
+            model = read_metadata(folder)
+            return detect_in_array(model, SlidingModel(model, self), waveform, rate_hz, threshold)
 
     def get_config(self) -> dict[str, Any]:
         graph = keras.Model(self.input, self.output, name="graph")

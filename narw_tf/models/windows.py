@@ -19,6 +19,9 @@ from narw_tf.models.metadata import ModelMetadata
 Indices = NDArray[np.int64]
 Scores = NDArray[np.floating]  # float64 where scores near 1 must stay apart.
 
+BLOCK_CONTEXTS = 64
+MIN_DECIMALS, _MAX_DECIMALS = 6, 15
+
 _UNITS_PER_SCORE = 2**24
 _SUMMIT_TOLERANCE = 0.01
 _WINDOWS_AT_ONCE = 2**16
@@ -46,7 +49,7 @@ class Grid:
     @classmethod
     def of(cls, model: ModelMetadata) -> "Grid":
         context = model.context_samples // model.step_samples
-        sizes = (model.clip_samples, model.step_samples, model.sample_rate_hz, context)
+        sizes = (model.window_samples, model.step_samples, model.sample_rate_hz, context)
         return cls(*sizes, model.gap_s, 2 * model.band_hz[1], model.band_hz)
 
     @property
@@ -56,6 +59,24 @@ class Grid:
     @property
     def step_s(self) -> float:
         return self.step_samples / self.rate_hz
+
+    @property
+    def block_windows(self) -> int:
+        """How many windows a scan scores at once. The context on both sides then adds 3%."""
+        return BLOCK_CONTEXTS * (
+            self.context_windows or -(-self.window_samples // self.step_samples)
+        )
+
+    def block_samples(self, blocks: range, total: int) -> range:
+        """Return the samples of a signal on which the scores of some blocks depend."""
+        first = blocks.start * self.block_windows - self.context_windows
+        windows = blocks.stop * self.block_windows + self.context_windows
+        return range(max(first, 0) * self.step_samples, min(self.samples(windows), total))
+
+    def windows_in(self, samples: range, total: int) -> range:
+        """Return the windows of a signal that begin within some of its samples."""
+        first, end = (-(-sample // self.step_samples) for sample in (samples.start, samples.stop))
+        return range(min(first, self.windows(total)), min(end, self.windows(total)))
 
     def windows(self, samples: int) -> int:
         return max((samples - self.window_samples) // self.step_samples + 1, 0)
@@ -85,6 +106,13 @@ def pick_peaks(scores: Scores, centres: Indices, grid: Grid) -> tuple[Indices, S
         middles = (centres[part][left] + centres[part][right]) // 2
         found.append((middles[is_own], heights[is_own]))
     return np.concatenate([f[0] for f in found]), np.concatenate([f[1] for f in found])
+
+
+def rounded_scores(scores: Scores | np.float64) -> Scores:
+    """Near 1, to as many decimals as leave four digits of 1 − score, so that these still rank."""
+    decimals = 3 - np.floor(np.log10(np.maximum(1 - scores, 10.0**-_MAX_DECIMALS)))
+    units = 10 ** decimals.clip(MIN_DECIMALS, _MAX_DECIMALS).astype(np.int64)
+    return np.asarray(np.rint(scores * units) / units)
 
 
 def _sizes(grid: Grid) -> tuple[int, int]:

@@ -13,8 +13,9 @@ from narw_tf.presence.days import Calendar, Day
 from narw_tf.presence.rule import MIN_USABLE_S, USUAL_DAY_SHARE, Rule
 from narw_tf.recordings.effort import seconds_within
 from narw_tf.scan.conditions import CLIPPED, DEAD, HOUR_S, MASKED, NOT_MEASURED, OK
+from narw_tf.scan.database import UNREADABLE
+from narw_tf.scan.effort import INVALID, RATE_TOO_LOW
 from narw_tf.scan.results import ScanResults, SoundClass
-from narw_tf.scan.tables import INVALID, RATE_TOO_LOW, UNREADABLE
 
 _LOST = {MASKED: "masked by noise", DEAD: "hydrophone dead", CLIPPED: "clipped"}
 _FAULTS = {

@@ -1,4 +1,4 @@
-"""How recordings stand to each other: joins, copies, overlaps and clocks that were reset."""
+"""How recordings stand to file other: joins, copies, overlaps and clocks that were reset."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
@@ -6,12 +6,9 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import cast
 
-import numpy as np
-
-from narw_tf.audio.decoder import AudioInfo, Samples
-from narw_tf.recordings import storage
-from narw_tf.recordings.reading import open_audio
+from narw_tf.audio.decoder import AudioInfo
 from narw_tf.recordings.recording import Recording, steady
+from narw_tf.recordings.sound import begin_alike, is_distinctive, read_digest
 
 Pair = tuple[Recording, Recording]
 
@@ -40,41 +37,44 @@ def overlapping_pairs(
 
 
 def find_copies(
-    recordings: Iterable[Recording],
-    infos: Mapping[str, AudioInfo],
-    opening: Callable[[Recording], Samples] | None = None,
+    recordings: Iterable[Recording], infos: Mapping[str, AudioInfo]
 ) -> dict[str, Recording]:
     """Map the name of each copy, among the files in `infos`, to the recording that counts.
 
-    A copy has another file's recorder and start, as after a conversion. Or it has another's start
-    (without one, its name), length and first samples, as in a backup. The longest file counts.
-
-    Args:
-        opening: Gives a recording's first samples. Default: they are read from the file.
+    A copy has another file's very sound, and no other start, as in a backup. Or it has another's
+    recorder and start and sounds like it, as after a conversion. The longest file counts.
+    Recordings whose `sound` is not known yet are read only if their names are alike.
     """
 
-    def preference(each: Recording) -> tuple[object, ...]:
-        info = infos[each.name]
-        return -round(info.duration_s), -info.rate_hz, len(each.name), each.name
+    def preference(recording: Recording) -> tuple[object, ...]:
+        info, name = infos[recording.name], recording.name
+        return -round(info.duration_s), -info.rate_hz, recording.start is None, len(name), name
 
-    def label(each: Recording) -> Hashable:
-        info, wall = infos[each.name], each.start and each.start.replace(tzinfo=None)
-        return wall or each.path.stem, info.frames, info.rate_hz, info.channels
+    def name_and_size(recording: Recording) -> Hashable:
+        info = infos[recording.name]
+        return _wall(recording) or recording.path.stem, info.frames, info.rate_hz, info.channels
 
-    def sound(each: Recording) -> Hashable:
-        with storage.skipping_faults():
-            samples = (opening or _opening)(each)
-            if samples.size and np.ptp(samples, axis=0).any():  # All silence is alike.
-                return samples.tobytes()
-        return each.name
+    files = sorted((file for file in recordings if file.name in infos), key=preference)
+    copies: dict[str, Recording] = {}
+    dated = [file for file in files if file.start]
+    for group in _groups(dated, lambda f: (f.recorder, _start(f), infos[f.name].channels)):
+        for index, file in enumerate(group):
+            originals = (other for other in group[:index] if other.name not in copies)
+            if original := next((other for other in originals if _is_alike(file, other)), None):
+                copies[file.name] = original
 
-    files = sorted((each for each in recordings if each.name in infos), key=preference)
-    dated = [each for each in files if each.start]
-    groups = _groups(dated, lambda each: (each.recorder, _start(each), infos[each.name].channels))
-    copies = {each.name: group[0] for group in groups for each in group[1:]}
-    for alike in _groups([each for each in files if each.name not in copies], label):
-        copies |= {each.name: group[0] for group in _groups(alike, sound) for each in group[1:]}
-    return copies
+    files = [file for file in files if file.name not in copies]
+    sounds = {file.name: file.sound for file in files}
+    for group in _groups([file for file in files if not file.sound], name_and_size):
+        sounds |= {file.name: read_digest(file.path) for file in group}
+    audible = [file for file in files if is_distinctive(sounds[file.name])]
+    for group in _groups(audible, lambda file: sounds[file.name]):
+        by_start: dict[datetime | None, Recording] = {None: group[0]}
+        for file in group:
+            original = by_start.setdefault(_wall(file), file)
+            if original is not file:
+                copies[file.name] = original
+    return {name: copies.get(original.name, original) for name, original in copies.items()}
 
 
 def stray_clocks(recordings: Iterable[Recording]) -> list[Recording]:
@@ -82,10 +82,10 @@ def stray_clocks(recordings: Iterable[Recording]) -> list[Recording]:
 
     They are stamped at a clock's zero, or over a year away from most of their recorder's files.
     """
-    walls = {each: each.start.replace(tzinfo=None) for each in recordings if each.start}
-    strays = {each for each, wall in walls.items() if (wall.year, wall.month) in _RESET_MONTHS}
+    walls = {file: file.start.replace(tzinfo=None) for file in recordings if file.start}
+    strays = {file for file, wall in walls.items() if (wall.year, wall.month) in _RESET_MONTHS}
     ordered = sorted(walls.keys() - strays, key=walls.__getitem__)
-    for files in _groups(ordered, lambda each: each.recorder):
+    for files in _groups(ordered, lambda file: file.recorder):
         periods = [files[:1]]
         for earlier, later in pairwise(files):
             if walls[later] - walls[earlier] > LONGEST_PAUSE:
@@ -93,7 +93,7 @@ def stray_clocks(recordings: Iterable[Recording]) -> list[Recording]:
             periods[-1].append(later)
         longest = max(reversed(periods), key=len)
         strays |= set(files) - set(longest)
-    return [each for each in walls if each in strays]
+    return [file for file in walls if file in strays]
 
 
 def _neighbours(
@@ -101,14 +101,14 @@ def _neighbours(
 ) -> Iterator[tuple[Recording, Recording, float]]:
     """Yield each file with its recorder's next, and the seconds between them."""
 
-    def series(each: Recording) -> Hashable:
-        info = infos[each.name]
-        return each.recorder, _start(each).tzinfo, info.rate_hz, info.channels
+    def series(file: Recording) -> Hashable:
+        info = infos[file.name]
+        return file.recorder, _start(file).tzinfo, info.rate_hz, info.channels
 
     for files in _groups(
-        [each for each in recordings if each.start and each.name in infos], series
+        [file for file in recordings if file.start and file.name in infos], series
     ):
-        for earlier, later in pairwise(sorted(files, key=lambda each: (_start(each), each.name))):
+        for earlier, later in pairwise(sorted(files, key=lambda file: (_start(file), file.name))):
             end = cast(datetime, earlier.time_at(infos[earlier.name].duration_s, is_end=True))
             if _start(later) > _start(earlier):
                 yield earlier, later, (_start(later) - steady(end)).total_seconds()
@@ -117,8 +117,8 @@ def _neighbours(
 def _groups(files: list[Recording], key: Callable[[Recording], Hashable]) -> list[list[Recording]]:
     """Return the groups of two or more files with one key."""
     groups = defaultdict(list)
-    for each in files:
-        groups[key(each)].append(each)
+    for file in files:
+        groups[key(file)].append(file)
     return [group for group in groups.values() if len(group) > 1]
 
 
@@ -126,6 +126,11 @@ def _start(recording: Recording) -> datetime:
     return steady(cast(datetime, recording.start))
 
 
-def _opening(recording: Recording) -> Samples:
-    with open_audio(recording.path) as decoder:
-        return next(decoder.blocks(), np.empty((0, 1), np.float32))
+def _wall(recording: Recording) -> datetime | None:
+    return recording.start and recording.start.replace(tzinfo=None)
+
+
+def _is_alike(first: Recording, second: Recording) -> bool:
+    if first.sound and first.sound == second.sound:
+        return True
+    return begin_alike(first.audio, second.audio, (first.sound, second.sound))

@@ -1,6 +1,7 @@
 """What of a recording counts as effort: the time in which the recorder was listening."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,6 +25,17 @@ def seconds_within(
     return np.asarray(after_s - before_s)
 
 
+def merge_spans(spans: Iterable[Span]) -> list[Span]:
+    """Return spans that are in order and apart, and cover the same time."""
+    merged: list[Span] = []
+    for start_s, end_s in sorted(spans):
+        if merged and start_s <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(merged[-1][1], end_s))
+        else:
+            merged.append((start_s, end_s))
+    return merged
+
+
 class GapFinder:
     """Finds where one channel was not listening: digital silence, dropouts and invalid samples."""
 
@@ -37,6 +49,20 @@ class GapFinder:
 
     def add(self, samples: NDArray[np.float32]) -> None:
         """Take the next samples, at the file's own rate: resampling makes silence ring."""
+        # A dropout would hold four of these in a row, so most blocks need a look at the ends only.
+        edge = math.ceil(self._min_run)
+        sparse = samples[:: edge // 4]
+        repeats = sparse[1:] == sparse[:-1]
+        if len(samples) < 64 * edge or (repeats[2:] & repeats[1:-1] & repeats[:-2]).any():
+            self._add_closely(samples)
+            return
+        self._add_closely(samples[:edge])
+        self._end_run(self._frames)
+        self._frames += len(samples) - 2 * edge
+        self._run_start, self._last_value = self._frames, np.float32(np.nan)
+        self._add_closely(samples[-edge:])
+
+    def _add_closely(self, samples: NDArray[np.float32]) -> None:
         if samples[0] != self._last_value:
             self._end_run(self._frames)
         repeats = np.zeros(len(samples) + 1, bool)

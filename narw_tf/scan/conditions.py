@@ -282,26 +282,3 @@ def _with_times(hours: pd.DataFrame, files: Sequence[Recording]) -> pd.DataFrame
         start = start.astimezone(zone) if zone else start.replace(tzinfo=None)
         places.append((start.isoformat(), "", None))
     return hours.join(pd.DataFrame(places, columns=["start_time", "filename", "offset_s"]))
-
-
-def write_conditions(path, scans, bands_hz, sensitivity_db):  # type: ignore[no-untyped-def]  # noqa
-    """Serve `scan.folder` until `scan.exports` writes this table."""
-    from dataclasses import replace
-
-    from narw_tf.outputs import write_csv
-
-    tables = {}
-    for band_hz, scan in zip(bands_hz, scans, strict=True):
-        if scan.infos and tuple(band_hz) not in tables:
-            tables[tuple(band_hz)] = listening_conditions(
-                scan.recordings,
-                {name: info.duration_s for name, info in scan.infos.items()},
-                {name: coverage.gaps_s for name, coverage in scan.coverage.items()},
-                scan.store.noise,
-                replace(scan.coverage[next(iter(scan.infos))].grid, band_hz=band_hz),
-                Sheet(),
-                sensitivity_db,
-            )
-    table = pd.concat([no_conditions(), *tables.values()])
-    write_csv(path, COLUMNS, table.astype(object).where(table.notna(), "").to_numpy().tolist())
-    return hours_by_state(table)

@@ -1,189 +1,352 @@
-"""The output folder of a scan: which recordings it describes, and writing all its outputs."""
+"""A scanned folder as the commands change it: claiming it, its models, and all its outputs."""
 
 import hashlib
 import json
 import logging
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import product
+import sqlite3
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from narw_tf.detect.summary import Overview, conditions_warnings, scan_metrics
+import numpy as np
+
+from narw_tf import __version__
 from narw_tf.errors import InputError
-from narw_tf.models.metadata import ModelMetadata
-from narw_tf.outputs import CONFIG_FILE, METRICS_FILE, OutputFolder, Result, read_json, write_json
+from narw_tf.models.metadata import ModelMetadata, model_file
+from narw_tf.models.windows import Grid, rounded_scores
+from narw_tf.outputs import (
+    CONFIG_FILE,
+    FORMAT_VERSION,
+    METRICS_FILE,
+    OutputFolder,
+    OwnFiles,
+    Result,
+    locked,
+    read_json,
+    replaced_atomically,
+    write_json,
+)
 from narw_tf.recordings import storage
-from narw_tf.recordings.kept import clips_path
-from narw_tf.recordings.recording import HeaderTimes, Recording
-from narw_tf.recordings.selection import Selection
-from narw_tf.recordings.storage import Stat
-from narw_tf.scan import tables
-from narw_tf.scan.clips import keep_clips
-from narw_tf.scan.conditions import CONDITIONS_FILE, write_conditions
-from narw_tf.scan.detections import Detection, find_detections, with_boxes
-from narw_tf.scan.scanning import Detector, RemoteScan, Scan, complete_scans, counted
+from narw_tf.recordings.recording import list_recordings
+from narw_tf.scan import exports, importing, inventory, review_log
+from narw_tf.scan.conditions import hours_by_state
+from narw_tf.scan.database import (
+    AUDACITY_FOLDER,
+    COMPUTED_TABLES,
+    DATABASE_FILE,
+    MODELS_FOLDER,
+    Scan,
+    connect,
+    read_settings,
+)
+from narw_tf.scan.migrations import is_older, readable_database, upgrade_scan
+from narw_tf.scan.page import REPORT_FILE, write_report
+from narw_tf.scan.results import ScanResults, read_results, require_results, results_of
+from narw_tf.scan.review_migration import migrate_review
 
 log = logging.getLogger(__name__)
 
-_REPORT_FILE = "report.html"
-OUTPUTS = (
-    *(tables.EFFORT_FILE, tables.DETECTIONS_FILE, tables.RAVEN_FILE, tables.AUDACITY_FOLDER),
-    *(CONDITIONS_FILE, _REPORT_FILE),
-)
+Writer = Callable[[Path, ScanResults], None]
+
+# A detection's file is in the effort first.
+MAIN_TABLES: dict[str, Writer] = {
+    exports.EFFORT_FILE: exports.write_effort,
+    exports.DETECTIONS_FILE: exports.write_detections,
+}
+_OF_DETECT: dict[str, Writer] = {
+    exports.CONDITIONS_FILE: exports.write_conditions,
+    exports.RAVEN_FILE: exports.write_raven,
+}
 
 
-@dataclass(frozen=True)
-class ScanFolder:
-    """A claimed output folder with open stores. It has a detector and thresholds for each model."""
+def upgrade(folder: Path) -> None:
+    """Convert the databases of an earlier release in place, if the folder has any."""
+    if is_older(folder):
+        with locked(folder):
+            upgrade_scan(folder)
+    has_older_log = 0 < review_log.log_version(folder) < review_log.FORMAT_VERSION
+    if has_older_log and (folder / DATABASE_FILE).exists():
+        migrate_review(folder, read_results(folder))
 
-    output: OutputFolder
-    selection: Selection
-    models: Sequence[ModelMetadata]
-    thresholds: Sequence[Mapping[str, float]]
-    detectors: Sequence[Detector]
-    channels: Sequence[int] | None
-    remote: RemoteScan | None
 
-    @property
-    def path(self) -> Path:
-        return self.output.path
+def remember(folder: Path, **settings: Any) -> None:
+    """Store settings in a scanned folder. They are then in the `config` of its results."""
+    with _opened(folder) as scan, scan.changing():
+        scan.remember(**settings)
 
-    @property
-    def keeps_removed(self) -> bool:
-        return "keep_removed" in self.output.record
 
-    def removed_files(self, present: Iterable[Path]) -> dict[Path, Stat]:
-        """Return the files that are gone, and whose results are kept. Warn of those left out.
+def relocate(folder: Path, root: Path) -> int:
+    """Look for a folder's recordings under `root`, and return how many are there."""
+    with _opened(folder) as scan:
+        return inventory.relocate(scan, root)
 
-        Raises:
-            InputError: If the tables would lose all that they hold, to other recordings.
-        """
-        scanned = {p: v for each in self.detectors[::-1] for p, v in each.store.versions().items()}
-        absent = scanned.keys() - set(present)
-        earlier_paths = read_json(self.path / CONFIG_FILE).get("paths")
-        kept = {
-            path: Stat(0, scanned[path])
-            for path in self.selection.in_span(absent)
-            if self.keeps_removed and (self.selection.covers(path) or not storage.exists(path))
-            if self.was_read(path, scanned[path])
-        }
-        is_other = len(absent) == len(scanned) and earlier_paths != self.output.record["paths"]
-        if is_other and len(kept) < len(scanned):
+
+def write_tables(folder: Path) -> Result:
+    """Write a folder's outputs anew, as after a change to its settings."""
+    with _opened(folder) as scan:
+        return write_outputs(scan)
+
+
+@contextmanager
+def peeking(folder: Path, command: str, *, overwrite: bool) -> Iterator[Scan | None]:
+    """Yield what a folder holds, or None if it is free. Nothing is changed.
+
+    Raises:
+        InputError: If it holds something that the command must not replace.
+    """
+    if not (folder.is_dir() and ((folder / DATABASE_FILE).is_file() or is_older(folder))):
+        _output_folder(folder, command, overwrite).finished()
+        yield None
+        return
+    with ExitStack() as stack:
+        try:
+            scan = Scan(folder, stack.enter_context(connect(readable_database(folder))))
+            owner = scan.settings.get("command", command)
+        except (InputError, sqlite3.DatabaseError):
+            if not overwrite:
+                raise
+            _output_folder(folder, command, overwrite).finished()
+            scan, owner = None, command
+        if owner != command:
             raise InputError(
-                f"{self.path} holds a scan of other recordings, such as {next(iter(scanned))}; "
-                "give those too, choose another --output_dir, or pass --overwrite"
+                f"{folder} holds the results of another command, {owner}, which {command} never "
+                "replaces; choose another --output_dir"
             )
-        if left_out := len(absent) - len(kept):
-            log.warning(
-                "Warning: the tables leave out %s scanned earlier, but not among the recordings "
-                "now.%s",
-                counted(left_out, "file"),
-                "" if self.keeps_removed else " --keep_removed keeps the results of deleted audio.",
-            )
-        return kept
+        yield scan
 
-    def describe(self, files: Iterable[Path], removed: Collection[Path]) -> list[Recording]:
-        """Name and time files, among which are some that are `removed`."""
-        known_times = {path: self._header_times(path) for path in removed}
-        return [
-            self.as_removed(each) if each.path in removed else each
-            for each in self.selection.describe(files, known_times)
+
+@contextmanager
+def claimed(folder: Path, command: str, *, overwrite: bool) -> Iterator[Scan]:
+    """Hold a folder that `peeking` has accepted, and yield its scan.
+
+    Args:
+        overwrite: Whether to delete its scores and its models. Its settings and verdicts stay.
+    """
+    try:
+        upgrade(folder)
+    except InputError:
+        if not overwrite and is_older(folder):  # A damaged review.sqlite is for `review` to name.
+            raise
+    path = folder / DATABASE_FILE
+    with locked(folder):
+        if overwrite and path.exists() and not _is_sound(folder):
+            for ending in "", "-journal", "-wal":
+                path.with_name(path.name + ending).unlink(missing_ok=True)
+        with connect(path, create=True) as database:
+            scan = Scan(folder, database)
+            with scan.changing():
+                scan.remember(command=command)
+            if overwrite:
+                _delete_scores(scan)
+                scan.reload()
+            yield scan
+
+
+def use_models(
+    scan: Scan, models: Sequence[ModelMetadata], thresholds: Sequence[Mapping[str, float]]
+) -> None:
+    """Make these the scan's models, and keep a copy of each. Call it within `scan.changing()`.
+
+    Args:
+        thresholds: For each model, by label.
+    """
+    for model, chosen in zip(models, thresholds, strict=True):
+        grid, known = Grid.of(model), scan.all_models.get(model.sha256)
+        is_copy = known and model_file(model.source) == known.file(scan.folder).absolute()
+        source = known.classes[0]["model"] if known and is_copy else model.source
+        classes = [
+            {
+                "label": label,
+                "threshold": chosen[label],
+                "model": source,
+                "model_sha256": model.sha256,
+                "sample_rate_hz": model.sample_rate_hz,
+                "band_hz": list(model.band_hz),
+                "clip_s": grid.window_s,
+                "gap_s": model.gap_s,
+                "species": model.species_codes.get(label, ("", ""))[0],
+                "call_type": model.species_codes.get(label, ("", ""))[1],
+                "own_threshold": own,
+                "simulated": model.simulated,
+            }
+            for label, own in own_thresholds(model).items()
         ]
-
-    def as_removed(self, recording: Recording) -> Recording:
-        return replace(recording, kept_clips=clips_path(self.path, recording.path))
-
-    def scans(
-        self, recordings: Sequence[Recording], stats: Mapping[Path, Stat], **options: bool
-    ) -> list[Scan]:
-        """Call `complete_scans`."""
-        return complete_scans(
-            recordings, self.channels, self.detectors, self.remote, stats, **options
-        )
-
-    def detections(
-        self, scans: Sequence[Scan], names: Collection[str] | None = None
-    ) -> Iterator[Detection]:
-        """Yield the measured detections of all files, or of those named."""
-        found = find_detections(scans, self.thresholds)
-        chosen = (each for each in found if names is None or each.recording.name in names)
-        return with_boxes(chosen, scans, [model.band_hz for model in self.models])
-
-    def keep_clips(self, scans: Sequence[Scan], names: Collection[str] | None = None) -> None:
-        if self.keeps_removed:
-            keep_clips(self.path, scans, find_detections(scans, self.thresholds), names)
-
-    def update(self, scans: Sequence[Scan], *, is_quiet: bool = False) -> Result:
-        """Write all outputs, unless they are up to date."""
-        if result := unchanged_result(self.output, scans, OUTPUTS, is_quiet=is_quiet):
-            return result
-        self.keep_clips(scans)
-        return finish_scan(self.output, scans, self.write_outputs(self.path, scans))
-
-    def write_outputs(self, folder: Path, scans: Sequence[Scan]) -> dict[str, Any]:
-        """Write them in one pass that keeps no detections in memory, and return the metrics."""
-        models, settings = self.models, self.output.config
-        scan, rows = max(scans, key=lambda each: len(each.infos)), list(tables.effort_rows(scans))
-        bands_hz = {each["label"]: each["band_hz"] for each in settings["classes"]}
-        overview = Overview(scan, rows, list(bands_hz))
-        own_bands_hz = [model.band_hz for model in models]
-        detections = overview.watching(self.detections(scans))
-        detections = tables.writing_raven(folder / tables.RAVEN_FILE, scan, bands_hz, detections)
-        detections = tables.writing_audacity(folder / tables.AUDACITY_FOLDER, scan, detections)
-        tables.write_detections(folder / tables.DETECTIONS_FILE, detections)
-        tables.write_effort(folder / tables.EFFORT_FILE, rows)
-        states = write_conditions(
-            folder / CONDITIONS_FILE, scans, own_bands_hz, settings["sensitivity_db"]
-        )
-        expects_times = bool(settings["timezone"] or settings["time_pattern"])
-        metrics = {
-            "threshold": settings["threshold"],
-            "thresholds": {each["label"]: each["threshold"] for each in settings["classes"]},
-            "detections": overview.counts.total(),
-            "detections_by_label": dict(overview.counts),
-            "hours_by_state": states,
-            **scan_metrics(scan, rows, models, expects_times=expects_times),
-        }
-        metrics["warnings"] += conditions_warnings(states)
-        overview.write_report(folder / _REPORT_FILE, models, metrics, settings)
-        return metrics
-
-    def was_read(self, path: Path, version: str) -> bool:
-        coverages = (each.store.coverage(Recording("", path), version) for each in self.detectors)
-        return any(each and each.info for each in coverages)
-
-    def _header_times(self, path: Path) -> HeaderTimes:
-        stored = (each.store.header_times(path) for each in self.detectors)
-        return next((times for times in stored if times is not None), None)
+        # Scores stay on the grid that they were computed on.
+        scan.save_model(model.sha256, known.grid if known else grid, classes)
+        scan.all_models[model.sha256].keep_copy(scan.folder, model_file(model.source))
+    copies = [model.file(Path()).as_posix() for model in scan.all_models.values()]
+    OwnFiles(scan.folder).remove(f"{MODELS_FOLDER}/", keep=copies)  # Those that --overwrite left.
+    scan.remember(
+        models=[model.sha256 for model in models],
+        background=models[0].class_names[0],
+        narw_tf_version=__version__,
+    )
 
 
-def unchanged_result(
-    folder: OutputFolder, scans: Sequence[Scan], outputs: Sequence[str], *, is_quiet: bool = False
-) -> Result | None:
-    """Return the earlier result if it is whole and still true. Otherwise mark it as unfinished."""
-    result = folder.finished(outputs)
-    if result and read_json(folder.path / CONFIG_FILE) == folder.config:
-        metrics = dict(result.metrics)
-        if metrics.pop("fingerprint", None) == _fingerprint(scans, metrics):
+def own_thresholds(model: ModelMetadata) -> dict[str, float]:
+    """Return a model's thresholds as the tables would show them."""
+    stated = model.detection_thresholds.items()
+    return {label: float(rounded_scores(np.float64(value))) for label, value in stated}
+
+
+def model_files(scan: Scan) -> dict[int, Path]:
+    return {model.id: model.file(scan.folder) for model in scan.models}
+
+
+def write_outputs(
+    scan: Scan,
+    more_metrics: Callable[[ScanResults], Mapping[str, Any]] = lambda results: {},
+    warnings: Sequence[str] = (),
+    *,
+    is_quiet: bool = True,
+) -> Result:
+    """Write the tables, the report, `config.json` and last `metrics.json`, unless they are current.
+
+    Args:
+        more_metrics: Gives the command's own entries of `metrics.json`.
+        warnings: The command's own.
+    """
+    folder, scan.settings = scan.folder, read_settings(scan.database)  # Others may have set some.
+    is_detect = scan.settings["command"] == "detect"
+    writers = MAIN_TABLES | (_OF_DETECT if is_detect else {})
+    state = [scan.settings.get("revision"), list(warnings)]
+    with suppress(InputError):
+        config, metrics = (read_json(folder / name) for name in (CONFIG_FILE, METRICS_FILE))
+        names = [*writers, *[REPORT_FILE] * is_detect]
+        is_whole = all((folder / name).is_file() for name in names)
+        if is_whole and metrics.get("fingerprint") == _fingerprint(state, config, metrics):
             if not is_quiet:
                 log.info("Nothing is new since the last scan; --overwrite repeats it.")
-            return result
-    (folder.path / METRICS_FILE).unlink(missing_ok=True)
-    return None
+            return Result(folder, metrics)
+    results = results_of(scan)
+    metrics = {"format_version": FORMAT_VERSION, **exports.totals(results), **more_metrics(results)}
+    metrics["warnings"] += warnings
+    (folder / METRICS_FILE).unlink(missing_ok=True)
+    if is_detect:
+        metrics |= _metrics_of_detect(results, metrics["warnings"])
+        writers[AUDACITY_FOLDER] = exports.write_audacity
+        writers[REPORT_FILE] = lambda folder, results: write_report(folder, results, metrics)
+    write_json(folder / CONFIG_FILE, results.config)
+    write_all(folder, results, writers)
+    metrics["fingerprint"] = _fingerprint(state, results.config, metrics)
+    write_json(folder / METRICS_FILE, metrics)
+    return Result(folder, read_json(folder / METRICS_FILE))
 
 
-def finish_scan(folder: OutputFolder, scans: Sequence[Scan], metrics: dict[str, Any]) -> Result:
-    write_json(folder.path / CONFIG_FILE, folder.config)
-    return folder.finish({**metrics, "fingerprint": _fingerprint(scans, metrics)})
+def write_totals(folder: Path, results: ScanResults) -> None:
+    """Write a `metrics.json` with only what is quick to count, which marks the rest as outdated."""
+    write_json(folder / METRICS_FILE, {"format_version": FORMAT_VERSION, **exports.totals(results)})
 
 
-def _fingerprint(scans: Sequence[Scan], metrics: dict[str, Any]) -> str:
-    """Digest the files that were scanned, and the metrics, so that damage to these shows."""
-    digest = hashlib.sha256(json.dumps({**metrics, "format_version": 0}, sort_keys=True).encode())
-    for scan, each in product(scans, scans[0].recordings):
-        is_read = scan.coverage[each.name].info is not None
-        digest.update(
-            json.dumps([each.name, str(each.path), scan.versions[each.name], is_read]).encode()
+def write_all(folder: Path, results: ScanResults, writers: Mapping[str, Writer]) -> None:
+    """Write some outputs. One that a spreadsheet holds open raises, but only after the others."""
+    errors = []
+    for write in writers.values():
+        try:
+            write(folder, results)
+        except OSError as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
+
+
+def import_detections(
+    folder: Path, table: Path, recordings: Path, *, band_hz: Sequence[float] | None, **options: Any
+) -> None:
+    """Make a folder to review from another tool's detections. Verdicts that it holds stay.
+
+    Args:
+        band_hz: The band to show. Default: as last time, or else the upcall's.
+        options: Those of `importing.read_detections`.
+    """
+    try:
+        with peeking(folder, "review", overwrite=False) as earlier:
+            last_band_hz = earlier.models[0].grid.band_hz if earlier and earlier.models else None
+            sheet = earlier.settings.get("deployments") if earlier else None
+    except InputError as error:
+        raise InputError(
+            f"{str(error).partition(';')[0]}; give a new folder for --detections"
+        ) from None
+    zone = {name: options[name] for name in ("timezone", "time_pattern")}
+    found = list_recordings([recordings], **zone)
+    calls = importing.read_detections(table, found, **options)
+    classes = importing.classes_of(calls, band_hz or last_band_hz or importing.UPCALL_BAND_HZ)
+    identified = inventory.identify_all((file.path, storage.stat(file.path)) for file in found)
+    entries = {
+        file.name: entry._replace(id=number)
+        for number, (file, entry) in enumerate(zip(found, identified, strict=True), 1)
+    }
+    upgrade(folder)
+    with locked(folder):
+        with replaced_atomically(folder / DATABASE_FILE) as scratch:
+            scratch.unlink(missing_ok=True)
+            with connect(scratch, create=True) as database:
+                scan = Scan(folder, database)
+                with scan.changing():
+                    scan.remember(command="review", detections=str(table.absolute()), **zone)
+                    scan.remember(background="background", deployments=sheet)
+                roots = [str(storage.absolute(recordings))]
+                importing.fill_with_detections(scan, roots, entries, calls, classes)
+        write_tables(folder)
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[Scan]:
+    upgrade(folder)
+    require_results(folder)
+    with connect(folder / DATABASE_FILE) as database:
+        yield Scan(folder, database)
+
+
+def _output_folder(folder: Path, command: str, overwrite: bool) -> OutputFolder:
+    products = [*MAIN_TABLES, DATABASE_FILE]
+    if command == "detect":
+        products += [*_OF_DETECT, REPORT_FILE]
+    if command == "search":
+        products.append("model.keras")
+    return OutputFolder(folder, {"command": command}, {}, products, overwrite)
+
+
+def _is_sound(folder: Path) -> bool:
+    with suppress(InputError), connect(folder / DATABASE_FILE) as database:
+        Scan(folder, database)  # It reads the tables, and fails on those of an older version.
+        return bool(database.execute("PRAGMA quick_check").fetchone()[0] == "ok")
+    return False
+
+
+def _delete_scores(scan: Scan) -> None:
+    """The recordings stay known, as verdicts may name the sounds that they once had."""
+    with scan.changing():
+        for table in (*COMPUTED_TABLES, "deliveries", "models"):
+            scan.database.execute(f"DELETE FROM {table}")
+        scan.remember(models=[], delivers=False)
+        scan.save_entries(
+            [
+                entry._replace(version="", gaps_s=None, invalid_s=None)
+                for entry in scan.entries.values()
+            ]
         )
-    return digest.hexdigest()
+    (scan.folder / METRICS_FILE).unlink(missing_ok=True)
+
+
+def _metrics_of_detect(results: ScanResults, warnings: Sequence[str]) -> dict[str, Any]:
+    states = hours_by_state(results.conditions)
+    of_conditions = [
+        f"{exports.counted(round(states[state]), 'hour')} with the state {state}, in which calls "
+        f"may have been missed; see {exports.CONDITIONS_FILE}."
+        for state in ("dead", "masked", "clipped")
+        if states.get(state)
+    ]
+    return {
+        "threshold": results.config["threshold"],
+        "thresholds": {sound["label"]: sound["threshold"] for sound in results.config["classes"]},
+        "hours_by_state": states,
+        "warnings": [*warnings, *of_conditions],
+    }
+
+
+def _fingerprint(state: object, config: Mapping[str, Any], metrics: Mapping[str, Any]) -> str:
+    """Digest the scan's state with what was written of it, so that damage to that shows."""
+    content = [state, config, {**metrics, "fingerprint": None}]
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

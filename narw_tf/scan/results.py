@@ -1,45 +1,42 @@
-"""Reading the folder that `detect` or `search` wrote, also after a pass through a spreadsheet.
+"""What a scanned folder holds, as every command reads it. It needs no audio and no TensorFlow."""
 
-It needs neither the audio nor TensorFlow.
-"""
-
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from narw_tf.annotations.labels import DEFAULT_LABEL
+from narw_tf.audio.headers import OK
+from narw_tf.audio.measurement import BOX_DECIMALS
 from narw_tf.errors import InputError
-from narw_tf.models.metadata import is_upcall
-from narw_tf.outputs import CONFIG_FILE, FORMAT_VERSION, METRICS_FILE, read_json
-from narw_tf.recordings.clock import parse_zone, start_time
+from narw_tf.outputs import FORMAT_VERSION
+from narw_tf.recordings import storage
 from narw_tf.recordings.effort import Span
-from narw_tf.recordings.reading import open_audio
-from narw_tf.recordings.recording import Recording
-from narw_tf.recordings.sound import sound_digest
-from narw_tf.scan import table_reading
-from narw_tf.scan.conditions import CONDITIONS_FILE
-from narw_tf.scan.table_reading import KEY as KEY
-from narw_tf.scan.table_reading import MAX_NUMBER, REMEDY, is_list_of
-from narw_tf.scan.table_reading import milliseconds as milliseconds
-from narw_tf.scan.tables import DETECTIONS_FILE as DETECTIONS_FILE
-from narw_tf.scan.tables import DUPLICATE
-from narw_tf.scan.tables import EFFORT_FILE as EFFORT_FILE
+from narw_tf.recordings.recording import Recording, describe_recordings
+from narw_tf.scan.conditions import listening_conditions, no_conditions
+from narw_tf.scan.database import (
+    Entry,
+    Scan,
+    ScanModel,
+    connect,
+    decoding,
+    read_settings,
+    refusing_damage,
+    unpacked,
+)
+from narw_tf.scan.deployments import Sheet, apply_sheet
+from narw_tf.scan.effort import DUPLICATE, NOT_SCANNED, EffortRow, effort_rows, obstacles
+from narw_tf.scan.kept import kept_clips
+from narw_tf.scan.migrations import readable_database
 
-_UNSTATED_RATE_HZ, _UNSTATED_GAP_S = 1000, 2.0
-# What each entry of config.json that is read must be, unless it is absent or null.
-_IS_VALID = {
-    "class_names": lambda names: is_list_of(names, str) and len(names) > 1,
-    "timezone": lambda text: isinstance(text, str) and parse_zone(text),
-    "time_pattern": lambda text: isinstance(text, str) and not start_time("", text),
-    "sample_rate_hz": lambda rate: type(rate) is int and 10 <= rate <= 1_000_000,
-    "band_hz": lambda band: is_list_of(band, int, float) and len(band) == 2,
-    "classes": lambda classes: is_list_of(classes, dict) and all(map(_is_class, classes)),
-}
+KEY = ["filename", "channel", "start_ms", "end_ms", "label"]  # What identifies a detection.
+MEASUREMENTS = list(BOX_DECIMALS)
+
+_INNER_SETTINGS = ("models", "revision", "delivers", "converted")
 
 
 class SoundClass(NamedTuple):
@@ -47,9 +44,12 @@ class SoundClass(NamedTuple):
 
     Attributes:
         species: NOAA's code, as the model states it; `call_type` likewise.
-        bands_hz: The band of each model that has the class.
+        bands_hz: The band of each model that has the class. The other fields are the first's.
         clip_s: The length of the model's window.
         gap_s: The least time between two detections.
+        own_threshold: The one that the model came with.
+        model: Its path when it was given, or `bundled`.
+        model_file: Where it can be read now.
     """
 
     label: str
@@ -62,6 +62,8 @@ class SoundClass(NamedTuple):
     model: str
     model_sha256: str
     sample_rate_hz: int
+    own_threshold: float | None = None
+    model_file: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -69,191 +71,342 @@ class ScanResults:
     """The content of a scanned folder. Recordings go by their `filename` in the tables.
 
     Attributes:
-        config: The content of `config.json`, or empty if there is none.
-        recordings: One whose place was not noted has its name as its path.
-        durations_s: Of the recordings that could be read.
-        effort_s: The spans of each recording that were scanned, in seconds from the file's start.
-            Those of different channels overlap.
-        copies: The recordings that were not scanned, as another holds the same audio.
-        detections: The columns of `KEY`, and `score`.
+        config: The folder's settings, as `config.json` shows them.
+        classes: Each label once. The first is the class of interest.
+        recordings: With the times that their zone and the deployment sheet give them.
+        effort: A row for each recording and channel.
+        gaps_s: Of the recordings that were scanned, by channel: the spans that are no effort.
+        joins: For each recording that ends as another begins, that other.
+        detections: The columns of `KEY`, `score`, and the `MEASUREMENTS`.
         warnings: Reasons to distrust a day without detections.
-        statuses: Of the recordings with a channel that is not `ok`.
-        unscanned_labels: The classes that a recording was not scanned for, though for others.
-        formats: Each recording's rate, channels and bit depth, with 0 for what is not stated.
-        conditions: The rows of `conditions.csv`: `recorder`, `start` as a `datetime` or None,
-            `state`, `level_re`, `filename` and its numbers. Earlier releases wrote none.
+        entries: What the database holds of each recording.
     """
 
     config: dict[str, Any]
+    classes: list[SoundClass]
     recordings: dict[str, Recording]
-    durations_s: dict[str, float]
-    effort_s: dict[str, list[Span]]
-    copies: set[str]
+    effort: list[EffortRow]
+    gaps_s: Mapping[str, Mapping[int, Sequence[Span]]]
+    joins: dict[str, str]
     detections: pd.DataFrame
     warnings: list[str]
-    statuses: dict[str, str]
-    unscanned_labels: dict[str, set[str]]
-    formats: dict[str, tuple[int, ...]]
-    conditions: pd.DataFrame
+    entries: dict[str, Entry] = field(repr=False)
+    _read_conditions: Callable[[], pd.DataFrame] = field(repr=False)
 
-    def find_recording(self, sound: str, start: datetime | None, recorder: str) -> Recording | None:
-        """Return the recording that holds a sound now. Its start and recorder only break ties."""
-        same = [each for each in self.recordings.values() if each.sound == sound]
-        return max(same, key=lambda r: (r.start == start, r.recorder == recorder), default=None)
+    @cached_property
+    def conditions(self) -> pd.DataFrame:
+        """The rows of `conditions.csv`."""
+        return self._read_conditions()
+
+    @cached_property
+    def durations_s(self) -> dict[str, float]:
+        """Of the recordings that could be read."""
+        return {row.recording.name: row.duration_s for row in self.effort if row.duration_s}
+
+    @cached_property
+    def effort_s(self) -> dict[str, list[Span]]:
+        """The spans of each recording that were scanned. Those of different channels overlap."""
+        spans_s: dict[str, list[Span]] = {name: [] for name in self.recordings}
+        for row in self.effort:
+            if row.seconds_scanned:
+                edges_s = [0, *(edge for gap in row.gaps_s for edge in gap), row.duration_s]
+                pairs = zip(edges_s[::2], edges_s[1::2], strict=True)
+                spans_s[row.recording.name] += [(a, b) for a, b in pairs if b - a > 0.002]
+        return spans_s
+
+    @cached_property
+    def statuses(self) -> dict[str, str]:
+        """Of the recordings with a channel that is not `ok`."""
+        return {row.recording.name: row.status for row in self.effort if row.status != OK}
+
+    @cached_property
+    def copies(self) -> set[str]:
+        """The recordings that were not scanned, as another holds the same audio."""
+        return {name for name, status in self.statuses.items() if status == DUPLICATE}
+
+    @cached_property
+    def unscanned_labels(self) -> dict[str, set[str]]:
+        """The classes that a recording was not scanned for, though for others."""
+        rows = (row for row in self.effort if row.unscanned_labels)
+        return {row.recording.name: set(row.unscanned_labels) for row in rows}
+
+    @cached_property
+    def formats(self) -> dict[str, tuple[int, ...]]:
+        """Each recording's rate, channels and bit depth, with 0 for what is not known."""
+        infos = ((name, entry.info) for name, entry in self.entries.items())
+        return {n: (i.rate_hz, i.channels, i.bit_depth or 0) if i else (0, 0, 0) for n, i in infos}
 
     @property
     def has_conditions(self) -> bool:
-        return _measures_conditions(self.config) or not self.conditions.empty
+        return self.shows_absence and "sensitivity_db" in self.config
 
     @property
     def has_presence(self) -> bool:
         """True also for another tool's detections, whose days can show calls but no absence."""
-        return self.config.get("command") in ("detect", "review")
-
-    @property
-    def classes(self) -> list[SoundClass]:
-        """The class of each of the `labels`. Nothing is a right whale unless its model says so."""
-        classes = []
-        for label in self.labels:
-            own = [each for each in self.config.get("classes") or [] if each["label"] == label]
-            codes = {"species": "RIWH", "call_type": "RW_UPCALL"} if is_upcall(label) else {}
-            own = own or [self.config | codes]  # A folder with no `classes` has one model.
-            bands_hz = tuple(tuple(each["band_hz"]) for each in own if each.get("band_hz"))
-            texts = {
-                name: str(own[0].get(name) or "")
-                for name in ("species", "call_type", "model", "model_sha256")
-            }
-            threshold = own[0].get("threshold")
-            sound = SoundClass(
-                label=label,
-                bands_hz=bands_hz,
-                clip_s=own[0].get("clip_s") or _UNSTATED_GAP_S,
-                gap_s=own[0].get("gap_s") or _UNSTATED_GAP_S,
-                threshold=threshold if isinstance(threshold, int | float) else None,
-                sample_rate_hz=own[0].get("sample_rate_hz") or self.sample_rate_hz,
-                **texts,
-            )
-            classes.append(sound)
-        return classes
+        return self.config["command"] in ("detect", "review")
 
     @property
     def shows_absence(self) -> bool:
         """False for a search, whose best matches cannot show that a day had no calls."""
-        return self.config.get("command") == "detect"
+        return bool(self.config["command"] == "detect")
 
     @property
     def labels(self) -> list[str]:
-        """The model's classes without the background. The first is the class of interest."""
-        return (self.config.get("class_names") or [])[1:] or [DEFAULT_LABEL]
+        return [sound.label for sound in self.classes]
 
     @property
     def sample_rate_hz(self) -> int:
-        """The rate at which the model heard the audio."""
-        return self.config.get("sample_rate_hz") or _UNSTATED_RATE_HZ
+        """The rate at which the first model heard the audio."""
+        return self.classes[0].sample_rate_hz
+
+    def find_recording(self, sound: str, start: datetime | None, recorder: str) -> Recording | None:
+        """Return the recording that holds a sound now. Its start and recorder only break ties."""
+
+        def likeness(recording: Recording) -> tuple[bool, ...]:
+            walls = [time and time.replace(tzinfo=None) for time in (recording.start, start)]
+            return recording.start == start, walls[0] == walls[1], recording.recorder == recorder
+
+        return max(self._by_sound.get(sound, ()), key=likeness, default=None)
+
+    def neighbours_of(self, recording: Recording) -> Callable[[Path, int], Path | None]:
+        """Return what `read_spans` needs to read from a recording into the files joined to it."""
+        known = {recording.audio: recording.name}
+
+        def neighbour(path: Path, step: int) -> Path | None:
+            name = (self.joins if step > 0 else self._joins_back).get(known[path])
+            if name is None or not storage.exists(self.recordings[name].audio):
+                return None
+            known[self.recordings[name].audio] = name
+            return self.recordings[name].audio
+
+        return neighbour
+
+    @cached_property
+    def _joins_back(self) -> dict[str, str]:
+        return {later: earlier for earlier, later in self.joins.items()}
+
+    @cached_property
+    def _by_sound(self) -> dict[str, list[Recording]]:
+        names = {entry.id: name for name, entry in self.entries.items()}
+        by_sound: dict[str, list[Recording]] = {}
+        for name, entry in self.entries.items():
+            counting = self.recordings[names.get(entry.original or entry.id, name)]
+            for sound in filter(None, (entry.sound, *entry.earlier_sounds)):
+                by_sound.setdefault(sound, []).append(counting)
+        return by_sound
 
 
 def require_results(folder: Path) -> None:
-    """Raise InputError unless a `detect` or `search` has finished in the folder."""
-    if not folder.is_dir():
-        raise InputError(f"{folder} is no folder; give the --output_dir of detect or search")
-    if not (folder / DETECTIONS_FILE).is_file():
-        raise InputError(
-            f"{folder} holds no {DETECTIONS_FILE}; give the --output_dir of a detect or search "
-            "that has finished"
-        )
+    """Raise InputError unless `detect` or `search` has scanned into the folder."""
+    revision(folder)
 
 
-def read_results(folder: Path, time_pattern: str | None = None) -> ScanResults:
-    """Read `config.json`, `effort.csv`, `conditions.csv` and `detections.csv`.
+def revision(folder: Path) -> str:
+    """Return a text that changes whenever the scan does. It is quick to get."""
+    with connect(readable_database(folder)) as database:
+        settings = read_settings(database)
+    if not settings.get("models"):
+        raise InputError(f"{folder} holds no scan yet; repeat the command that began it")
+    return str(settings.get("revision"))
+
+
+def read_results(
+    folder: Path,
+    time_pattern: str | None = None,
+    *,
+    deployments: Sheet | None = None,
+    top: int | None = None,
+) -> ScanResults:
+    """Read a scanned folder of any release, and change nothing in it.
 
     Args:
         folder: The `--output_dir` of `detect` or `search`.
-        time_pattern: Finds the start times that the scan did not. Default: the scan's own.
+        time_pattern: Finds the start times that the scan did not.
+        deployments: Takes the place of the sheet that the folder remembers.
+        top: How many hits of each label a search gives. Default: as many as it was asked for.
 
     Raises:
-        InputError: If a file is missing or damaged.
+        InputError: If the folder holds no scan, or a damaged one.
     """
     require_results(folder)
-    config = _read_config(folder / CONFIG_FILE)
-    is_detect = config.get("command") == "detect"
-    time_pattern = time_pattern or config.get("time_pattern")
-    effort = table_reading.Effort({}, {}, {}, {}, {}, {}, [])
-    if is_detect or (folder / EFFORT_FILE).exists():
-        effort = table_reading.read_effort(folder / EFFORT_FILE, time_pattern)
-    # The days of a scan's unlisted recording would look free of detections.
-    listed, warnings = effort.recordings if is_detect else None, effort.warnings
-    detections = table_reading.read_detections(folder / DETECTIONS_FILE, listed)
-    unlisted = {n: Path(n) for n in detections["filename"].unique() if n not in effort.recordings}
-    recordings = effort.recordings | table_reading.described(unlisted, time_pattern)
-    for name, recording in recordings.items():
-        recordings[name] = replace(recording, sound=name)
-        with suppress(InputError), open_audio(recording.path) as decoder:
-            recordings[name] = replace(recording, sound=sound_digest(decoder))
-    if is_detect and not config.get("class_names") and set(detections["label"]) - {DEFAULT_LABEL}:
-        raise InputError(f"{folder / CONFIG_FILE} is damaged: it has no class_names; {REMEDY}")
-    if is_detect:
-        warnings += _removed_rows(folder / METRICS_FILE, len(detections))
-    if not config:
-        warnings.append(f"{folder} has no {CONFIG_FILE}, so it gives no presence table.")
-    # Without its table, the hours of a dead hydrophone would count as effort.
-    is_measured = _measures_conditions(config) or (folder / CONDITIONS_FILE).exists()
-    path = folder / CONDITIONS_FILE
-    conditions = table_reading.read_conditions(path if is_detect and is_measured else None)
-    copies = {name for name, status in effort.statuses.items() if status == DUPLICATE}
+    path = readable_database(folder)
+    with connect(path) as database:
+        database.execute("BEGIN")  # So that a scan in progress is seen at one moment.
+        return results_of(Scan(folder, database), time_pattern, deployments, top)
+
+
+def results_of(
+    scan: Scan,
+    time_pattern: str | None = None,
+    deployments: Sheet | None = None,
+    top: int | None = None,
+) -> ScanResults:
+    """Do the work of `read_results` on an open scan."""
+    settings, models = scan.settings, scan.models
+    is_imported, keeps_clips = settings["command"] == "review", settings.get("keep_removed")
+    entries, recordings, hindered, unfinished = {}, {}, {}, 0
+    for entry, recording in scan.shown():
+        own = [] if is_imported else obstacles(scan, entry, models)
+        is_waiting = own and all(own) and any(why and why[0] == NOT_SCANNED for why in own)
+        if is_waiting and entry.original is None and entry.info and scan.channels_of(entry.info):
+            unfinished += 1
+            continue
+        name = recording.name
+        entries[name], hindered[name] = entry, list(zip(models, own, strict=False))
+        if not entry.is_present or (keeps_clips and not storage.exists(entry.path)):
+            recording = replace(recording, kept_clips=kept_clips(scan, entry))
+        recordings[name] = recording
+    warnings = [
+        f"{unfinished:,} file(s) have not been scanned yet, and are left out; repeat the command "
+        "that began the scan."
+    ] * bool(unfinished)
+    if time_pattern:
+        recordings |= _timed_by(time_pattern, recordings)
+
+    durations_s = {name: entry.info.duration_s for name, entry in entries.items() if entry.info}
+    heard = {
+        name: [model.id for model, obstacle in hindered[name] if not obstacle]
+        for name, entry in entries.items()
+        if entry.original is None
+    }
+    with decoding():
+        sheet = Sheet.from_json(settings.get("deployments")) if deployments is None else deployments
+        gaps_s = {name: entries[name].gaps_s or {} for name, ids in heard.items() if ids}
+        detections = _detections(scan, {entries[name].id: name for name in heard}, top)
+    deployed = apply_sheet(
+        recordings, durations_s, gaps_s, detections, sheet, settings.get("timezone")
+    )
+    effort = [
+        row
+        for name, recording in deployed.recordings.items()
+        for row in effort_rows(
+            scan,
+            entries[name],
+            recording,
+            hindered[name],
+            deployed.gaps_s.get(name, {}),
+            deployed.outside_s.get(name, ()),
+        )
+    ]
+    names = {entry.id: name for name, entry in entries.items()}
+    config = _config(scan) | ({"deployments": sheet.to_json()} if sheet else {})
+
+    def read_conditions() -> pd.DataFrame:
+        frames, by_band = [], {tuple(model.grid.band_hz): model for model in reversed(models)}
+        for model in (model for model in models if model in by_band.values()):
+            scanned = [deployed.recordings[name] for name, ids in heard.items() if model.id in ids]
+            noise_of = partial(_noise_of, scan.path, _stored_noise(scan.path, model), entries)
+            calibration = (sheet, settings.get("sensitivity_db"))
+            frames.append(
+                listening_conditions(
+                    scanned, durations_s, deployed.gaps_s, noise_of, model.grid, *calibration
+                )
+            )
+        return pd.concat(frames, ignore_index=True)
+
     return ScanResults(
-        *(config, recordings, effort.durations_s, effort.effort_s, copies, detections, warnings),
-        *(effort.statuses, effort.unscanned_labels, effort.formats, conditions),
+        config=config,
+        classes=list(_classes(scan)),
+        recordings=dict(deployed.recordings),
+        effort=effort,
+        gaps_s=deployed.gaps_s,
+        joins={names[e.previous]: name for name, e in entries.items() if e.previous in names},
+        detections=deployed.detections.reset_index(drop=True),
+        warnings=[*warnings, *deployed.warnings],
+        entries=entries,
+        _read_conditions=read_conditions if config["command"] == "detect" else no_conditions,
     )
 
 
-def _read_config(path: Path) -> dict[str, Any]:
-    if not path.exists():
-        return {}
-    config = read_json(path, REMEDY)
-    version = config.get("format_version")
-    if type(version) is not int or version < 1 or not isinstance(config.get("command"), str):
-        raise InputError(f"{path} is damaged, or not from narw_tf; {REMEDY}")
-    if version > FORMAT_VERSION:
-        raise InputError(f"{path.parent} was written by a newer narw_tf; upgrade")
-    for name, is_valid in _IS_VALID.items():
-        with suppress(InputError):
-            if config.get(name) is None or is_valid(config[name]):
-                continue
-        raise InputError(f"{path} is damaged: {name} cannot be {config[name]!r:.80}; {REMEDY}")
-    return config
+def milliseconds(seconds: pd.Series) -> pd.Series:
+    return (seconds * 1000).round().astype(np.int64)
 
 
-def _is_class(entry: dict[str, Any]) -> bool:
-    return (
-        isinstance(entry.get("label"), str)
-        and all(_is_seconds(entry.get(name) or 0) for name in ("gap_s", "clip_s"))
-        and all(
-            entry.get(name) is None or _IS_VALID[name](entry[name])
-            for name in ("band_hz", "sample_rate_hz")
-        )
+def _timed_by(pattern: str, recordings: Mapping[str, Recording]) -> dict[str, Recording]:
+    paths = {name: recording.path for name, recording in recordings.items() if not recording.start}
+    return {
+        found.name: replace(recordings[found.name], start=found.start, recorder=found.recorder)
+        for found in describe_recordings(paths, None, pattern, headers={})
+        if found.start
+    }
+
+
+def _detections(scan: Scan, names: Mapping[int, str], top: int | None) -> pd.DataFrame:
+    """Return the detections of the named recordings that reach their thresholds."""
+    columns = ["recording", *KEY[1:], "score", *MEASUREMENTS]
+    query = (
+        f"SELECT {', '.join(columns)} FROM detections WHERE model = ? AND label = ? AND score >= ?"
     )
-
-
-def _is_seconds(value: Any) -> bool:
-    return type(value) in (int, float) and 0 <= value < MAX_NUMBER
-
-
-def _measures_conditions(config: dict[str, Any]) -> bool:
-    return config.get("command") == "detect" and "sensitivity_db" in config
-
-
-def _removed_rows(metrics_path: Path, rows: int) -> Iterator[str]:
-    """A warning if the scan counted more detections than its table now holds."""
-    counted = None
-    with suppress(InputError):
-        counted = read_json(metrics_path).get("detections") if metrics_path.exists() else rows
-    if type(counted) is not int:
-        yield (
-            f"{metrics_path} is damaged, so {DETECTIONS_FILE} was not checked for missing rows; "
-            "run detect again."
+    rows = [
+        row
+        for model in scan.models
+        for label, threshold in model.thresholds.items()
+        for row in scan.database.execute(query, (model.id, label, _lowest(threshold)))
+        if row[0] in names
+    ]
+    kinds = dict.fromkeys(KEY[1:4], np.int64) | dict.fromkeys(["score", *MEASUREMENTS], float)
+    frame = pd.DataFrame(rows, columns=columns).astype({**kinds, "label": str})
+    frame.insert(0, "filename", frame.pop("recording").map(names).astype(str))
+    frame = frame.round(BOX_DECIMALS).assign(middle=frame["start_ms"] + frame["end_ms"])
+    order = ["filename", "channel", "middle", "label", "score"]
+    frame = frame.sort_values(order, ascending=[True] * 4 + [False]).drop(columns="middle")
+    frame = frame.drop_duplicates(KEY)  # Two models may give a call the very same window.
+    top = top or scan.settings.get("top")
+    if top:
+        frame = (
+            frame.sort_values("score", ascending=False, kind="stable").groupby("label").head(top)
         )
-    elif counted > rows:
-        yield (
-            f"{counted - rows:,} row(s) have been removed from {DETECTIONS_FILE}, so their days "
-            "may pass as NOT_DETECTED; to review fewer, run detect with a higher --threshold."
+    return frame.reset_index(drop=True)
+
+
+def _lowest(threshold: float | None) -> float:
+    """Another tool's detections have no threshold, and any scores."""
+    return -np.inf if threshold is None else threshold
+
+
+def _stored_noise(path: Path, model: ScanModel) -> dict[int, bytes]:
+    query = "SELECT recording, noise FROM scores WHERE model = ? AND noise IS NOT NULL"
+    with connect(path) as database:
+        return dict(database.execute(query, (model.id,)))
+
+
+def _noise_of(
+    path: Path, noise: Mapping[int, bytes], entries: Mapping[str, Entry], recording: Recording
+) -> Any:
+    content = noise.get(entries[recording.name].id)
+    with refusing_damage(path):
+        return None if content is None else unpacked(content)
+
+
+def _classes(scan: Scan) -> Iterator[SoundClass]:
+    stated = [(model, sound) for model in scan.models for sound in model.classes]
+    for label in dict.fromkeys(sound["label"] for _, sound in stated):
+        own = [(model, sound) for model, sound in stated if sound["label"] == label]
+        model, sound = own[0]
+        yield SoundClass(
+            **{name: sound.get(name) or "" for name in ("species", "call_type", "model")},
+            label=label,
+            bands_hz=tuple(tuple(other["band_hz"]) for _, other in own),
+            clip_s=sound["clip_s"],
+            gap_s=sound["gap_s"],
+            threshold=sound["threshold"],
+            model_sha256=sound.get("model_sha256", ""),
+            sample_rate_hz=sound["sample_rate_hz"],
+            own_threshold=sound.get("own_threshold"),
+            model_file=model.find(scan.folder),
         )
+
+
+def _config(scan: Scan) -> dict[str, Any]:
+    """Return the settings. `classes` has each class of each model, and other keys the first's."""
+    classes = [sound for model in scan.models for sound in model.classes]
+    settings = {name: value for name, value in scan.settings.items() if name not in _INNER_SETTINGS}
+    first = ("model", "model_sha256", "threshold", "sample_rate_hz", "band_hz")
+    labels = dict.fromkeys(sound["label"] for sound in classes)
+    return {
+        "format_version": FORMAT_VERSION,
+        **dict(sorted(settings.items())),
+        **{name: classes[0].get(name) for name in first},
+        "class_names": [settings.get("background", "noise"), *labels],
+        "classes": classes,
+    }

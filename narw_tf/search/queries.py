@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from narw_tf.errors import InputError
+from narw_tf.models.convolution import Floats
 from narw_tf.models.dense import unit_length
 from narw_tf.models.metadata import ModelMetadata
 from narw_tf.models.sliding import SlidingModel
-from narw_tf.models.windows import pick_peaks
+from narw_tf.models.windows import Grid, pick_peaks
 from narw_tf.recordings.reading import probe, read_audio
 from narw_tf.recordings.storage import as_path, find_audio
-from narw_tf.scan.scorer import load_sliding, scorer_of
-from narw_tf.scan.scores import Floats, Grid, Scorer
+from narw_tf.scan.scorer import Scorer
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ def similarity_scorer(model: ModelMetadata, queries: Sequence[Query]) -> Scorer:
     Angles are taken from the embedding of white noise. Seen from zero, a faint call is more like
     the background than like a loud call.
     """
-    sliding = load_sliding(model)
+    sliding = SlidingModel(model)
     noise = np.random.default_rng(0).normal(0, 0.1, _NOISE_WINDOWS * model.clip_samples)
     origin = sliding.embeddings(noise.astype(np.float32)).mean(axis=0)
     # A tone is known by its length, so it is taken out before the window is cut.
@@ -78,7 +78,7 @@ def similarity_scorer(model: ModelMetadata, queries: Sequence[Query]) -> Scorer:
         cosines = unit_length(sliding.embeddings(signal) - origin) @ examples.T
         return np.asarray(np.minimum((1 + cosines.max(axis=1, keepdims=True)) / 2, 1))
 
-    return scorer_of(model, score)
+    return Scorer(score)
 
 
 def query_window(query: Query, model: SlidingModel, grid: Grid, origin: Floats) -> Floats:

@@ -1,13 +1,15 @@
 import json
 import os
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
 
-from narw_tf.scan import scorer, streaming
-from narw_tf.scan.scores import Grid
-from tests.detect.tones import audio, centres, rows, tone_scorer, write
+from narw_tf.models import windows
+from narw_tf.models.windows import Grid
+from narw_tf.scan import scorer
+from tests.detect.tones import GRID, audio, centres, rows, tone_scorer, write
 
 FIRST, SECOND = "a_20240501_235940.wav", "a_20240502_000000.wav"
 
@@ -21,12 +23,13 @@ def joins(folder):
     return json.loads((folder / "metrics.json").read_text())["joins"]
 
 
-@pytest.mark.parametrize("grid", [Grid(2000, 128, 1000), Grid(3000, 500, 1000)])
+@pytest.mark.parametrize("grid", [GRID, replace(GRID, window_samples=3000, step_samples=500)])
 @pytest.mark.parametrize("call_s", [17, 18.6, 19.3, 19.7, 20, 20.3, 20.8, 21.5, 23])
 def test_a_call_near_a_join_is_one_detection_in_the_file_of_its_centre(
     detect, data, monkeypatch, grid, call_s
 ):
     monkeypatch.setattr(scorer, "make_scorer", lambda model: tone_scorer(grid))
+    monkeypatch.setattr(Grid, "of", lambda model: grid)
     write_halves(data, call_s)
     (row,) = rows(detect(threshold=0) / "detections.csv")
     assert call_s == 20 or row["filename"] == (FIRST if call_s < 20 else SECOND)
@@ -53,7 +56,8 @@ def test_a_neighbour_that_arrives_later_gives_the_result_of_a_plain_run(detect, 
     hidden.rename(paths[late])
     saved.clear()
     repeated = detect()
-    assert saved == [paths[late].name] and len(centres(repeated)) == 1
+    # The grid of windows begins with the first file, so one that comes before moves it.
+    assert saved == [path.name for path in paths[late:]] and len(centres(repeated)) == 1
     for name in ("detections.csv", "effort.csv", "detections.selections.txt", "report.html"):
         assert (repeated / name).read_bytes() == (detect("plain") / name).read_bytes()
 
@@ -61,8 +65,8 @@ def test_a_neighbour_that_arrives_later_gives_the_result_of_a_plain_run(detect, 
 def test_a_join_is_scored_again_when_either_file_changes(detect, data):
     paths = write_halves(data, 20)
     assert len(centres(detect())) == 1
-    for path in paths:
-        write(path, audio(20))
+    for seed, path in enumerate(paths):
+        write(path, audio(20, seed=seed))
         os.utime(path, (1e9, 1e9))
     assert centres(detect()) == []
 
@@ -109,11 +113,11 @@ def test_clock_times_follow_the_zone_across_a_change_of_the_clocks(detect, data)
     assert local["start_time"].endswith("-03:00") and stated["end_time"].endswith("+00:00")
 
 
-@pytest.mark.parametrize("block_windows", [1, 7, 50])
-def test_the_size_of_blocks_changes_nothing(detect, data, monkeypatch, block_windows):
+@pytest.mark.parametrize("contexts", [1, 7])
+def test_the_size_of_blocks_changes_nothing(detect, data, monkeypatch, contexts):
     calls_s = np.arange(2.2, 148, 3.1)
     write(data / "a.wav", audio(150, calls_s))
     plain = detect("plain", threshold=0)
-    monkeypatch.setattr(streaming, "BLOCK_WINDOWS", block_windows)
+    monkeypatch.setattr(windows, "BLOCK_CONTEXTS", contexts)
     assert rows(detect(threshold=0) / "detections.csv") == rows(plain / "detections.csv")
     assert [centre_s for _, centre_s in centres(plain)] == pytest.approx(calls_s, abs=0.3)

@@ -14,16 +14,15 @@ import numpy as np
 import pytest
 
 from narw_tf import InputError
-from narw_tf.detect import background, delivery, intake, watching
+from narw_tf.detect import delivery, watching
+from narw_tf.models import windows
 from narw_tf.recordings import arrivals
-from narw_tf.recordings.kept import audio_path
 from narw_tf.recordings.reading import probe, read_excerpts
-from narw_tf.scan import scorer
-from narw_tf.scan.folder import ScanFolder
-from narw_tf.scan.scores import Grid, Scorer
-from narw_tf.scan.store import Store
-from narw_tf.settings import without_credentials
-from tests.detect.tones import audio, centres, rows, tone_scorer, write, write_facts
+from narw_tf.scan import exports
+from narw_tf.scan import folder as scan_folder
+from narw_tf.scan.database import Scan
+from narw_tf.scan.results import read_results
+from tests.detect.tones import audio, centres, rows, write, write_facts
 from tests.detect.watched import wait_for, watching_in_process
 from tests.recordings.harp import write_harp
 from tests.support import ROOT
@@ -31,14 +30,14 @@ from tests.support import ROOT
 WITH_THE_STAND_IN = """
 import sys
 from narw_tf.detect import __main__ as detect
-from narw_tf.detect import background
-from narw_tf.detect import intake
-from narw_tf.scan import scorer
 from narw_tf.detect import watching
-from tests.detect.tones import tone_scorer
-scorer.make_scorer = lambda model: tone_scorer()
-watching.POLL_S = intake.STEADY_S = watching.MIN_REFRESH_PAUSE_S = 0.02
-background.SHARE = 1
+from narw_tf.models.windows import Grid
+from narw_tf.recordings import arrivals
+from narw_tf.scan import scorer
+from tests.detect.tones import GRID, tone_scorer
+scorer.make_scorer, Grid.of = lambda model: tone_scorer(), lambda model: GRID
+watching.POLL_S = arrivals.STEADY_S = watching.MIN_OUTPUTS_PAUSE_S = 0.02
+watching.BUSY_SHARE = 1
 sys.exit(detect.main(sys.argv))
 """
 TABLES = ("detections.csv", "effort.csv", "conditions.csv", "detections.selections.txt")
@@ -68,37 +67,24 @@ def scanned(folder):
 
 
 def collector(tmp_path, before=""):
-    """A program that appends its input to a file, and a function that reads that."""
-    inbox, program = tmp_path / "inbox", tmp_path / "my program"
+    """A command that appends its input to a file, and a function that reads that."""
+    inbox, program = tmp_path / "inbox", tmp_path / "my program.py"
     inbox.touch()
-    program.write_text(f"#!/bin/sh\n{before}\ncat >> '{inbox}'\n")
-    program.chmod(0o755)
-    return str(program), lambda: [json.loads(line) for line in inbox.read_text().splitlines()]
+    append = f"open({str(inbox)!r}, 'a').write(sys.stdin.read())"
+    program.write_text(f"import sys, time\n{before}\n{append}\n", encoding="utf-8")
+    command = f'"{sys.executable}" -S "{program}"'
+    return command, lambda: [json.loads(line) for line in inbox.read_text().splitlines()]
 
 
 def keys(table):
     return sorted((row["filename"], float(row["start"]), row["label"]) for row in table)
 
 
-@pytest.fixture
-def with_context(tone_model, monkeypatch):
-    """Make the stand-in's scores depend on the audio up to 4.6 s on either side."""
-    grid, alone = Grid(2000, 128, 1000, context_windows=36), tone_scorer().score
-
-    def score(signal):
-        scores = alone(signal)
-        near = abs(np.subtract.outer(*[range(len(scores))] * 2)) <= grid.context_windows
-        return scores * (1 - near @ scores / 400)
-
-    monkeypatch.setattr(Grid, "of", lambda model: grid)
-    monkeypatch.setattr(scorer, "make_scorer", lambda model: Scorer(grid, score))
-
-
 @pytest.mark.slow
 def test_the_tables_are_a_plain_scans_after_every_file_in_any_order(
     detect, data, tmp_path, monkeypatch, with_context
 ):
-    monkeypatch.setattr(watching, "MIN_REFRESH_PAUSE_S", 1000)
+    monkeypatch.setattr(watching, "MIN_OUTPUTS_PAUSE_S", 1000)
     files = [*series(tmp_path / "new", 6, seconds=6), *series(tmp_path / "new", 2, "b")]
     files.append(shutil.copy(files[1], tmp_path / "new" / files[1].name.replace("a_", "copy_")))
     random.Random(1).shuffle(files)
@@ -110,7 +96,7 @@ def test_the_tables_are_a_plain_scans_after_every_file_in_any_order(
             wait_for(lambda n=count: metrics(folder)["files"] == n)
             plain = detect("plain")
             for name in "detections.csv", "effort.csv":
-                assert sorted(lines(folder, name)) == sorted(lines(plain, name))
+                assert lines(folder, name) == lines(plain, name)
             assert metrics(folder)["detections"] == len(centres(plain))
 
     folder = watching_in_process(detect, feed, monkeypatch)
@@ -120,68 +106,52 @@ def test_the_tables_are_a_plain_scans_after_every_file_in_any_order(
 
 
 @pytest.mark.slow
-def test_a_refresh_loses_no_file_that_arrives_during_it(detect, data, tmp_path, monkeypatch):
-    monkeypatch.setattr(watching, "MIN_REFRESH_PAUSE_S", 0)
-    monkeypatch.setattr(background, "SHARE", 1000)
-    files, write_outputs = series(tmp_path / "new", 3), ScanFolder.write_outputs
-    has_begun, may_end = threading.Event(), threading.Semaphore(0)
-    data.mkdir()
+def test_a_table_that_a_spreadsheet_holds_is_written_once_it_is_closed(
+    detect, data, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(watching, "MIN_OUTPUTS_PAUSE_S", 0)
+    monkeypatch.setattr(watching, "BUSY_SHARE", 1)
+    is_open, (program, inbox) = threading.Event(), collector(tmp_path)
 
-    def held(self, folder, scans):
-        metrics = write_outputs(self, folder, scans)
-        if folder.name == ".refresh":
-            has_begun.set()
-            may_end.acquire(timeout=60)
-        return metrics
+    def write_unless_open(folder, results):
+        if is_open.is_set():
+            raise PermissionError(13, "Access is denied")
+        exports.write_detections(folder, results)
 
     def feed(folder):
-        try:
-            shutil.copy(files[0], data)
-            assert has_begun.wait(60)
-            for path in files[1:]:
-                shutil.copy(path, data)
-            wait_for(lambda: len(scanned(folder)) == 3)
-            has_begun.clear()
-            may_end.release()
-            assert has_begun.wait(60)  # The next one, so the first is in place.
-            assert sorted(lines(folder)) == sorted(lines(detect("plain")))
-            assert (
-                len(scanned(folder)) == 3
-                and rows(folder / "conditions.csv")[0]["seconds"] == "10.0"
-            )
-            may_end.release()
-            wait_for(lambda: lines(folder, TABLES[2]) == lines(tmp_path / "plain", TABLES[2]))
-        finally:
-            may_end.release(9)
+        is_open.set()
+        write(data / "a.wav", audio(10, [5]))
+        wait_for(lambda: inbox() and scanned(folder) and "keeps trying" in caplog.text)
+        assert not centres(folder)
+        is_open.clear()
+        wait_for(lambda: centres(folder))
 
-    monkeypatch.setattr(ScanFolder, "write_outputs", held)
-    watching_in_process(detect, feed, monkeypatch)
+    monkeypatch.setitem(scan_folder.MAIN_TABLES, "detections.csv", write_unless_open)
+    data.mkdir()
+    watching_in_process(detect, feed, monkeypatch, on_detection=program)
 
 
 @pytest.mark.slow
-def test_a_new_file_costs_the_same_however_many_came_before(detect, data, tmp_path, monkeypatch):
-    monkeypatch.setattr(watching, "MIN_REFRESH_PAUSE_S", 1000)
+def test_a_new_file_reads_only_its_neighbours_scores(detect, data, tmp_path, monkeypatch):
+    monkeypatch.setattr(windows, "BLOCK_CONTEXTS", 4)
+    monkeypatch.setattr(watching, "MIN_OUTPUTS_PAUSE_S", 1000)
     *earlier, next_to_last, last = series(tmp_path / "new", 12, seconds=20)
     write(last, audio(20, [10]))
-    write(next_to_last, audio(20, [10]))
+    write(next_to_last, audio(20, [10], seed=1))
     data.mkdir()
     for path in earlier:
         shutil.copy(path, data)
     detect()
-    read, scores = set(), Store.scores
-    monkeypatch.setattr(Store, "scores", lambda s, each: read.add(each.name) or scores(s, each))
+    read, scores = set(), Scan.scores
+    monkeypatch.setattr(Scan, "scores", lambda s, id_, m: read.add(id_) or scores(s, id_, m))
 
     def feed(folder):
         shutil.copy(next_to_last, data)
         wait_for(lambda: centres(folder)[-1][0] == next_to_last.name)
-        files = [(folder / name).open() for name in TABLES[:2]]
         read.clear()
         shutil.copy(last, data)
         wait_for(lambda: centres(folder)[-1][0] == last.name)
         assert 0 < len(read) <= 5
-        for file in files:  # They were appended to, and not replaced.
-            with file:
-                assert last.name in file.read()
 
     watching_in_process(detect, feed, monkeypatch)
 
@@ -204,7 +174,7 @@ def test_a_file_in_the_making_waits_until_it_is_whole_or_abandoned(
         (data / second.name).write_bytes(second.read_bytes()[:15000])
         wait_for(lambda: first.name in scanned(folder))
         assert second.name not in scanned(folder)
-        monkeypatch.setattr(intake, "ABANDONED_S", 0.1)
+        monkeypatch.setattr(arrivals, "ABANDONED_S", 0.1)
         wait_for(lambda: second.name in scanned(folder))
 
     folder = watching_in_process(detect, feed, monkeypatch)
@@ -232,7 +202,7 @@ def test_files_deleted_at_once_keep_their_calls_and_each_is_delivered_once(
     assert (folder / "report.html").read_text().count("data:image/png") == 7
     for name, centre_s in centres(folder):
         start = int(np.clip(centre_s - 3, 0, 24) * 1000)
-        paths = audio_path(folder, data / name), tmp_path / "new" / name
+        paths = read_results(folder).recordings[name].audio, tmp_path / "new" / name
         kept, whole = (next(read_excerpts(path, [start], 6000, 1000)) for path in paths)
         assert np.allclose(kept, whole, atol=1e-5) and probe(paths[0]).duration_s == 30
 
@@ -293,15 +263,15 @@ def test_pieces_and_kills_give_a_plain_scans_table_and_every_detection(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", ["exit 1", "sleep 100"])
+@pytest.mark.parametrize("fault", ["sys.exit(1)", "time.sleep(100)"])
 def test_a_failing_program_stops_no_scan_and_gets_its_detections_later(
     detect, data, tmp_path, monkeypatch, fault
 ):
     write(data / "old.wav", audio(10, [5]))
     detect()
-    write(data / "=new.wav", audio(10, [5]))
+    write(data / "=new.wav", audio(10, [5], seed=1))
     with monkeypatch.context() as patch:
-        patch.setattr(delivery, "TIMEOUT_S", 0.1)
+        patch.setattr(delivery, "TIMEOUT_S", 0.3)
         assert len(centres(detect(on_detection=collector(tmp_path, fault)[0]))) == 2
     program, inbox = collector(tmp_path)
     for _ in range(2):
@@ -311,17 +281,17 @@ def test_a_failing_program_stops_no_scan_and_gets_its_detections_later(
         detect(on_detection=f"{tmp_path / 'inbox'} --flag")
 
 
-def test_a_recorder_is_quiet_only_beyond_its_habit(monkeypatch):
+def test_a_recorder_is_quiet_only_beyond_its_usual_pause(monkeypatch):
     warnings = []
     monkeypatch.setattr(arrivals.log, "warning", lambda text, *values: warnings.append(values))
-    habit = arrivals.Habit(0, step_s=300)
+    rate = arrivals.ArrivalRate(0, step_s=300)
     # Bursts every two hours, and one outage.
     for now_s in 7200, 7201, 14_400, 14_401, 21_600, 500_000:
-        habit.note_arrival("buoy", now_s)
-    habit.warn_if_quiet("buoy", 500_000 + 14_000)
+        rate.note_arrival("buoy", now_s)
+    rate.warn_if_quiet("buoy", 500_000 + 14_000)
     assert not warnings
     for silence_s in 15_000, 16_000:
-        habit.warn_if_quiet("buoy", 500_000 + silence_s)
+        rate.warn_if_quiet("buoy", 500_000 + silence_s)
     assert warnings == [("buoy", "4 h", "2 h")]
 
 
@@ -336,7 +306,7 @@ def test_removed_files_stay_for_good_with_their_header_times(detect, data, tmp_p
         path.unlink()
     folder = detect(out, threshold=0.51)
     assert [lines(folder, name) for name in TABLES] == before
-    assert probe(audio_path(folder, data / "b.wav")).channels == 9
+    assert probe(read_results(folder).recordings["b.wav"].audio).channels == 9
     write(data / "c.wav", audio(10, [5]))
     with pytest.raises(InputError, match="2 removed files"):
         detect(out, overwrite=True)
@@ -356,9 +326,9 @@ def test_removed_files_stay_for_good_with_their_header_times(detect, data, tmp_p
     ],
 )
 def test_dates_choose_files_by_their_names(detect, data, saved, span, days):
-    for name in "20240501_230000", "20240502_230000", "20240503_230000", "undated":
-        write(data / f"{name}.wav", audio(3))
-    assert scanned(detect(**span)) == saved == [f"2024050{day}_230000.wav" for day in days]
+    for seed, name in enumerate(["20240501_230000", "20240502_230000", "20240503_230000", "none"]):
+        write(data / f"{name}.wav", audio(3, seed=seed))
+    assert scanned(detect(**span)) == sorted(saved) == [f"2024050{day}_230000.wav" for day in days]
 
 
 @pytest.mark.parametrize(
@@ -376,17 +346,3 @@ def test_mistakes_are_named(detect, data, settings, message):
     write(data / "20240501_000000.wav", audio(3))
     with pytest.raises(InputError, match=message):
         detect(**settings)
-
-
-@pytest.mark.parametrize(
-    ("given", "clean"),
-    [
-        ("ftp://me:p@ss@host:21/a@b.wav", "ftp://host:21/a@b.wav"),
-        ("ftp://me:p/w@host:21/a@b.wav", "ftp://host:21/a@b.wav"),
-        ("https://token@host/a.wav?signature=x", "https://host/a.wav"),
-        ("http://host:8080/a@b.wav", "http://host:8080/a@b.wav"),
-        ("abfs://container@account/a?.wav", "abfs://container@account/a?.wav"),
-    ],
-)
-def test_credentials_are_cut_from_the_text_of_a_url(given, clean):
-    assert without_credentials(given) == clean

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
-
-from narw_tf.scan.measurement import measure_call
+from narw_tf.audio.measurement import measure_call
 
 
 def sweep_in_noise(rate_hz, window_s, low_hz, high_hz, level_db, seed):

@@ -1,17 +1,16 @@
-"""Several models in one scan, other bands, and context around a window."""
+"""Several models in one scan, and other bands."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.ndimage import uniform_filter1d
 
-from narw_tf import DetectConfig, InputError, scan_recordings
-from narw_tf.models.metadata import read_metadata
-from narw_tf.scan import scorer, streaming
-from narw_tf.scan.scores import Grid, Scorer
-from narw_tf.scan.streaming import scan_files
-from tests.detect.tones import audio, rows, write, write_facts
+from narw_tf import DetectConfig, InputError
+from narw_tf.models.windows import Grid
+from narw_tf.scan import scorer
+from narw_tf.scan.scorer import Scorer
+from tests.detect.tones import GRID, audio, rows, write, write_facts
 
 
 def pulses(seconds, centres_s, rate_hz):
@@ -30,10 +29,10 @@ def fin(tmp_path, tone_model, monkeypatch):
         return np.clip(np.abs(windows @ np.exp(2j * np.pi * np.arange(100) / 10)) / 3 - 0.5, 0, 1)
 
     def make_scorer(model):
-        if model.sample_rate_hz != 200:
-            return Scorer(Grid(2000, 128, 1000, min_rate_hz=1000), others(model).score)
-        return Scorer(Grid(100, 5, 200, 0, model.gap_s, 200), lambda s: score(s)[:, None])
+        return Scorer(lambda s: score(s)[:, None]) if model.sample_rate_hz == 200 else others(model)
 
+    grids = {200: Grid(100, 5, 200, 0, 0.5, 200, (0, 100)), 1000: replace(GRID, min_rate_hz=1000)}
+    monkeypatch.setattr(Grid, "of", lambda model: grids[model.sample_rate_hz])
     monkeypatch.setattr(scorer, "make_scorer", make_scorer)
     more = {"sample_rate_hz": 200, "clip_samples": 100, "gap_s": 0.5}
     return write_facts(tmp_path / "fin.keras", ["noise", "fin"], **more)
@@ -75,26 +74,16 @@ def test_a_file_is_scanned_by_the_models_whose_band_it_covers(detect, data, tone
     assert [row["label"] for row in rows(folder / "detections.csv")] == ["fin"]
 
 
-def test_a_folder_goes_on_with_the_bundled_model_that_it_began_with(data, saved, monkeypatch):
-    monkeypatch.chdir(write(data / "a.wav", audio(5)).parent)
-    for model in "bundled-1", "bundled":
-        folder = scan_recordings(DetectConfig(paths=data, model=model)).output_dir
-    config = json.loads((folder / "config.json").read_text())
-    assert config["model_sha256"] == read_metadata("bundled-1").sha256 and saved == ["a.wav"]
-
-
-@pytest.mark.parametrize("block_windows", [1, 20, 1024])
-@pytest.mark.parametrize("samples", [100, 130, 999, 5000])
-def test_context_makes_blocks_invisible(data, monkeypatch, block_windows, samples):
-    monkeypatch.setattr(streaming, "BLOCK_WINDOWS", block_windows)
-    grid = Grid(100, 10, 1000, context_windows=4)
-
-    def score(signal):
-        wide_mean = uniform_filter1d(signal.astype(float), 180, mode="nearest")
-        return wide_mean[50::10][: grid.windows(len(signal)), None]
-
-    signal = audio(samples / 1000, rate_hz=1000).astype(np.float32)
-    path = write(data / "a.wav", signal, 1000, subtype="FLOAT")
-    ((_, (scanned,)),) = scan_files({path: [Scorer(grid, score)]})
-    np.testing.assert_allclose(scanned.scores[0], score(signal), atol=1e-9)
-    np.testing.assert_array_equal(scanned.edges[..., 0], [signal[:140], signal[-140:]])
+def test_a_folder_keeps_its_models_and_thresholds_until_others_are_given(
+    detect, data, tone_model, fin, saved, caplog
+):
+    write(data / "a.wav", 0.4 * audio(20, [5], [12]) + 0.4 * pulses(20, [8], 2000))
+    before = rows(detect(model=[tone_model, fin], threshold=0.1) / "detections.csv")
+    fin.unlink()
+    write(data / "b.wav", pulses(20, [8], 2000) + audio(20, seed=1))
+    folder = detect(model=None, paths=None)
+    assert rows(folder / "detections.csv")[:-1] == before and saved.count("b.wav") == 2
+    labels = [row["label"] for row in rows(detect(threshold="gunshot:0.9") / "detections.csv")]
+    assert labels == ["upcall"] and "leave out fin" in caplog.text
+    assert not rows(detect(threshold="own") / "detections.csv")
+    assert len(list((detect(overwrite=True) / "models").iterdir())) == 1

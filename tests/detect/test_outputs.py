@@ -8,10 +8,8 @@ from bs4 import BeautifulSoup
 
 import narw_tf
 from narw_tf.scan import scorer
-from narw_tf.scan.scores import Grid, Scorer
-from tests.detect.tones import audio, rows, write, write_facts
-
-GRID = Grid(2000, 128, 1000)
+from narw_tf.scan.scorer import Scorer
+from tests.detect.tones import GRID, audio, rows, write, write_facts
 
 
 def page(folder):
@@ -19,7 +17,7 @@ def page(folder):
 
 
 def bars(folder):
-    return [bar.text for bar in page(folder).select("rect > title")]
+    return [bar.text for bar in page(folder).select("rect:not([fill='#b3261e']) > title")]
 
 
 def test_the_raven_table_runs_on_over_files_and_reads_back(detect, data):
@@ -59,7 +57,7 @@ def test_a_call_is_measured_once_and_raven_draws_its_box(detect, data, monkeypat
     assert narw_tf.read_annotations(detect() / "detections.csv")["start"][0] == float(
         found[0]["start"]
     )
-    monkeypatch.setattr("narw_tf.scan.detections.read_spans", None)
+    monkeypatch.setattr("narw_tf.scan.detections.measure_call", None)
     assert rows(detect(threshold=0.9) / "detections.csv") == found
 
 
@@ -74,7 +72,7 @@ def test_scores_that_are_1_in_float32_still_rank(detect, data, monkeypatch):
     monkeypatch.setattr(
         scorer,
         "make_scorer",
-        lambda model: Scorer(GRID, partial(scorer.call_scores, model, probabilities)),
+        lambda model: Scorer(partial(scorer.call_scores, model, probabilities)),
     )
     write(data / "a.wav", audio(70))
     folder = detect()
@@ -88,8 +86,8 @@ def test_scores_that_are_1_in_float32_still_rank(detect, data, monkeypatch):
 
 def test_odd_names_stay_text(detect, data, tmp_path):
     names = ['=1+1\t<script>,".wav', "é" * 125 + ".wav", os.fsdecode(b"\xff.wav")]
-    for name in names:
-        write(data / "plain.wav", audio(10, [5])).rename(data / name)
+    for seed, name in enumerate(names):
+        write(data / "plain.wav", audio(10, [5], seed=seed)).rename(data / name)
     folder = detect(model=write_facts(tmp_path / "odd.keras", ["noise", "@<script>", "b"]))
     found = rows(folder / "detections.csv")
     assert (found[0]["filename"], found[0]["label"]) == ("'" + names[0], "'@<script>")

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import narw_tf
-from narw_tf.scan.store import Store
+from narw_tf.scan import updating
 from tests.detect.tones import audio, rows, write
 from tests.support import python, untrained_model
 
@@ -20,14 +20,14 @@ FILES = 40
 KILLED_AT_THE_FIFTH_FILE = """
 import os, signal, sys
 from narw_tf.detect import __main__ as detect
-from narw_tf.scan.store import Store
-save = Store.save
-def save_or_die(store, recording, version, scanned):
-    if len(store.versions()) == 4:
-        store._database.execute("DELETE FROM files")  # A transaction that never ends.
+from narw_tf.scan import updating
+save, updating.SAVE_EVERY_S = updating._save, 0
+def save_or_die(scan, *rest):
+    if len(scan.states) == 4:
+        scan.database.execute("DELETE FROM scores")  # A transaction that never ends.
         os.kill(os.getpid(), signal.SIGKILL)
-    save(store, recording, version, scanned)
-Store.save = save_or_die
+    save(scan, *rest)
+updating._save = save_or_die
 detect.main(sys.argv)
 """
 
@@ -95,34 +95,37 @@ def test_dask_gives_the_same_table_though_a_busy_worker_is_killed(
             stack.callback(workers[name].kill)
         client = stack.enter_context(distributed.Client(cluster, set_as_default=False))
         client.wait_for_workers(2, timeout=120)
-        killed, save = [], Store.save
+        killed, save = [], updating._save
 
-        def kill_then_save(store, recording, version, scanned):
+        def kill_then_save(*arguments):
             busiest = max(list(cluster.scheduler.workers.values()), key=lambda w: len(w.processing))
             if not killed and (tasks := len(busiest.processing)):
                 killed.append(tasks)
                 workers[busiest.name].kill()
-            save(store, recording, version, scanned)
+            save(*arguments)
 
-        monkeypatch.setattr(Store, "save", kill_then_save)
+        monkeypatch.setattr(updating, "_save", kill_then_save)
+        monkeypatch.setattr(updating, "SAVE_EVERY_S", 0)
+        monkeypatch.setattr(updating, "_MIN_TASK_S", 0)
         assert scan(tmp_path / "out", scheduler=cluster.scheduler_address, **settings) == plain
         assert killed and len(cluster.scheduler.workers) == 1
 
 
 def test_a_file_that_kills_its_workers_costs_only_itself(detect, data, monkeypatch):
     distributed = pytest.importorskip("distributed")
-    for name in "abc":
-        write(data / f"{name}.wav", audio(10, [5]))
+    for seed, name in enumerate("abc"):
+        write(data / f"{name}.wav", audio(10, [5], seed=seed))
     submit, deaths = distributed.Client.submit, ["a.wav", "b.wav", "b.wav"]
 
     def die(*_):
         raise distributed.KilledWorker("scan", SimpleNamespace(address="gone"), 3)
 
-    def submit_or_die(client, function, model, path, *rest, **options):
-        if path.name in deaths:  # a.wav only shared its worker with b.wav.
-            deaths.remove(path.name)
+    def submit_or_die(client, function, task, *rest, **options):
+        name = not isinstance(task, bytes) and task.run.parts[0].source.name
+        if name in deaths:  # a.wav only shared its worker with b.wav.
+            deaths.remove(name)
             function = die
-        return submit(client, function, model, path, *rest, **options)
+        return submit(client, function, task, *rest, **options)
 
     monkeypatch.setattr(distributed.Client, "submit", submit_or_die)
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}

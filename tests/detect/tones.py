@@ -3,13 +3,17 @@
 import csv
 import json
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import soundfile
 
-from narw_tf.scan.scores import Grid, Scorer
+from narw_tf.models.windows import Grid
+from narw_tf.scan.scorer import Scorer
 
 TONES_HZ = {"upcall": 150, "gunshot": 300}
+GRID = Grid(2000, 128, 1000, band_hz=(0, 500))
+GRID_WITH_CONTEXT = replace(GRID, context_windows=36)
 
 
 def audio(seconds, upcalls=(), gunshots=(), rate_hz=2000, seed=0):
@@ -28,9 +32,8 @@ def write(path, samples, rate_hz=2000, **options):
     return path
 
 
-def tone_scorer(grid=None):
+def tone_scorer(grid=GRID):
     """Saturates at exactly 1 while a window holds most of a tone, as a confident model does."""
-    grid = grid or Grid(2000, 128, 1000)
 
     def score(signal):
         windows = np.lib.stride_tricks.sliding_window_view(signal, grid.window_samples)
@@ -38,7 +41,20 @@ def tone_scorer(grid=None):
         level = np.abs(windows[:: grid.step_samples] @ np.exp(2j * np.pi * turns)) / 100
         return np.clip(2 * level - 0.5, 0, 1).astype(np.float32)
 
-    return Scorer(grid, score)
+    return Scorer(score)
+
+
+def context_scorer():
+    """As `tone_scorer`, but each score is lowered by those around it, and no two are alike."""
+    alone, reach = tone_scorer().score, GRID_WITH_CONTEXT.context_windows
+
+    def score(signal):
+        scores = alone(signal).astype(float)
+        padded = np.pad(scores, ((reach, reach), (0, 0)))
+        around = np.lib.stride_tricks.sliding_window_view(padded, 2 * reach + 1, 0).sum(axis=-1)
+        return scores * (1 - around / 400) * (1 - np.abs(signal[::128][: len(scores), None]) / 50)
+
+    return Scorer(score)
 
 
 def write_facts(path, class_names=("noise", *TONES_HZ), threshold=0.5, **more):

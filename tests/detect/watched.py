@@ -1,13 +1,13 @@
 """Running a watch in the test's own process, while a thread feeds it."""
 
-import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import Queue
 
-from narw_tf.detect import intake, watching
+from narw_tf.detect import watching
+from narw_tf.recordings import arrivals
 
 
 def wait_for(condition, limit_s=60):
@@ -23,12 +23,12 @@ def wait_for(condition, limit_s=60):
 def watching_in_process(detect, feed, monkeypatch, **settings):
     """Call `feed(output folder)` once the watch has begun, and send SIGTERM when it returns."""
     monkeypatch.setattr(watching, "POLL_S", 0.02)
-    monkeypatch.setattr(intake, "STEADY_S", 0.05)
-    begun, begin, is_running = Queue(), watching.Watch.begin, True
+    monkeypatch.setattr(arrivals, "STEADY_S", 0.05)
+    begun, begin, is_running = Queue(), watching.Watcher.begin, True
 
     def noting(self, *arguments):
         begin(self, *arguments)
-        begun.put(self._folder.path)
+        begun.put(self.scan.folder)
 
     def feed_and_stop():
         if folder := begun.get():
@@ -36,10 +36,10 @@ def watching_in_process(detect, feed, monkeypatch, **settings):
                 feed(folder)
             finally:
                 if is_running:
-                    os.kill(os.getpid(), signal.SIGTERM)
+                    signal.raise_signal(signal.SIGTERM)
 
     with ThreadPoolExecutor(1) as pool, monkeypatch.context() as patch:
-        patch.setattr(watching.Watch, "begin", noting)
+        patch.setattr(watching.Watcher, "begin", noting)
         feeding = pool.submit(feed_and_stop)
         try:
             folder = detect(watch=True, **settings)

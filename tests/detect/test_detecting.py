@@ -12,8 +12,8 @@ import narw_tf
 from narw_tf import InputError
 from narw_tf.detect.__main__ import main
 from narw_tf.scan import scorer
-from narw_tf.scan.scores import Scorer
-from tests.detect.tones import audio, centres, rows, tone_scorer, write, write_facts
+from narw_tf.scan.scorer import Scorer
+from tests.detect.tones import GRID, audio, centres, rows, tone_scorer, write, write_facts
 from tests.recordings.harp import write_harp
 from tests.support import python
 
@@ -55,7 +55,8 @@ def test_every_channel_and_class_is_reported_unless_channels_are_chosen(detect, 
 
 
 def test_bad_files_get_their_status_and_the_rest_are_scanned(data, tone_model, tmp_path, capsys):
-    content = write(data / "good.wav", audio(20, [5, 15])).read_bytes()
+    write(data / "good.wav", audio(20, [5, 15], seed=1))
+    content = write(data / "cut.wav", audio(20, [5, 15])).read_bytes()
     (data / "cut.wav").write_bytes(content[: 44 + 10 * 4000])
     (data / "header.wav").write_bytes(content[:40] + bytes(4) + content[44:])
     (data / "junk.wav").write_text("not audio")
@@ -100,13 +101,13 @@ def test_results_that_cannot_be_written_cost_no_scan(detect, data, saved):
 
 
 def test_silence_is_no_effort_and_holds_no_detection(detect, data, monkeypatch):
-    grid = tone_scorer().grid
+    grid = GRID
 
     def fooled_by_silence(signal):
         is_quiet = np.abs(signal[1000 :: grid.step_samples][: grid.windows(len(signal))]) < 1e-6
         return np.maximum(tone_scorer().score(signal), is_quiet[:, None])
 
-    monkeypatch.setattr(scorer, "make_scorer", lambda model: Scorer(grid, fooled_by_silence))
+    monkeypatch.setattr(scorer, "make_scorer", lambda model: Scorer(fooled_by_silence))
     samples = audio(60, [20])
     samples[:25_000], samples[80_000:100_000] = 0, 0.25
     write(data / "a.wav", samples)
@@ -116,14 +117,14 @@ def test_silence_is_no_effort_and_holds_no_detection(detect, data, monkeypatch):
 
 
 def test_a_repeat_changes_nothing_and_scans_only_what_is_new_or_has_grown(detect, data, saved):
-    for name in "ab":
-        write(data / f"{name}.wav", audio(10, [5]))
+    for seed, name in enumerate("ab"):
+        write(data / f"{name}.wav", audio(10, [5], seed=seed))
     before = snapshot(detect())
-    assert snapshot(detect()) == before and saved == ["a.wav", "b.wav"]
+    assert snapshot(detect()) == before and sorted(saved) == ["a.wav", "b.wav"]
     write(data / "b.wav", audio(20, [5, 15]))
-    write(data / "c.wav", audio(10, [5]))
+    write(data / "c.wav", audio(10, [5], seed=2))
     assert [name[0] for name, _ in centres(detect())] == list("abbc")
-    assert saved[2:] == ["b.wav", "c.wav"]
+    assert sorted(saved[2:]) == ["b.wav", "c.wav"]
     (data / "a.wav").unlink()
     assert [name[0] for name, _ in centres(detect())] == list("bbc")
     assert not (detect() / "audacity/a.wav.labels.txt").exists()
@@ -145,7 +146,8 @@ def test_a_new_threshold_or_zone_loads_no_tensorflow(detect, data, tone_model):
     write(data / "20240501_000010.wav", audio(10))
     folder = detect()
     assert len(centres(folder)) == 1
-    script = "import sys, narw_tf.detect as d; d.main(sys.argv); print('tensorflow' in sys.modules)"
+    script = "import sys, narw_tf.detect.__main__ as d; d.main(sys.argv)"
+    script += "; print('tensorflow' in sys.modules)"
     flags = [f"--model={tone_model}", f"--output_dir={folder}", "--threshold=0", "--timezone=UTC"]
     assert python("-c", script, data, *flags).stdout.endswith("False\n")
     assert len(centres(folder)) == 2
@@ -188,6 +190,7 @@ def test_a_damaged_or_newer_store_is_named(detect, data):
         ("metrics.json", b'"detections": 1', b'"detections": 7'),
         ("metrics.json", b"{", b"["),
         ("config.json", b'"timezone": null', b'"timezone": -5'),
+        ("config.json", b"{", b"["),
     ],
 )
 def test_damaged_totals_and_settings_are_written_again(detect, data, saved, name, old, new):
@@ -231,6 +234,7 @@ def test_a_copy_counts_once_and_a_reset_clock_is_named(detect, data):
     metrics = json.loads((detect() / "metrics.json").read_text())
     assert (metrics["detections"], round(metrics["hours_scanned"] * 3600)) == (2, 20)
     assert "(a_19700101_000000.wav); check for a clock reset" in metrics["warnings"][1]
+    assert "2 files with the sound of another file at another time" in metrics["warnings"][2]
 
 
 def test_calls_in_a_duty_cycled_harp_file_get_their_own_times(detect, data):
@@ -245,7 +249,7 @@ def test_calls_in_a_duty_cycled_harp_file_get_their_own_times(detect, data):
 
 def test_names_are_unique_and_no_file_counts_twice(detect, data):
     for name in "x/a.wav", "y/a.wav", "y/b.wav", "z/c.wav":
-        write(data / name, audio(3))
+        write(data / name, audio(3, seed=ord(name[0]) + 9 * ord(name[2])))
 
     def names(out, *paths):
         return [name for name, _ in effort(detect(out, paths=[data / path for path in paths]))]
@@ -259,9 +263,9 @@ def test_a_failing_model_stops_the_reading_thread(detect, data, monkeypatch):
     def fail(signal):
         raise RuntimeError("out of memory")
 
-    monkeypatch.setattr(scorer, "make_scorer", lambda model: Scorer(tone_scorer().grid, fail))
+    monkeypatch.setattr(scorer, "make_scorer", lambda model: Scorer(fail))
     for number in range(100):
-        write(data / f"{number}.wav", audio(3))
+        write(data / f"{number}.wav", audio(3, seed=number))
     with pytest.raises(RuntimeError, match="out of memory"):
         detect()
     assert not [each for each in threading.enumerate() if each.name.startswith("scan")]

@@ -8,6 +8,17 @@ import numpy as np
 
 from narw_tf.audio.spectrogram import POWER_FLOOR, Floats, periodic_hann
 
+CONTEXT_WINDOWS = 3  # A call is measured in its window and one on either side.
+# The columns that a `CallBox` has in the tables.
+BOX_DECIMALS = {
+    "call_start": 3,
+    "call_end": 3,
+    "low_hz": 1,
+    "high_hz": 1,
+    "peak_hz": 1,
+    "snr_db": 1,
+}
+
 _FRAMES_PER_WINDOW, _HOPS_PER_FRAME, _BINS_PER_RESOLUTION = 16, 4, 2
 _AUDIBLE_OVER_NOISE = 5.0  # In power: 7 dB.
 _AUDIBLE_UNDER_PEAK = 10**-1.5  # What is 15 dB under a call's peak is mostly its echo.
@@ -26,10 +37,10 @@ class CallBox(NamedTuple):
     peak_hz: float
     snr_db: float
 
-    def within(self, first_s: float, last_s: float) -> "CallBox | None":
-        """Cut the box to a span, such as its file. Return None if nothing is left."""
-        cut = self._replace(start_s=max(self.start_s, first_s), end_s=min(self.end_s, last_s))
-        return cut if cut.end_s - cut.start_s > 0.001 else None
+    def placed(self, start_s: float, duration_s: float) -> "CallBox | None":
+        """Move the box by `start_s`, and cut it to its file. Return None if nothing is left."""
+        first_s, last_s = max(self.start_s + start_s, 0), min(self.end_s + start_s, duration_s)
+        return self._replace(start_s=first_s, end_s=last_s) if last_s - first_s > 0.001 else None
 
 
 def measure_call(signal: Floats, rate_hz: int, band_hz: Sequence[float]) -> CallBox | None:

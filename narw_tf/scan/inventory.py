@@ -1,0 +1,417 @@
+"""Which recordings a scan holds: knowing files by their sound, and describing them together."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC
+from itertools import islice, takewhile
+from pathlib import Path
+
+import numpy as np
+
+from narw_tf.audio.decoder import open_decoder
+from narw_tf.errors import InputError
+from narw_tf.recordings import storage
+from narw_tf.recordings.deployment import find_copies, joined_pairs
+from narw_tf.recordings.effort import Span, merge_spans, seconds_within
+from narw_tf.recordings.reading import open_audio
+from narw_tf.recordings.recording import (
+    Recording,
+    describe_recordings,
+    name_files,
+    read_header,
+    steady,
+)
+from narw_tf.recordings.selection import Selection
+from narw_tf.recordings.sound import is_distinctive, read_opening, sound_digests, sounds_like
+from narw_tf.recordings.storage import FetchError, Stat
+from narw_tf.scan.database import (
+    NOT_FETCHED,
+    UNREADABLE,
+    Entry,
+    Scan,
+    checksum,
+)
+
+Files = Mapping[Path, Stat | None]  # None says that the file is gone.
+
+_FILES_PER_SAVE = 1000
+_REPLACED_SHARE = 0.9  # Of a removed file's time, if other files of its recorder now hold it.
+
+
+def identify(path: Path, stat: Stat) -> Entry:
+    """Open a file, and return an entry for it that has no id yet. A bad file's says why."""
+    entry = Entry(0, path, stat.version)
+    try:
+        with storage.open_bytes(path) as file:
+            header = read_header(file, path.name)
+            with open_decoder(file, str(path)) as decoder:
+                sound, opening = sound_digests(decoder)
+    except InputError as error:
+        return failed(entry, error)
+    stamp = checksum(sound, stat.version)
+    return entry._replace(
+        info=decoder.info, sound=sound, opening=opening, stamp=stamp, header=header
+    )
+
+
+def failed(entry: Entry, error: InputError) -> Entry:
+    """Return the entry of a file that could not be read. Raises if its whole server is away."""
+    if isinstance(error, FetchError):
+        storage.require_server(entry.path)  # Else every file would wait for its retries.
+    failure = NOT_FETCHED if isinstance(error, FetchError) else UNREADABLE
+    return entry._replace(info=None, failure=failure, error=str(error))
+
+
+def identify_all(files: Iterable[tuple[Path, Stat]]) -> Iterator[Entry]:
+    return storage.read_ahead(lambda file: identify(*file), files, lambda file: file[0])
+
+
+def changes(scan: Scan, selection: Selection, listed: Sequence[Path]) -> Files:
+    """Return what a whole listing says of the scan's files, and of the new ones that are chosen.
+
+    The span of dates chooses only among new files. Those that the scan has had stay, also where
+    they have moved.
+    """
+    known = {entry.path.name for entry in scan.entries.values()}
+    chosen = set(selection.in_span(path for path in listed if path.name not in known))
+    files: dict[Path, Stat | None] = {e.path: None for e in scan.entries.values() if e.is_present}
+    return files | {p: storage.stat(p) for p in listed if p in chosen or p.name in known}
+
+
+def take_in(scan: Scan, files: Files) -> None:
+    """Note which files have come, changed, moved or gone."""
+    at_path = {entry.path: entry for entry in scan.entries.values() if entry.is_present}
+    scanned = {entry.path for entry in scan.entries.values() if entry.info}
+    empty = [path for path, stat in files.items() if stat and not stat.size_bytes]
+    dead_links = [path for path in empty if path in scanned and not storage.exists(path)]
+    files = {**files, **dict.fromkeys(dead_links)}
+    left = [at_path[path] for path, stat in files.items() if _has_left(at_path.get(path), stat)]
+    leaving = {entry.id for entry in left}
+    absent = _Absent([*left, *(e for e in scan.entries.values() if not e.is_present)], leaving)
+    new = {
+        path: stat
+        for path, stat in files.items()
+        if stat and (path not in at_path or at_path[path].id in leaving)
+    }
+    identified, moves = identify_all(new.items()), {}
+    next_id = max(scan.entries, default=0) + 1
+    while batch := list(islice(identified, _FILES_PER_SAVE)):
+        with scan.changing():
+            for found in batch:
+                known = absent.take(found)
+                if known:
+                    moves[known.path] = found.path
+                    scan.save_entries([_continued(scan, known, found)])
+                    leaving.discard(known.id)
+                else:
+                    scan.save_entries([found._replace(id=next_id)])
+                    next_id += 1
+                displaced = at_path.get(found.path)
+                if displaced and displaced.id in leaving:
+                    scan.save_entries([scan.entries[displaced.id]._replace(is_present=False)])
+    unchanged = [at_path[path] for path in files.keys() - new.keys() if files[path]]
+    looked_at = list(
+        storage.read_ahead(_read_again, filter(_needs_a_look, unchanged), lambda entry: entry.path)
+    )
+    # The others leave only now that all files have been seen, so that a kill loses no move.
+    with scan.changing():
+        scan.save_entries([scan.entries[id_]._replace(is_present=False) for id_ in leaving])
+        scan.save_entries(_moved_along(scan.entries.values(), moves))
+        scan.save_entries(looked_at)
+
+
+def describe(scan: Scan, copies: Mapping[str, str] | None = None) -> None:
+    """Give the recordings that the tables show their names, clocks, copies and joins.
+
+    Args:
+        copies: The name of each copy's original, if these are known.
+    """
+    settings = scan.settings
+    roots = [storage.as_path(root) for root in settings.get("paths", ())]
+    at_path = {entry.path: entry for entry in scan.entries.values() if entry.is_present}
+    if settings.get("keep_removed"):
+        for entry in sorted(scan.entries.values(), key=lambda entry: -entry.id):
+            if not entry.is_present and _is_kept(scan, entry, roots):
+                at_path.setdefault(entry.path, entry)
+    stated, zoned = _described(scan, roots, at_path)
+    if superseded := _superseded(zoned, at_path):
+        at_path = {path: entry for path, entry in at_path.items() if path not in superseded}
+        stated, zoned = _described(scan, roots, at_path)
+
+    entries = {recording.name: at_path[recording.path] for recording in zoned}
+    infos = {name: entry.info for name, entry in entries.items() if entry.info}
+    if copies is None:
+        found = find_copies([r for r in zoned if entries[r.name].is_present], infos)
+        copies = {name: original.name for name, original in found.items()}
+    window_s = min((model.grid.window_s for model in scan.models), default=0)
+    joinable = {n: i for n, i in infos.items() if n not in copies and i.duration_s >= window_s}
+    previous = {later.name: earlier.name for earlier, later in joined_pairs(zoned, joinable)}
+
+    def id_of(name: str | None) -> int | None:
+        return entries[name].id if name in entries else None
+
+    described = {
+        entries[recording.name].id: entries[recording.name]._replace(
+            recording=recording,
+            original=id_of(copies.get(recording.name)),
+            previous=id_of(previous.get(recording.name)),
+        )
+        for recording in stated
+    }
+    with scan.changing():
+        scan.save_entries(
+            described.get(id_) or entry._replace(recording=None, original=None, previous=None)
+            for id_, entry in scan.entries.items()
+        )
+
+
+def relocate(scan: Scan, root: Path) -> int:
+    """Look for a scan's recordings under another folder, and return how many are there.
+
+    Raises:
+        InputError: If it holds none of them.
+    """
+    shown = [entry for entry, _ in scan.shown() if entry.info]
+    wanted = _Absent(shown, {entry.id for entry in shown})
+    files = list(storage.find_audio(storage.absolute(root)).values())
+    stems = {entry.path.stem for entry in shown}
+    files.sort(key=lambda path: path.stem not in stems)  # These usually settle it.
+    moved = []
+    for found in identify_all((path, storage.stat(path)) for path in files):
+        known = wanted.take(found, by_sound_alone=True)
+        if known and known.recording:
+            recording = replace(known.recording, path=found.path, sound=found.sound)
+            moved.append(with_file(known, found)._replace(recording=recording))
+        if len(moved) == len(shown):
+            break
+    if shown and not moved:
+        raise InputError(
+            f"{root} holds none of the recordings that were scanned, such as "
+            f"{shown[0].path.name}, or its files of those names hold other sound; give the "
+            "folder that does"
+        )
+    with scan.changing():
+        scan.save_entries(moved)
+    return len(moved)
+
+
+def count_found(entries: Sequence[Entry], files: Iterable[Path], enough: int) -> int:
+    """Return how many of the entries are in these files, which are read until `enough` are."""
+    absent, count = _Absent(entries, {entry.id for entry in entries}), 0
+    names = {entry.path.name for entry in entries}
+    likeliest_first = sorted(files, key=lambda path: path.name not in names)
+    for found in identify_all((path, storage.stat(path)) for path in likeliest_first):
+        count += absent.take(found, by_sound_alone=True) is not None
+        if count == enough:
+            break
+    return count
+
+
+class _Absent:
+    """Recordings that have no file, each of which a new file may turn out to be.
+
+    Args:
+        just_left: The ids of those that had one until now.
+    """
+
+    def __init__(self, entries: Iterable[Entry], just_left: set[int]) -> None:
+        self._just_left = set(just_left)
+        self._by_sound: dict[str, dict[int, Entry]] = defaultdict(dict)
+        self._by_stem: dict[str, dict[int, Entry]] = defaultdict(dict)
+        for entry in entries:
+            self._by_sound[entry.sound][entry.id] = entry
+            self._by_stem[entry.path.stem][entry.id] = entry
+
+    def take(self, found: Entry, *, by_sound_alone: bool = False) -> Entry | None:
+        """Return the recording that a file holds, if any. It is then no longer absent."""
+        namesakes = list(self._by_stem[found.path.stem].values())
+        candidates = [entry for entry in namesakes if has_same_sound(entry, found)]
+        if not candidates and is_distinctive(found.sound):  # It was renamed.
+            alike = self._by_sound[found.sound].values()
+            candidates = [entry for entry in alike if entry.id in self._just_left]
+        if not candidates and not by_sound_alone:
+            candidates = [entry for entry in namesakes if _is_new_state(entry, found)]
+        if not candidates:
+            return None
+        known = max(candidates, key=lambda entry: _shared_ending(entry.path, found.path))
+        del self._by_sound[known.sound][known.id], self._by_stem[known.path.stem][known.id]
+        return known
+
+
+def _has_left(entry: Entry | None, stat: Stat | None) -> bool:
+    return entry is not None and (stat is None or stat.version != entry.version)
+
+
+def has_same_sound(known: Entry, found: Entry) -> bool:
+    """Whether a file holds a known recording. One of an older folder may have no digest yet."""
+    if not (known.info and found.info):
+        return False
+    if known.sound:
+        return known.sound == found.sound
+    lengths_differ = abs(known.info.duration_s - found.info.duration_s) > 0.002
+    if lengths_differ or known.info.channels != found.info.channels:
+        return False
+    if known.version == found.version or not known.older_opening:
+        return True
+    rate_hz, samples = known.older_opening
+    with storage.skipping_faults():
+        opening = read_opening(found.path, rate_hz, len(samples))
+        return any(sounds_like(np.array(samples), channel) for channel in opening.T)
+    return False
+
+
+def _is_new_state(known: Entry, found: Entry) -> bool:
+    """Whether a file has grown or been mended in its place, rather than been replaced."""
+    if known.path != found.path:
+        return False
+    if not (known.info and found.info):
+        return not known.sound or not found.info
+    return known.opening == found.opening and found.info.frames > known.info.frames
+
+
+def _continued(scan: Scan, known: Entry, found: Entry) -> Entry:
+    """Return a known recording with its new file. Its scores stay if the audio has."""
+    if not found.info:  # They may be of use again, once the file can be read.
+        return known._replace(
+            version=found.version,
+            is_present=True,
+            info=None,
+            failure=found.failure,
+            error=found.error,
+        )
+    # A digest takes in only a few places, so a file that was written to is scanned again.
+    was_written_to = known.is_present and known.path == found.path
+    if known.sound in ("", found.sound) and known.info and not was_written_to:
+        return with_file(known, found)
+    scan.forget_scores(known)
+    earlier = {known.sound, *known.earlier_sounds} - {"", found.sound}
+    return found._replace(id=known.id, earlier_sounds=tuple(sorted(earlier)))
+
+
+def with_file(known: Entry, found: Entry) -> Entry:
+    """Return a known recording with what has been found out about its file."""
+    fields = [
+        "path",
+        "version",
+        "is_present",
+        "info",
+        "header",
+        "sound",
+        "opening",
+        "older_opening",
+    ]
+    return known._replace(**{name: getattr(found, name) for name in fields})
+
+
+def _needs_a_look(entry: Entry) -> bool:
+    return bool(entry.failure) or not entry.sound or entry.header is None
+
+
+def _read_again(entry: Entry) -> Entry:
+    """Open a file that has not changed. Access or a network drive may have been its fault."""
+    found = identify(entry.path, Stat(0, entry.version))
+    if not found.info:
+        return entry._replace(failure=found.failure, error=found.error) if entry.failure else entry
+    if entry.failure == UNREADABLE and entry.sound:  # The damage lay beyond what `identify` reads.
+        try:
+            with open_audio(entry.path, whole=True) as decoder:
+                for _ in decoder.blocks():
+                    pass
+        except InputError:
+            return entry
+    return with_file(entry, found)._replace(failure="", error="", stamp=entry.stamp or found.stamp)
+
+
+def _shared_ending(first: Path, second: Path) -> int:
+    pairs = zip(reversed(first.parts), reversed(second.parts), strict=False)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+
+
+def _moved_along(entries: Iterable[Entry], moves: Mapping[Path, Path]) -> list[Entry]:
+    """Return removed files at the paths that they would have, where their folder has moved."""
+    folders = {}
+    for old, new in moves.items():
+        levels = min(_shared_ending(old, new), len(old.parents), len(new.parents))
+        if levels and old != new:
+            folders[old.parents[levels - 1]] = new.parents[levels - 1]
+    moved = []
+    for entry in entries if folders else ():
+        old_folder = next((parent for parent in entry.path.parents if parent in folders), None)
+        if old_folder and not entry.is_present and not _is_on_disk(entry.path):
+            new_folder = folders[old_folder]
+            # A file that was already there stays, as when its siblings went into a sub-folder.
+            if not entry.path.is_relative_to(new_folder):
+                moved.append(entry._replace(path=new_folder / entry.path.relative_to(old_folder)))
+    return moved
+
+
+def _is_on_disk(path: Path) -> bool:
+    return not storage.is_remote(path) and os.path.isfile(path)
+
+
+def _is_kept(scan: Scan, entry: Entry, roots: Sequence[Path]) -> bool:
+    """Whether a recording without a file was removed, and not merely left out of the paths."""
+    if not scan.has_scores(entry):
+        return False
+    is_covered = any(entry.path.parts[: len(root.parts)] == root.parts for root in roots)
+    return is_covered or not storage.exists(entry.path)
+
+
+def _described(
+    scan: Scan, roots: Sequence[Path], at_path: Mapping[Path, Entry]
+) -> tuple[list[Recording], list[Recording]]:
+    """Return the recordings as their names and headers state them, and in the scan's zone."""
+    paths = name_files(roots, at_path)
+    headers = {name: at_path[path].header or {} for name, path in paths.items()}
+    timezone, pattern = scan.settings.get("timezone"), scan.settings.get("time_pattern")
+
+    def in_zone(zone: str | None) -> list[Recording]:
+        recordings = describe_recordings(paths, zone, pattern, headers=headers)
+        return [replace(r, sound=at_path[r.path].sound) for r in recordings]
+
+    stated = in_zone(None)
+    if not timezone:
+        return stated, stated
+    zoned = in_zone(timezone)
+    for index, recording in enumerate(zoned):
+        if headers[recording.name]:  # Its zone may differ from the one given.
+            stated[index] = replace(stated[index], clock_warning=recording.clock_warning)
+    return stated, zoned
+
+
+def _superseded(recordings: Sequence[Recording], at_path: Mapping[Path, Entry]) -> set[Path]:
+    """Return the removed files whose audio is in other files now, such as after a conversion."""
+    removed = [recording for recording in recordings if not at_path[recording.path].is_present]
+    if not removed:
+        return set()
+
+    def spans_s(recording: Recording) -> Iterator[Span]:
+        info = at_path[recording.path].info
+        for start_s, end_s, time in recording.stretches(info.duration_s) if info else ():
+            if time:
+                moment_s = steady(time).replace(tzinfo=UTC).timestamp()
+                yield moment_s, moment_s + end_s - start_s
+
+    covered: dict[str, list[Span]] = defaultdict(list)
+    sounds = set()
+    for recording in recordings:
+        if at_path[recording.path].is_present:
+            covered[recording.recorder] += spans_s(recording)
+            sounds.add((recording.sound, recording.start))
+    merged = {recorder: np.array(merge_spans(spans)) for recorder, spans in covered.items()}
+
+    def is_superseded(recording: Recording) -> bool:
+        has_copy = (recording.sound, recording.start) in sounds
+        if has_copy and recording.start and is_distinctive(recording.sound):
+            return True
+        own, others = (
+            np.array(list(spans_s(recording))),
+            merged.get(recording.recorder, np.empty(0)),
+        )
+        if not (len(own) and len(others)) or own[-1, 1] <= others[0, 0]:
+            return False
+        return bool(seconds_within(others, *own.T).sum() >= _REPLACED_SHARE * np.diff(own).sum())
+
+    return {recording.path for recording in removed if is_superseded(recording)}
