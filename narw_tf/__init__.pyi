@@ -7,11 +7,14 @@ from .clips.batches import stratified_batches as stratified_batches
 from .clips.clusters import cluster_within_classes as cluster_within_classes
 from .clips.folders import array_clips as array_clips
 from .compare.comparison import compare_runs as compare_runs
+from .compare.config import CompareConfig as CompareConfig
 from .detect.config import DetectConfig as DetectConfig
 from .detect.detecting import scan_recordings as scan_recordings
 from .errors import InputError as InputError
+from .evaluate.clips import embed as embed
+from .evaluate.clips import evaluate_clips as evaluate_clips
+from .evaluate.config import EvaluateConfig as EvaluateConfig
 from .evaluate.config import EvaluateEventsConfig as EvaluateEventsConfig
-from .evaluate.embedding import embed as embed
 from .evaluate.events import evaluate_events as evaluate_events
 from .export.config import ExportConfig as ExportConfig
 from .export.exporting import export_model as export_model
@@ -23,10 +26,7 @@ from .report.config import ReportConfig as ReportConfig
 from .report.reporting import write_report as write_report
 from .review.config import ReviewConfig as ReviewConfig
 from .review.serving import serve_review as serve_review
-from .run.config import CompareConfig as CompareConfig
-from .run.config import EvaluateConfig as EvaluateConfig
 from .run.config import RunConfig as RunConfig
-from .run.training import evaluate_clips as evaluate_clips
 from .run.training import train as train
 from .search.config import SearchConfig as SearchConfig
 from .search.searching import search_recordings as search_recordings
