@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -46,13 +47,17 @@ def judge_best(
         is_near = abs(centres_s - (item["start"] + item["end"]) / 2) <= TOLERANCE_S
         item["calls"] = calls.index[is_near & (names == item["filename"])].tolist()
         item["verdict"] = "confirmed" if item["calls"] else "rejected"
-    send(address, {item["id"]: item["verdict"] for item in items})
+    send(address, [(item, item["verdict"]) for item in items])
     return list(items)
 
 
-def send(address: str, verdicts: dict[str, str]) -> None:
-    changes = [{"id": key, "verdict": verdict} for key, verdict in verdicts.items()]
-    ask(f"{address}api/verdicts", {"changes": changes})
+def send(address: str, verdicts: Sequence[tuple[dict[str, Any], str]]) -> None:
+    """Give verdicts on unreviewed items of `api/detections`."""
+    changes = [{"call": item, "verdict": verdict} for item, verdict in verdicts]
+    request = {"id": str(uuid.uuid4()), "reviewer": "stand-in", "changes": changes, "seen": {}}
+    for outcome in ask(f"{address}api/verdicts", request)["outcomes"]:
+        if outcome["refusal"]:
+            raise RuntimeError(f"a verdict was refused, as {outcome['refusal']}")
 
 
 def ask(url: str, body: object = None) -> Any:

@@ -20,19 +20,15 @@ def _review(config: ReviewConfig) -> int:
     result = narw_tf.serve_review(config)
     counts = ", ".join(f"{n:,} {name}" for name, n in result.metrics["verdicts"].items())
     print(f"Verdicts: {result.output_dir / 'reviewed.csv'} ({counts})")
-    if (days := result.metrics["days"]) is not None:
-        counts = ", ".join(f"{n:,} {name}" for name, n in days.items() if n) or "no days"
+    metrics = result.metrics
+    if metrics["days"] is not None:
+        counts = ", ".join(f"{n:,} {name}" for name, n in metrics["days"].items() if n) or "no days"
         print(f"Presence: {result.output_dir / 'presence.csv'} ({counts})")
-    if compared := result.metrics["agreement"]["compared"]:
-        agreed = result.metrics["agreement"]["agreed"]
+    agreed, compared = metrics["agreement"]["agreed"], metrics["agreement"]["compared"]
+    if compared:
         print(f"Agreement: {agreed / compared:.0%} ({agreed:,} of {compared:,} judged by several)")
-    for label, audit in result.metrics["audit"].items():
-        if audit["calls"]:
-            low, high = audit["interval"]
-            print(
-                f"Recall of {label}: {audit['recall']:.0%} (95% interval {low:.0%} to {high:.0%}; "
-                f"{audit['found']:,} of {audit['calls']:,} calls in the audit)"
-            )
+    for audit in (*metrics["audit"].values(), *metrics["absence_audit"].values()):
+        print(audit["sentence"])
     return 0
 
 

@@ -1,64 +1,46 @@
-"""The routes that show any part of a scanned recording, add calls to it, and audit it.
+"""The routes that show any part of a scanned recording, and that deal the stretches of an audit.
 
 A recording is asked for by its name in the scan, and never by a path.
 """
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+import pandas as pd
 from flask import Flask, Response, abort, request
 
 from narw_tf.audio.decoder import MAX_CHANNELS, MAX_RATE_HZ
 from narw_tf.errors import InputError
-from narw_tf.review import arguments, audit, media
-from narw_tf.review.answers import Json, calls_json, records_json, verdict_json
-from narw_tf.review.arguments import argument, bounded, field, number_field
+from narw_tf.presence.daily import NOT_DETECTED
+from narw_tf.review import media
+from narw_tf.review.messages import MAX_S, Json, argument, bounded, calls_json, records_json
 from narw_tf.review.review import Review
-from narw_tf.review.session import LiveReview
-from narw_tf.review.store import UNREVIEWED, Key, Verdict
+from narw_tf.scan import recall
+from narw_tf.scan.excerpts import ScanAudio
+from narw_tf.scan.results import ScanResults
+from narw_tf.scan.review_log import ABSENCE_AUDIT, AUDIT, printable
+from narw_tf.scan.verdicts import Key
 
-_MAX_S = 1e8
 _MAX_CALLS = 1000  # In one view.
 _RATE_PER_HZ = 2.5  # Resampling blurs what lies near half the rate.
+_MAX_MISSING = 200  # Stretches in a row, after which the recordings are taken to have moved.
 
 
-def add_routes(app: Flask, live: LiveReview) -> None:
+def add_routes(app: Flask, review: Review) -> None:
     @app.get("/api/files")
     def files() -> Json:
-        scan = live.review.scan
-        return {"files": [name for name in scan.recordings if name not in scan.copies]}
+        scan = review.scan
+        return {"files": [printable(name) for name in scan.recordings if name not in scan.copies]}
 
     @app.get("/api/stretch")
     def stretch() -> Json:
-        revision, review, start_s, span_s = live.revision, live.review, *_span()
-        filename, channel = _source(review)
-        info = review.locations.open(filename)[1]
-        parts = list(_parts(review, filename, start_s, start_s + span_s))
-        rows, items = review.rows, list[Json]()
-        for name, shift_s, _ in parts:
-            first_ms, last_ms = (start_s - shift_s) * 1000, (start_s + span_s - shift_s) * 1000
-            near = rows[(rows["end_ms"] >= first_ms) & (rows["start_ms"] <= last_ms)]
-            near = near[(near["filename"] == name) & (near["channel"] == channel)]
-            items += [c | {"shift": shift_s} for c in calls_json(review, near.index[:_MAX_CALLS])]
-        middle_s = float(np.clip(start_s + span_s / 2, 0, info.duration_s))
-        return {
-            "records": records_json(review, [call["id"] for call in items]),
-            "revision": (live.run, revision),
-            "items": sorted(items, key=lambda call: call["start"] + call["shift"]),
-            "duration": info.duration_s,
-            "channels": info.channels,
-            "rate_hz": info.rate_hz,
-            "time": review.scan.recordings[filename].clock_time(middle_s),
-            "parts": [{"file": n, "start": at_s, "duration": d_s} for n, at_s, d_s in parts],
-            "goes_on": [bool(review.locations.joined(filename, step)) for step in (-1, 1)],
-        }
+        with review.lock:
+            return _stretch_json(review, *_source(review), *_span(review))
 
     @app.get("/recording.png")
     def recording_picture() -> Response:
-        review, view = live.review, _zoomed_view(live.review)
-        start_s, span_s = _span()
+        view, (start_s, span_s) = _zoomed_view(review), _span(review)
         # A call that fills the picture would be its own median, and vanish.
         margin_s = min(max(view.tile_s - span_s, 0) / 2, media.MAX_SAMPLES / view.rate_hz / 4)
         excerpt = _excerpt(review, view, start_s - margin_s, span_s + 2 * margin_s)
@@ -66,57 +48,15 @@ def add_routes(app: Flask, live: LiveReview) -> None:
 
     @app.get("/recording.wav")
     def recording_sound() -> Response:
-        view = _zoomed_view(live.review)
-        return sound(_excerpt(live.review, view, *_span()), view)
-
-    @app.post("/api/calls")
-    def add_call() -> Json:
-        review, given = live.review, request.json
-        filename = _known(review, field(given, "file", str))
-        info = review.locations.open(filename)[1]
-        start_s = number_field(given, "start", 0, info.duration_s)
-        low_hz = number_field(given, "low_hz", 0, MAX_RATE_HZ)
-        label = arguments.text_field(given, "label", arguments.MAX_LABEL_CHARACTERS)
-        call = Verdict(
-            filename,
-            int(number_field(given, "channel", 1, info.channels)),
-            round(start_s * 1000),
-            round(number_field(given, "end", start_s, _MAX_S) * 1000),
-            label or abort(400, "Type what the call is."),
-            low_hz=round(low_hz, 1),
-            high_hz=round(number_field(given, "high_hz", low_hz, MAX_RATE_HZ), 1),
-        )
-        call_id, replaced = live.add(call, arguments.stamp_field(given, "stamp"))
-        return {
-            "id": call_id,
-            "previous": verdict_json(replaced),
-            "revision": (live.run, live.revision),
-            "records": records_json(live.review, [call_id]),
-        }
+        view = _zoomed_view(review)
+        return sound(_excerpt(review, view, *_span(review)), view)
 
     @app.get("/api/audit")
-    def next_audit() -> Json:
-        review = live.review
-        label = argument("label", str, review.views) or review.scan.labels[0]
-        recall = audit.estimate_recall(review, label, review.views[label])._asdict()
-        try:
-            dealt = next(audit.deal(review, label, review.views[label]), None)
-        except InputError as error:  # What has been audited still counts.
-            return {**recall, "next": None, "problem": f"No further stretch can be shown: {error}."}
-        return {**recall, "next": dealt and _stretch_json(dealt)}
-
-    @app.post("/api/audit")
-    def finish_audit() -> Json:
-        review, given = live.review, request.json
-        label = argument("label", str, review.views) or review.scan.labels[0]
-        dealt = next(audit.deal(review, label, review.views[label]), None)
-        # Only what was dealt counts, as a stretch of one's own choice would not be random.
-        if dealt and _stretch_json(dealt) == given:
-            verdicts = audit.in_stretch(review.calls(), dealt)["verdict"]
-            if left := int((verdicts == UNREVIEWED).sum()):
-                raise InputError(f"First judge the {left:,} detection(s) left in this stretch.")
-            review.store.record_audits({dealt: review.reviewer})
-        return next_audit()
+    def audit() -> Json:
+        with review.lock:
+            label = argument("label", str, review.views) or review.scan.labels[0]
+            kind = argument("kind", str, (AUDIT, ABSENCE_AUDIT)) or AUDIT
+            return _audit_json(review, label, kind)
 
 
 def picture(
@@ -136,24 +76,168 @@ def sound(excerpt: media.Excerpt, view: media.View) -> Response:
     return response
 
 
-def _cached(content: bytes, kind: str) -> Response:
-    """Kept for a while, so that the page can fetch the next tiles ahead."""
-    return Response(content, mimetype=kind, headers={"Cache-Control": "private, max-age=600"})
-
-
-def _known(review: Review, filename: Any) -> str:
-    if filename not in review.scan.recordings:
+def known_name(review: Review, filename: str) -> str:
+    """The scan's name for a recording that the page has named."""
+    if filename not in review.verdicts.names:
         abort(404, "There is no such recording; reload the page.")
-    return str(filename)
+    return review.verdicts.names[filename]
+
+
+def require_sound(review: Review, filename: str) -> None:
+    """Refuse a request for a sound that a new scan no longer has under this name."""
+    if not review.holds(filename, request.args.get("sound", "")):
+        abort(404, f"{printable(filename)} is another recording now; reload the page.")
+
+
+def deal(review: Review, label: str, *, of_absence: bool) -> Iterator[Key]:
+    """Yield the stretches that have not been audited, in a random order that is always the same.
+
+    Each second that was scanned lies in one stretch, which is dealt on one of its channels.
+    Recordings that are gone, or were not scanned for the label, are passed over.
+
+    Args:
+        of_absence: Whether to deal only from the days that the detections leave NOT_DETECTED.
+    """
+    scan, rng = review.scan, np.random.default_rng(int(of_absence))
+    stretches = _all_stretches(scan, round(review.view(label).wide_s * 1000))
+    order, shares = rng.permutation(len(stretches)), rng.random(len(stretches))
+    if of_absence:
+        order = order[_is_on_absent_day(review, label, stretches)[order]]
+    done = {(k[0], k[2]) for k in recall.audited(review.verdicts).get((label, of_absence), ())}
+    failures = []
+    for number in order:
+        name, start_ms, end_ms = (stretches[column].iat[number] for column in stretches)
+        is_scanned = label not in scan.unscanned_labels.get(name, ())
+        if (name, start_ms) in done or not is_scanned or scan.recordings[name].kept_clips:
+            continue
+        try:
+            info = review.audio.open(name)[1]
+        except InputError as error:
+            failures.append(error)
+            if len(failures) == _MAX_MISSING:
+                break
+            continue
+        channels = scan.config.get("channels") or range(1, info.channels + 1)
+        channel = channels[int(shares[number] * len(channels))]
+        if channel <= info.channels:
+            yield name, channel, int(start_ms), int(end_ms), label
+    if failures:
+        raise failures[0]
+
+
+def _all_stretches(scan: ScanResults, length_ms: int) -> pd.DataFrame:
+    """The effort on any channel. Another tool's is unknown, and taken to be all of the audio."""
+    whole_s = {name: [(0.0, duration_s)] for name, duration_s in scan.durations_s.items()}
+    spans_s = whole_s if scan.has_presence and not scan.shows_absence else scan.effort_s
+    spans = []
+    for name in sorted(spans_s):
+        reached_ms = 0
+        for start_s, end_s in sorted(spans_s[name]):
+            start_ms, end_ms = max(round(start_s * 1000), reached_ms), round(end_s * 1000)
+            if end_ms > start_ms:
+                spans.append((name, start_ms, end_ms))
+                reached_ms = end_ms
+    frame = pd.DataFrame(spans, columns=["filename", "start_ms", "end_ms"], dtype=object)
+    frame = frame.astype({"start_ms": np.int64, "end_ms": np.int64})
+    frame = frame.loc[frame.index.repeat(-((frame["start_ms"] - frame["end_ms"]) // length_ms))]
+    frame["start_ms"] += frame.groupby(level=0).cumcount().to_numpy() * length_ms
+    frame["end_ms"] = np.minimum(frame["end_ms"], frame["start_ms"] + length_ms)
+    return frame.reset_index(drop=True)
+
+
+def _is_on_absent_day(review: Review, label: str, stretches: pd.DataFrame) -> np.ndarray:
+    # Without the boxes, or a day would leave the audit as soon as that had found a call in it.
+    counted = review.counter.count(review.calls[~review.calls["is_added"]])[label]
+    absent = {(p.day.recorder, p.day.date) for p in counted if p.result == NOT_DETECTED}
+    middles_ms = (stretches["start_ms"] + stretches["end_ms"]) // 2
+    days, placed = review.calendar.place(stretches.assign(start_ms=middles_ms))
+    numbers = [number for number, day in enumerate(days) if (day.recorder, day.date) in absent]
+    return np.isin(placed["day"], numbers)
+
+
+def _audit_json(review: Review, label: str, kind: str) -> Json:
+    of_absence = kind == ABSENCE_AUDIT
+    stretches = recall.audited(review.verdicts).get((label, of_absence))
+    answer: Json = {"estimate": f"Recall of {label}: nothing audited yet.", "next": None}
+    if stretches:
+        answer["estimate"] = recall.estimate(
+            review.verdicts, label, of_absence, stretches
+        ).sentence()
+    if "only_estimate" in request.args:
+        return answer
+    try:
+        dealt = next(deal(review, label, of_absence=of_absence), None)
+    except InputError as error:  # What has been audited still counts.
+        return answer | {"problem": f"No further stretch can be shown: {error}."}
+    if dealt:
+        name, channel, start_ms, end_ms, _ = dealt
+        answer["next"] = {"kind": kind, "channel": channel, "label": label}
+        answer["next"] |= _recording_json(review, name) | {"start": start_ms / 1000}
+        answer["next"]["end"] = end_ms / 1000
+    return answer
+
+
+def _recording_json(review: Review, name: str) -> Json:
+    return {"filename": printable(name), "sound": review.scan.recordings[name].sound}
+
+
+def _stretch_json(review: Review, name: str, channel: int, start_s: float, span_s: float) -> Json:
+    """The recordings and the calls in a window, each with its `shift` into the window's time."""
+    audio, info, items = review.audio, review.audio.open(name)[1], list[Json]()
+    calls = review.calls[review.is_listed() & (review.calls["channel"] == channel)]
+    # A call that is listed in one recording may reach into the next, or begin in the one before.
+    reach_s = max(view.wide_s for view in review.views.values())
+    parts = list(_parts(audio, name, start_s - reach_s, start_s + span_s + reach_s))
+    for part, shift_s, _ in parts:
+        first_ms, last_ms = (start_s - shift_s) * 1000, (start_s + span_s - shift_s) * 1000
+        near = calls[(calls["end_ms"] >= first_ms) & (calls["start_ms"] <= last_ms)]
+        rows = near.index[near["filename"] == part][: _MAX_CALLS - len(items)]
+        items += [call | {"shift": shift_s} for call in calls_json(review, rows)]
+    middle_s = float(np.clip(start_s + span_s / 2, 0, info.duration_s))
+    return {
+        "records": records_json(review, [call["id"] for call in items]),
+        "items": sorted(items, key=lambda call: call["start"] + call["shift"]),
+        "duration": info.duration_s,
+        "channels": info.channels,
+        "rate_hz": info.rate_hz,
+        "time": review.scan.recordings[name].clock_time(middle_s),
+        "parts": [
+            _recording_json(review, part) | {"start": shift_s, "duration": duration_s}
+            for part, shift_s, duration_s in parts
+        ],
+        "goes_on": [bool(audio.joined(name, step)) for step in (-1, 1)],
+    }
+
+
+def _parts(
+    audio: ScanAudio, filename: str, start_s: float, end_s: float
+) -> Iterator[tuple[str, float, float]]:
+    """The recording and those joined to it within a span: name, start in that span, duration."""
+    duration_s = audio.open(filename)[1].duration_s
+    yield filename, 0, duration_s
+    for step, edge_s in ((-1, 0.0), (1, duration_s)):
+        name = audio.joined(filename, step) if start_s < edge_s < end_s else None
+        while name:
+            length_s = audio.open(name)[1].duration_s
+            yield name, min(edge_s, edge_s + step * length_s), length_s
+            edge_s += step * length_s
+            name = audio.joined(name, step) if start_s < edge_s < end_s else None
+
+
+def _cached(content: bytes, kind: str) -> Response:
+    """Kept for a while if the address names its sound, so that the next tiles can come ahead."""
+    headers = {"Cache-Control": "private, max-age=600"} if "sound" in request.args else {}
+    return Response(content, mimetype=kind, headers=headers)
 
 
 def _source(review: Review) -> tuple[str, int]:
     channel = argument("channel", int, range(1, MAX_CHANNELS + 1)) or 1
-    return _known(review, request.args.get("file")), channel
+    return known_name(review, request.args.get("file", "")), channel
 
 
-def _span() -> tuple[float, float]:
-    return bounded("start", -_MAX_S, _MAX_S), bounded("span", 0.001, _MAX_S)
+def _span(review: Review) -> tuple[float, float]:
+    longest_s = media.MAX_CLIPS * max(view.clip_s for view in review.views.values())
+    return bounded("start", -MAX_S, MAX_S), bounded("span", 0.001, longest_s)
 
 
 def _zoomed_view(review: Review) -> media.View:
@@ -170,22 +254,6 @@ def _zoomed_view(review: Review) -> media.View:
 def _excerpt(review: Review, view: media.View, start_s: float, span_s: float) -> media.Excerpt:
     if span_s * view.rate_hz > 1.5 * media.MAX_SAMPLES:
         abort(400, "This is too much audio for one view; zoom in.")
-    return review.excerpt(*_source(review), start_s, span_s, view.rate_hz)
-
-
-def _parts(
-    review: Review, filename: str, start_s: float, end_s: float
-) -> Iterator[tuple[str, float, float]]:
-    """The recording and those joined to it within a span: name, start in that span, duration."""
-    locations = review.locations
-    yield filename, 0, (duration_s := locations.open(filename)[1].duration_s)
-    for step, edge_s in ((-1, 0.0), (1, duration_s)):
-        name: str | None = filename
-        while name and start_s < edge_s < end_s and (name := locations.joined(name, step)):
-            length_s = locations.open(name)[1].duration_s
-            yield name, min(edge_s, edge_s + step * length_s), length_s
-            edge_s += step * length_s
-
-
-def _stretch_json(key: Key) -> Json:
-    return {"file": key[0], "channel": key[1], "start": key[2] / 1000, "end": key[3] / 1000}
+    with review.lock:
+        audio, source = review.audio, _source(review)
+    return media.read_excerpt(audio, *source, start_s, span_s, view.rate_hz)

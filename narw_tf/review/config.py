@@ -17,8 +17,8 @@ _MAX_HZ = 400_000
 class ReviewConfig(Config):
     """The settings of `serve_review`, named as the flags of `python -m narw_tf.review`.
 
-    The folder remembers `timezone`, `time_pattern`, `recordings` and the rule for presence, so that
-    opening it again without them does not change its presence table.
+    The folder remembers `reviewer`, `timezone`, `deployments`, `time_pattern`, `recordings` and the
+    rule for presence, so that opening it again without them does not change its presence table.
     """
 
     directory: PathLike | None = setting(None, "The output of detect or search.", is_path=True)
@@ -34,8 +34,14 @@ class ReviewConfig(Config):
     )
     timezone: str | None = setting(
         None,
-        "The zone in which days are counted, and that of clock times that state none, such as "
-        "-05:00 or America/Halifax. Default: as last time, or else that of detect.",
+        "The zone in which days are counted, such as -05:00 or America/Halifax. Default: as last "
+        "time, or else the recorder's.",
+    )
+    deployments: PathLike | None = setting(
+        None,
+        "A table of each recorder's periods in the water, with their sites, zones and calibration. "
+        "Default: as last time.",
+        is_path=True,
     )
     time_pattern: str | None = setting(
         None,
@@ -77,7 +83,8 @@ class ReviewConfig(Config):
         maximum=40,
     )
     reviewer: str | None = setting(
-        None, "Your name. Each reviewer's verdicts are kept, and compared. It is not remembered."
+        None,
+        "The name for your verdicts. Default: as last time, or else the page asks.",
     )
     merge: Paths | None = setting(
         None, "A colleague's reviewed folder, whose verdicts are added. Can be repeated.", tuple

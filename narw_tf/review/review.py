@@ -1,280 +1,416 @@
-"""A scanned folder's calls with their verdicts, and the tables that follow from them."""
+"""An open review: it takes verdicts into the log, and keeps the days and the tables current."""
 
-import time
+import getpass
+import hashlib
+import logging
+import platform
+import threading
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import fields
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import filelock
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from narw_tf.annotations.formats.reviewed import CONFIRMED, REJECTED
+from narw_tf.errors import InputError
 from narw_tf.presence import daily
-from narw_tf.presence.days import Calendar
+from narw_tf.presence.days import NO_DAY, Day
 from narw_tf.presence.rule import Rule
-from narw_tf.review import media, tables, verdicts
-from narw_tf.review.locations import Locations, noted_path, refuse_namesakes
+from narw_tf.review import media
 from narw_tf.review.paging import Pager
-from narw_tf.review.store import STATES, UNREVIEWED, Key, Store, Verdict
-from narw_tf.scan.results import KEY, ScanResults, read_results
+from narw_tf.review.pending import (
+    Ranker,
+    calendar_of,
+    read_results,
+    relocate,
+    revision,
+    shown_examples,
+    with_reserve,
+)
+from narw_tf.review.pending import read_review as read_review
+from narw_tf.review.tables import Table
+from narw_tf.scan import recall, review_log, reviewed_table
+from narw_tf.scan.excerpts import ScanAudio
+from narw_tf.scan.results import ScanResults
+from narw_tf.scan.review_log import ABSENCE_AUDIT, AUDIT, BOX, STATES, Entry, Opinion
+from narw_tf.scan.review_migration import migrate_review
+from narw_tf.scan.verdicts import REJECTED, UNREVIEWED, Key, Verdicts, call_id, read_verdicts
 
 # What the page can show besides the calls of one of the `STATES`.
 DISPUTED, NOT_MINE, ADDED = GROUPS = ("disputed", "not_mine", "added")
 
+Seen = Mapping[str, Mapping[str, Opinion]]  # What a tab last saw, by call and then by reviewer.
 
-@dataclass(frozen=True)
-class Change:
-    """A reviewer's new verdict or note on a call. What is None stays as it is.
+_log = logging.getLogger(__name__)
+
+
+class Change(NamedTuple):
+    """A new verdict or note on a call, or on an audited stretch. What is None stays as it is.
 
     Attributes:
-        only_if: It applies only if this is the call's present verdict.
-        only_after_us: It applies only if this is the stamp of the reviewer's last change to it.
-        stamp_us: When it was made. It yields to a later change, however late it arrives itself,
-            and applies once, however often. Default: now.
+        place: The `kind`, the recording's `filename` and `sound`, and where in it.
     """
 
-    id: str
-    verdict: str | None
-    only_if: str | None = None
-    only_after_us: int | None = None
-    stamp_us: int | None = None
+    place: Entry
+    verdict: str | None = None
     other_label: str = ""
     note: str | None = None
 
 
-class Agreement(NamedTuple):
-    """Of the calls that two or more reviewers have judged, those on which they agree."""
+class Outcome(NamedTuple):
+    """The id of the call that a change was about, and why it was refused, if it was."""
 
-    compared: int
-    agreed: int
+    id: str
+    refusal: str = ""
+
+
+class Opened(NamedTuple):
+    """A folder's verdicts, and the `revision` of the scan that they lie on."""
+
+    verdicts: Verdicts
+    revision: object
 
 
 class Review:
-    """One scan and its verdicts. Any thread may read it, and one at a time may change it.
+    """One folder's scan and verdicts. A thread holds `lock` while it uses them.
 
     Attributes:
-        rows: The calls, with the columns of `match_verdicts` and `Calendar.place`.
-        states: What all reviewers' verdicts on them come to, as positions in `STATES`.
-        verdicts: By the id of the call, and then by reviewer.
-        presence_by_label: Each class's result on each of the `days`, under the folder's `rule`.
-        presence: Those of the first class.
-        views: How each class is shown and played.
-        reviewers: The names under which verdicts are stored. One may be empty.
-        is_outdated: Whether a change has added or removed a row, so that a new `Review` is needed.
+        calls: Those of the `verdicts`, with their `day` and `moment_s`.
+        presence: Each class's result on each of the `days`.
+        problem: Why the tables or the detections are out of date, if they are.
+        missing: The recordings with calls that were not found when they were last looked for.
+        reviewer: The name that a new tab begins with.
     """
 
-    def __init__(
-        self, folder: Path, store: Store, reviewer: str = "", scan: ScanResults | None = None
-    ) -> None:
-        self.folder, self.store, self.reviewer = folder, store, reviewer
-        self.scan = scan = scan or read_results(folder, store.setting("time_pattern"))
-        tables.restore_verdicts(folder, store)
-        verdicts.follow_recordings(store, scan)
-        stored = store.verdicts()
-        refuse_namesakes(verdicts.given(stored), scan.recordings)
-        judged = {each.key: each for each in verdicts.given(stored)}.values()
-        rows = verdicts.match_verdicts(
-            scan.detections, [each for each in judged if each.filename in scan.recordings]
-        )
-        shown = rows["filename"].unique().tolist()
-        # A folder of backups is no recorder. A copy that has verdicts keeps them in its day.
-        skipped = scan.copies.difference(shown)
-        counted = [each for name, each in scan.recordings.items() if name not in skipped]
-        timezone = store.setting("timezone", scan.config.get("timezone"))
-        self.calendar = Calendar(counted, scan.effort_s, timezone)
-        self.days, rows = self.calendar.place(rows)
-        self.rule = Rule(**{f.name: store.setting(f.name, f.default) for f in fields(Rule)})
-        self.counter = daily.Presence(scan, self.calendar, self.days, self.rule)
-        self.labels: list[str] = sorted(rows["label"].unique())
-        self.rows = rows
-        self.views = {sound.label: media.class_view(sound) for sound in scan.classes}
-        self.row_numbers = {key: number for number, key in enumerate(rows["id"].tolist())}
-        self.pager = Pager(self.rows)
-        self.locations = Locations(folder, scan, shown, store)
-        self.min_calls: int = self.rule.min_calls
-        self.warnings = [*(self.calendar.warnings if self.has_days else []), *scan.warnings]
-        if others := [each.filename for each in judged if each.filename not in scan.recordings]:
-            self.warnings.append(
-                f"{len(others):,} verdict(s) are about recordings that were not scanned this time, "
-                f"such as {others[0]}. They stay in reviewed.csv, and count in no day."
+    def __init__(self, folder: Path, reviewer: str = "", opened: Opened | None = None) -> None:
+        self.folder, self.lock, self.ranker = folder, threading.RLock(), Ranker(folder)
+        self.settings = review_log.read_settings(folder)
+        self.reviewer = reviewer or self.settings.get("reviewers", {}).get(_login(), "")
+        self._tables = {
+            name: Table(folder / name, header, self.settings.get(name))
+            for name, header in (
+                (reviewed_table.REVIEWED_FILE, reviewed_table.HEADER),
+                (daily.PRESENCE_FILE, daily.HEADER),
             )
-        self.is_outdated = False
-        self.reviewers: frozenset[str] = frozenset()
-        self.verdicts: dict[str, dict[str, Verdict]] = {}
-        self.states = np.zeros(len(rows), np.int8)
-        self._votes = np.zeros(len(rows), np.int16)
-        self._is_mine, self._is_disputed = np.zeros((2, len(rows)), bool)
-        self._other_labels: dict[int, str] = {}
-        self._lines: dict[Key, str] = {}  # Of reviewed.csv, so that a verdict renews only its own.
-        self._take(stored)
+        }
+        verdicts, self._revision = opened or read_folder(folder, self.settings.get("time_pattern"))
+        store(folder, verdicts)
+        self._take_scan(verdicts)
+        self.write_tables()
+        self._scan_problem = self._table_problem = ""
 
     @property
-    def has_days(self) -> bool:
-        """False for a search, whose best matches give no table of presence."""
-        return self.scan.has_presence
+    def problem(self) -> str:
+        return self._table_problem or self._scan_problem
 
-    def calls(self, *, relabelled: bool = False) -> pd.DataFrame:
-        """The `rows`, each with its `verdict` and the `other_label` of a rejected one.
-
-        Args:
-            relabelled: Whether each other label also gets a row, as a confirmed and added call.
-        """
-        renamed = self._other_labels
-        other_labels = np.full(len(self.rows), "", object)
-        other_labels[list(renamed)] = list(renamed.values())
-        calls = self.rows.assign(
-            verdict=pd.Categorical.from_codes(self.states, STATES),
-            other_label=pd.Series(other_labels, dtype=object),
-        )
-        if not (relabelled and renamed):
-            return calls
-        more = calls.iloc[list(renamed)]
-        more = more.assign(label=more["other_label"], score=np.nan, is_added=True)
-        more.loc[:, ["verdict", "other_label"]] = CONFIRMED, ""
-        return pd.concat([calls, more], ignore_index=True)
+    @property
+    def warnings(self) -> list[str]:
+        of_days = self.calendar.warnings if self.scan.has_presence else []
+        return [*of_days, *self.scan.warnings, *self.verdicts.warnings]
 
     def view(self, label: str) -> media.View:
         """How a label is shown: as its class, or else as the first."""
         return self.views.get(label) or self.views[self.scan.labels[0]]
 
-    def excerpt(
-        self, filename: str, channel: int, start_s: float, span_s: float, rate_hz: int
-    ) -> media.Excerpt:
-        """Audio of a recording, and of those that are joined to it."""
-        path, info = self.locations.open(filename)
-        neighbour = self.locations.neighbour
-        return media.read_excerpt(path, info, neighbour, channel, start_s, span_s, rate_hz)
+    def holds(self, name: str, sound: str) -> bool:
+        """Whether a name still stands for the sound that a tab knows it by. A file may grow."""
+        recording = self.scan.recordings[name]
+        found = self.scan.find_recording(sound, recording.start, recording.recorder)
+        return sound in ("", recording.sound) or found == recording
 
-    def among(self, name: str) -> NDArray[np.bool_]:
-        """Which rows have one of the `STATES`, or are in one of the `GROUPS`."""
+    def states(self) -> NDArray[np.int8]:
+        """Each call's verdict, as a position in `STATES`."""
+        return np.asarray(self.calls["verdict"].cat.codes)
+
+    def is_listed(self) -> NDArray[np.bool_]:
+        """False for a search's reserve of lower hits, until they are judged."""
+        return np.asarray(~self._is_reserve | (self.states() > 0))
+
+    def among(self, name: str, reviewer: str = "") -> NDArray[np.bool_]:
+        """Which calls have one of the `STATES`, or are in one of the `GROUPS`."""
         if name in STATES:
-            return np.asarray(self.states == STATES.index(name))
-        added = self.rows["is_added"].to_numpy()
-        return np.asarray({DISPUTED: self._is_disputed, NOT_MINE: ~self._is_mine}.get(name, added))
+            return np.asarray(self.states() == STATES.index(name))
+        if name == NOT_MINE:
+            return ~self.judged_by.get(reviewer, np.zeros(len(self.calls), bool))
+        return self._is_disputed if name == DISPUTED else self.calls["is_added"].to_numpy()
 
     def verdict_counts(self) -> dict[str, int]:
-        counts = np.bincount(self.states, minlength=len(STATES)).tolist()
-        return dict(zip(STATES, counts, strict=True))
+        counts = np.bincount(self.states()[self.is_listed()], minlength=len(STATES))
+        return dict(zip(STATES, counts.tolist(), strict=True))
+
+    def agreement(self) -> dict[str, int]:
+        """The calls that several reviewers have judged, and those on which they agree."""
+        is_compared = sum(self.judged_by.values(), np.zeros(len(self.calls), np.int16)) > 1
+        agreed = np.count_nonzero(is_compared & ~self._is_disputed)
+        return {"compared": int(is_compared.sum()), "agreed": int(agreed)}
 
     def other_labels(self) -> list[str]:
         """What reviewers have called rejected detections, the commonest first."""
         return [label for label, _ in Counter(self._other_labels.values()).most_common()]
 
-    def agreement(self) -> Agreement:
-        compared = int(np.count_nonzero(self._votes > 1))
-        return Agreement(compared, compared - int(self._is_disputed.sum()))
+    def judge(
+        self, request_id: str, reviewer: str, changes: Sequence[Change], seen: Seen
+    ) -> list[Outcome]:
+        """Log the changes to calls that are as the tab has `seen` them, and refuse the others.
 
-    def own_verdict(self, call_id: str) -> Verdict | None:
-        """The reviewer's last word on a call, `unreviewed` without one. None for an unknown id."""
-        known = self.verdicts.get(call_id, {})
-        if self.reviewer in known:
-            return known[self.reviewer]
-        if known:
-            return next(iter(known.values()))._replace(
-                reviewer=self.reviewer, verdict=UNREVIEWED, other_label="", note="", stamp_us=0
-            )
-        if (number := self.row_numbers.get(call_id)) is None:
-            return None
-        filename, *numbers, label = (self.rows.at[number, name] for name in KEY)
-        channel, start_ms, end_ms = map(int, numbers)
-        return Verdict(filename, channel, start_ms, end_ms, label, reviewer=self.reviewer)
-
-    def judge(self, changes: Sequence[Change], new: Verdict | None = None) -> list[Verdict | None]:
-        """Store changes. Returns the verdict that each replaced, or None where it did not apply.
-
-        Args:
-            new: A call that is no row yet, and which the changes may be about.
+        A request that comes again, as its answer was lost, changes nothing and gets that answer.
         """
-        latest = {verdicts.call_id(new.key): new} if new else {}
-        replaced: list[Verdict | None] = []
-        stored = []
-        for change in changes:
-            own = latest.get(change.id) or self.own_verdict(change.id)
-            if own and change.stamp_us and change.stamp_us <= own.stamp_us:
-                replaced.append(self._replaced_by(own, change.stamp_us))
-            elif own and self._applies(change, own):
-                replaced.append(own)
-                latest[change.id] = self._changed(own, change)
-                stored.append(latest[change.id])
-            else:
-                replaced.append(None)
-        self.store.record(stored)
-        self._take(stored)
-        for each in stored:
-            number = self.row_numbers.get(verdicts.call_id(each.key))
-            self.is_outdated |= number is None or (each.is_added and not self.states[number])
-        return replaced
+        outcomes, entries = [], dict[str, Entry]()
+        for number, change in enumerate(changes):
+            entry = change.place._replace(id=f"{request_id}-{number}", reviewer=reviewer)
+            outcome, entry = self._checked(change, entry, seen)
+            if entry.id in self._entry_ids:
+                outcome = Outcome(outcome.id)
+            elif outcome.id in entries:
+                outcome = Outcome(outcome.id, "the request changes it twice")
+            elif not outcome.refusal:
+                entries[outcome.id] = entry
+            outcomes.append(outcome)
+        self._append(list(entries.values()), entries)
+        return outcomes
 
-    def write_tables(self) -> None:
-        """Bring `reviewed.csv` and `presence.csv` up to date."""
-        lines = [tables.csv_text([tables.REVIEWED_HEADER])]
-        lines += map(self._lines.__getitem__, sorted(self._lines))
-        tables.replace_table(self.folder / tables.REVIEWED_FILE, self.store, "".join(lines))
-        path = self.folder / daily.PRESENCE_FILE
-        if self.has_days:
-            rows = daily.presence_rows(self.presence_by_label)
-            tables.replace_table(path, self.store, tables.csv_text([daily.HEADER, *rows]))
-        else:  # The table of an earlier `detect` in this folder would pass for a current one.
-            tables.remove_table(path, self.store)
+    def set_reviewer(self, name: str, *, adopts: bool) -> None:
+        """Remember a name for this login. It `adopts` the verdicts that were given without one."""
+        self.settings["reviewers"] = remembering(self.settings, name)
+        review_log.append(self.folder, reviewers=self.settings["reviewers"])
+        self.reviewer, suffix = name, hashlib.sha256(name.encode()).hexdigest()[:6]
+        if adopts:
+            standing = review_log.standing_entries(self.verdicts.entries)
+            unnamed = [entry for entry in standing if not entry.reviewer]
+            self._append(
+                [e._replace(id=f"{e.id}-{suffix}", replaces=e.id, reviewer=name) for e in unnamed]
+            )
 
-    def _applies(self, change: Change, own: Verdict) -> bool:
-        everyones = self.verdicts.get(change.id, {}) | {self.reviewer: own}
-        present = verdicts.combined(everyones.values()).verdict
-        return change.only_if in (None, present) and change.only_after_us in (None, own.stamp_us)
+    def point_to(self, folder: Path) -> int:
+        """Look for the recordings under a folder, and return how many are there."""
+        found = relocate(self.folder, folder)
+        self.refresh()
+        return found
 
-    def _changed(self, own: Verdict, change: Change) -> Verdict:
+    def look_for_recordings(self) -> None:
+        self.missing = list(filter(self.audio.is_missing, self.calls["filename"].unique()))
+
+    def refresh(self) -> None:
+        """Take up a new scan, and write again what could not be written."""
+        problem, latest = self.problem, revision(self.folder)
+        if latest == self._revision and not problem:
+            return
+        if latest != self._revision:
+            try:
+                scan = read_scan(self.folder, self.settings.get("time_pattern"))
+                self._take_scan(Verdicts(scan, self.verdicts.entries))
+                self._revision, self._scan_problem = latest, ""
+            except InputError as error:
+                self._scan_problem = f"The earlier detections are still shown: {error}."
+        self._try_to_write_tables()
+        if self.problem not in ("", problem):
+            _log.warning(f"Warning: {self.problem}")
+
+    def _checked(self, change: Change, entry: Entry, seen: Seen) -> tuple[Outcome, Entry]:
+        """Complete a change's entry from the present state, and say whether it may be logged."""
+        name = self.verdicts.names.get(entry.filename)
+        if name is None or not self.holds(name, entry.sound):
+            return Outcome("", "a new scan has moved or removed its recording"), entry
+        key = name, entry.channel, entry.start_ms, entry.end_ms, entry.label
+        entry = entry.on(self.scan.recordings[name])._replace(
+            species=self.verdicts.species_of(entry.label),
+            logged_at=datetime.now(UTC).isoformat(timespec="seconds"),
+        )
+        if entry.kind in (AUDIT, ABSENCE_AUDIT):
+            return self._checked_stretch(key, entry._replace(verdict=change.verdict or UNREVIEWED))
+        call = self.verdicts.find(key, is_box=entry.kind == BOX)
+        now, then = self.verdicts.opinions(call), seen.get(call, seen.get(call_id(key), {}))
+        own, refusal = now.get(entry.reviewer, Opinion()), ""
+        if change.note is not None:
+            if own.note != then.get(entry.reviewer, Opinion()).note:
+                refusal = f"another tab has changed your note to “{own.note}”"
+            own = own._replace(note=change.note)
         if change.verdict is not None:
+            if _votes(now) != _votes(then):
+                refusal = f"another tab has made it {review_log.combined(now).verdict}"
             other_label = change.other_label if change.verdict == REJECTED else ""
             own = own._replace(verdict=change.verdict, other_label=other_label)
-        number, recording = self.row_numbers.get(change.id), self.scan.recordings.get(own.filename)
-        return own._replace(
-            note=own.note if change.note is None else change.note,
-            score=own.score if number is None else float(self.rows.at[number, "score"]),
-            path=noted_path(recording) if recording else own.path,
-            stamp_us=change.stamp_us or max(time.time_ns() // 1000, own.stamp_us + 1),
+        row = self.verdicts.rows.get(call)
+        is_flat = entry.start_ms == entry.end_ms or (
+            entry.high_hz and entry.low_hz == entry.high_hz
+        )
+        if entry.kind == BOX and row is None and is_flat:
+            refusal = "the box has no size"
+        score = np.nan if row is None or entry.kind == BOX else self.calls["score"].iat[row]
+        standing = self.verdicts.standing.get(call, ())
+        return Outcome(call, refusal), entry._replace(
+            replaces=" ".join(old.id for old in standing if old.reviewer == entry.reviewer),
+            score=None if np.isnan(score) else float(score),
+            **own._asdict(),
         )
 
-    def _replaced_by(self, own: Verdict, stamp_us: int) -> Verdict | None:
-        """What a change replaced, if it has arrived before and only the answer was lost."""
-        history = self.store.history(own)
-        for before, after in zip([Verdict(*own.key), *history], history, strict=False):
-            if after.stamp_us == stamp_us:
-                return before
-        return None
+    def _checked_stretch(self, key: Key, entry: Entry) -> tuple[Outcome, Entry]:
+        own = (key, entry.kind, entry.reviewer)
+        earlier = [old.id for k, old in self.verdicts.audits if (k, old.kind, old.reviewer) == own]
+        calls = self.calls[self.among(UNREVIEWED) & self.is_listed()]
+        calls = calls[(calls["channel"] == entry.channel) & (calls["label"] == entry.label)]
+        span_ms = recall.span_ms(self.verdicts, key)
+        left = self.verdicts.centres_ms(calls).between(*span_ms, inclusive="left").sum()
+        is_early = left and entry.verdict != UNREVIEWED
+        refusal = f"first judge the {left:,} detection(s) left in this stretch" if is_early else ""
+        return Outcome(call_id(key), refusal), entry._replace(replaces=" ".join(earlier))
 
-    def _take(self, stored: Sequence[Verdict]) -> None:
-        """Bring all that follows from the verdicts up to date with these."""
-        changed: dict[Key, dict[str, Verdict]] = defaultdict(dict)
-        for each in stored:
-            changed[each.key][each.reviewer] = each
-        self.reviewers |= {each.reviewer for each in stored}
-        other_labels = dict(self._other_labels)  # Other threads may be going through them.
-        for key, by_reviewer in changed.items():
-            call_id = verdicts.call_id(key)
-            self.verdicts[call_id] = self.verdicts.get(call_id, {}) | by_reviewer
-            everyones = self.verdicts[call_id].values()
-            self._lines[key] = tables.reviewed_line(everyones)
-            if (number := self.row_numbers.get(call_id)) is not None:
-                votes, call = verdicts.given(everyones), verdicts.combined(everyones)
-                self.states[number], self._votes[number] = STATES.index(call.verdict), len(votes)
-                self._is_mine[number] = any(each.reviewer == self.reviewer for each in votes)
-                self._is_disputed[number] = verdicts.is_disputed(votes)
-                other_labels[number] = call.other_label
-        self._other_labels = {number: label for number, label in other_labels.items() if label}
-        self._count_days()
+    def _append(self, entries: Sequence[Entry], ids: Collection[str] = ()) -> None:
+        """Log entries, which are about the calls with these ids if any are given."""
+        if not entries:
+            return
+        review_log.append(self.folder, entries)
+        self._entry_ids.update(entry.id for entry in entries)
+        if ids and self.verdicts.update(entries):
+            rows = self._tally(ids)
+            self._count_days(set(self.calls["day"].to_numpy()[rows]) - {NO_DAY})
+        else:
+            self._take_verdicts(Verdicts(self.scan, [*self.verdicts.entries, *entries]))
+        self._try_to_write_tables()
 
-    def _count_days(self) -> None:
-        self.presence_by_label = self.counter.count(self.calls(relabelled=True))
-        self.presence = self.presence_by_label[self.scan.labels[0]]
+    def _take_scan(self, verdicts: Verdicts) -> None:
+        # Entries that knew only a name get the sound, so that they stay with it from now on.
+        pinned = verdicts.pinned()
+        if pinned:
+            review_log.append(self.folder, pinned)
+            verdicts = Verdicts(verdicts.scan, [*verdicts.entries, *pinned])
+        self.scan = scan = verdicts.scan
+        self.audio = ScanAudio(scan)
+        self.examples = shown_examples(self.folder, scan)
+        self.views = media.class_views(scan)
+        self.calendar = calendar_of(scan, self.settings.get("timezone"))
+        self.rule = Rule(**{f.name: self.settings.get(f.name, f.default) for f in fields(Rule)})
+        self.days: list[Day] = []
+        self._take_verdicts(verdicts)
+        self.look_for_recordings()
+
+    def _take_verdicts(self, verdicts: Verdicts) -> None:
+        self.verdicts, self.calls = verdicts, verdicts.calls
+        self._entry_ids = {entry.id for entry in verdicts.entries}
+        days, placed = self.calendar.place(self.calls)
+        self.calls[["day", "moment_s"]] = placed[["day", "moment_s"]]
+        if not days or days != self.days:
+            self.days, self.counter = (
+                days,
+                daily.Presence(self.scan, self.calendar, days, self.rule),
+            )
+        self.pager = Pager(self.calls)
+        self.labels: list[str] = sorted(self.calls["label"].unique())
+        count = len(self.calls)
+        self._is_reserve = np.zeros(count, bool)
+        if "is_reserve" in self.calls:
+            self._is_reserve = self.calls["is_reserve"].eq(True).to_numpy()
+        self.judged_by: dict[str, NDArray[np.bool_]] = defaultdict(lambda: np.zeros(count, bool))
+        self._is_disputed, self._other_labels = np.zeros(count, bool), dict[int, str]()
+        self._tables[reviewed_table.REVIEWED_FILE].reset(verdicts.table_rows_elsewhere())
+        self._tally(verdicts.standing)
+        self.presence = self.counter.count(self.calls)
+        self._tables[daily.PRESENCE_FILE].reset({})
+        self._list_days(range(len(days)))
+
+    def _tally(self, ids: Collection[str]) -> list[int]:
+        """Bring what is counted over all calls up to date with some. Returns their rows."""
+        rows = {call: self.verdicts.rows[call] for call in ids if call in self.verdicts.rows}
+        for is_judged in self.judged_by.values():
+            is_judged[list(rows.values())] = False
+        for call, row in rows.items():
+            opinions = self.verdicts.opinions(call)
+            for reviewer in review_log.given(opinions):
+                self.judged_by[reviewer][row] = True
+            self._is_disputed[row] = review_log.is_disputed(self.verdicts.standing[call])
+            self._other_labels.pop(row, None)
+            other_label = review_log.combined(opinions).other_label
+            if other_label:
+                self._other_labels[row] = other_label
+        self._tables[reviewed_table.REVIEWED_FILE].update(self.verdicts.table_rows(rows))
+        return list(rows.values())
+
+    def _count_days(self, changed: set[int]) -> None:
+        """Count some days anew. A call at midnight may be one with a call of the day before."""
+        numbers = {n for day in changed for n in (day, day + 1) if n < len(self.days)}
+        is_near = np.isin(self.calls["day"], [n for day in numbers for n in (day - 1, day)])
+        for label, days in self.counter.count(self.calls[is_near]).items():
+            for number in numbers:
+                self.presence[label][number] = days[number]
+        self._list_days(numbers)
+
+    def _list_days(self, numbers: Collection[int]) -> None:
+        chosen = {label: [days[n] for n in numbers] for label, days in self.presence.items()}
+        order = [(number, place) for number in numbers for place in range(len(chosen))]
+        rows = dict(zip(order, daily.presence_rows(chosen), strict=True))
+        self._tables[daily.PRESENCE_FILE].update(rows)
+
+    def write_tables(self) -> None:
+        for name, table in self._tables.items():
+            # The table of an earlier `detect` in a search's folder would pass for a current one.
+            is_wanted = name != daily.PRESENCE_FILE or self.scan.has_presence
+            table.write() if is_wanted else table.remove()
+        digests = {name: table.digest for name, table in self._tables.items() if table.digest}
+        if not digests.items() <= self.settings.items():
+            review_log.append(self.folder, **digests)
+            self.settings |= digests
+
+    def _try_to_write_tables(self) -> None:
+        try:
+            self.write_tables()
+            self._table_problem = ""
+        except InputError as error:
+            self._table_problem = f"The tables are out of date: {error}."
 
 
-def read_review(folder: Path) -> Review:
-    """A folder's calls and verdicts as `review --noserve` sees them, without changing the folder.
+def read_folder(folder: Path, time_pattern: str | None) -> Opened:
+    before = revision(folder)
+    return Opened(read_verdicts(folder, read_scan(folder, time_pattern)), before)
 
-    Raises:
-        InputError: If it is not the output of `detect` or `search`, or is damaged.
-    """
-    return Review(folder, Store(folder, as_copy=True))
+
+def store(folder: Path, verdicts: Verdicts, **settings: Any) -> None:
+    """Log the entries that have come from a table or a merge since the log was read."""
+    migrate_review(folder, verdicts.scan)
+    review_log.append(folder, verdicts.entries[review_log.length(folder) :], **settings)
+
+
+def read_scan(folder: Path, time_pattern: str | None) -> ScanResults:
+    return with_reserve(folder, read_results(folder, time_pattern))
+
+
+def remembering(settings: Mapping[str, Mapping[str, str]], reviewer: str) -> dict[str, str]:
+    """The names that a folder remembers, with this login's. A colleague's copy asks for theirs."""
+    return {**settings.get("reviewers", {}), _login(): reviewer}
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Hold a folder against another review. `detect` has its own lock, and may run meanwhile."""
+    lock = filelock.FileLock(folder / ".review.lock", timeout=0, thread_local=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(
+            f"{folder} is open in another review, which keeps its tables current; use that one's "
+            "page, or stop it first"
+        ) from None
+    except OSError as error:
+        raise InputError(
+            f"cannot write to {folder} ({error.strerror}); copy it to where you can"
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _login() -> str:
+    user = ""
+    with suppress(OSError, KeyError, ImportError):  # A container's user may have no name.
+        user = getpass.getuser()
+    return hashlib.sha256(repr((user, platform.node())).encode()).hexdigest()[:12]
+
+
+def _votes(by_reviewer: Mapping[str, Opinion]) -> dict[str, tuple[str, str]]:
+    given = review_log.given(by_reviewer)
+    return {name: (said.verdict, said.other_label) for name, said in given.items()}

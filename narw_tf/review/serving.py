@@ -5,152 +5,204 @@ import os
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import fields
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
+from urllib.parse import quote
 
-import filelock
 import waitress
+from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
 from narw_tf.errors import InputError
 from narw_tf.outputs import Result
 from narw_tf.presence.daily import RESULTS
 from narw_tf.presence.rule import Rule
 from narw_tf.recordings.storage import as_path
+from narw_tf.review import merging
 from narw_tf.review.app import MAX_REQUEST_BYTES, make_app
-from narw_tf.review.audit import estimate_recall
 from narw_tf.review.config import DEFAULT_PORT, ReviewConfig
 from narw_tf.review.importing import import_detections
-from narw_tf.review.merging import merge
-from narw_tf.review.review import Review
-from narw_tf.review.session import LiveReview
-from narw_tf.review.store import Store
+from narw_tf.review.messages import one_line
+from narw_tf.review.pending import relocate, remember, write_tables
+from narw_tf.review.review import Opened, Review, claimed, read_folder, remembering, store
+from narw_tf.scan import review_log
+from narw_tf.scan.deployments import read_sheet
+from narw_tf.scan.recall import estimate_recalls
 from narw_tf.scan.results import require_results
+from narw_tf.scan.verdicts import Verdicts
 
 _HOST = "127.0.0.1"
 _REFRESH_S = 2.0
+_REMEMBERED = ("timezone", "time_pattern", *(field.name for field in fields(Rule)))
 
 _log = logging.getLogger(__name__)
 
 
-def serve_review(config: ReviewConfig) -> Result:
+def serve_review(config: ReviewConfig | None = None, **flags: Any) -> Result:
     """Serve the review page until Ctrl+C, and keep `reviewed.csv` and `presence.csv` current.
 
     The page's address is printed. With `serve=False` the tables are written, and no more.
 
     Args:
         config: The folder, the port, and the rule for presence.
+        flags: Any of its settings, as keywords.
 
     Returns:
         The folder, and as `metrics` the counts of `verdicts` and of `days` by result (None for the
-        output of a search), the reviewers' `agreement`, the `audit` of each class that has one, and
-        the `warnings`.
+        output of a search), the reviewers' `agreement`, the `audit` and the `absence_audit` of each
+        class that has one, and the `warnings`.
 
     Raises:
         InputError: If the folder is not the output of `detect` or `search`, or is open already.
 
     Example:
-        >>> result = serve_review(ReviewConfig(directory="runs/calls", serve=False))
+        >>> result = serve_review(directory="runs/calls", serve=False)
         >>> result.metrics["days"]["DETECTED"]
     """
+    config = ReviewConfig.given(config, flags)
+    with ExitStack() as stack:
+        # The port first, as a command that is refused must have changed nothing.
+        listener = stack.enter_context(_listening(config.port)) if config.serve else None
+        review = _open(config, stack)
+        for warning in _warnings(review):
+            _log.warning(f"Warning: {warning}")
+        if listener:
+            _serve(review, listener)
+    results = [day.result for days in review.presence.values() for day in days]
+    days = {name: results.count(name) for name in RESULTS}
+    metrics: dict[str, Any] = {
+        "verdicts": review.verdict_counts(),
+        "days": days if review.scan.has_presence else None,
+        "agreement": review.agreement(),
+        "audit": {},
+        "absence_audit": {},
+        "min_calls": review.rule.min_calls,
+        "warnings": _warnings(review),
+    }
+    for recall in estimate_recalls(review.verdicts):
+        audits = metrics["absence_audit" if recall.of_absence else "audit"]
+        audits[recall.label] = recall._asdict() | {"sentence": recall.sentence()}
+    return Result(review.folder, metrics)
+
+
+class Site:
+    """The WSGI application of a review, and of the searches that are begun on its page.
+
+    They share one port, so that one tunnel reaches them all.
+    """
+
+    def __init__(self, review: Review) -> None:
+        self.reviews = {review.folder.resolve(): review}
+        self._lock, self._claims = threading.Lock(), ExitStack()
+        self.app = DispatcherMiddleware(make_app(review, self._open_beside))
+
+    def refresh(self) -> None:
+        for review in list(self.reviews.values()):
+            with review.lock:
+                review.refresh()
+
+    def close(self) -> None:
+        for review in self.reviews.values():
+            review.ranker.close()
+        self._claims.close()
+
+    def _open_beside(self, folder: Path) -> str:
+        mount = "/" + quote(folder.name, errors="replace").replace("%", "_")
+        with self._lock:
+            if folder.resolve() not in self.reviews:
+                with ExitStack() as claim:
+                    claim.enter_context(claimed(folder))
+                    review = Review(folder, next(iter(self.reviews.values())).reviewer)
+                    self._claims.push(claim.pop_all())
+                self.reviews[folder.resolve()] = review
+                self.app.mounts[mount] = make_app(review, self._open_beside)
+                _log.info(f"The search and its verdicts are in {folder}.")
+        return f"{mount}/"
+
+
+def _open(config: ReviewConfig, stack: ExitStack) -> Review:
+    """Check all that the flags ask for, and only then store it. The `stack` holds the folder."""
     folder = Path(config.directory or "").expanduser()
     recordings = as_path(config.recordings) if config.recordings else None
+    sheet = read_sheet(Path(config.deployments).expanduser()) if config.deployments else None
+    others = [Path(path).expanduser() for path in cast(tuple[str, ...], config.merge or ())]
     if config.detections and recordings:
-        import_detections(
-            folder,
-            Path(config.detections).expanduser(),
-            recordings,
-            band_hz=config.band(),
-            timezone=config.timezone,
-            time_pattern=config.time_pattern,
-            label_column=config.label_column,
-            label_map=config.label_map,
-            score_column=config.score_column,
-        )
+        with claimed(folder) if folder.is_dir() else ExitStack():
+            review_log.read_log(folder)
+            for other in others:
+                merging.require_verdicts(other)
+            _import(config, folder, recordings)
     require_results(folder)
-    with _claimed(folder):
-        store = Store(folder)
-        for name in ("timezone", "time_pattern", *(field.name for field in fields(Rule))):
-            if (value := getattr(config, name)) is not None:
-                store.remember(name, value)
-        for other in cast(tuple[str, ...], config.merge or ()):
-            taken = merge(Review(folder, store), Path(other).expanduser())
-            _log.info(f"Took {taken:,} new verdict(s) from {other}.")
-        reviewer = " ".join((config.reviewer or "").encode(errors="replace").decode().split())
-        live = LiveReview(folder, store, reviewer)
-        if recordings and not config.detections:
-            found = live.point_to(recordings)
-            _log.info(f"Found {found:,} recording(s) in {config.recordings}.")
-        for warning in _warnings(live):
-            _log.warning(f"Warning: {warning}")
-        if config.serve:
-            if not reviewer and (names := ", ".join(sorted(live.review.reviewers - {""}))):
-                _log.warning(f"Warning: if you judged here by name ({names}), give --reviewer.")
-            _serve(live, config.port)
-    review = live.review
-    results = [day.result for days in review.presence_by_label.values() for day in days]
-    days = {name: results.count(name) for name in RESULTS} if review.has_days else None
-    recalls = (estimate_recall(review, label, view) for label, view in review.views.items())
-    metrics = {
-        "verdicts": review.verdict_counts(),
-        "days": days,
-        "agreement": review.agreement()._asdict(),
-        "audit": {
-            label: r._asdict()
-            for label, r in zip(review.views, recalls, strict=True)
-            if r.stretches
-        },
-    }
-    return Result(folder, metrics | {"min_calls": review.min_calls, "warnings": _warnings(live)})
+    stack.enter_context(claimed(folder))
+
+    settings = {name: getattr(config, name) for name in _REMEMBERED}
+    settings = {name: value for name, value in settings.items() if value is not None}
+    earlier, reviewer = review_log.read_settings(folder), one_line(config.reviewer or "")
+    if reviewer:
+        settings["reviewers"] = remembering(earlier, reviewer)
+    time_pattern = (earlier | settings).get("time_pattern")
+    verdicts, revision = read_folder(folder, time_pattern)
+    notes = []
+    for other in others:
+        new = merging.new_entries(folder, verdicts, other)
+        verdicts = Verdicts(verdicts.scan, [*verdicts.entries, *new])
+        notes.append(f"Took {len({entry.id for entry in new}):,} new verdict(s) from {other}.")
+
+    is_moved = recordings and not config.detections
+    if recordings and is_moved:
+        notes.append(f"Found {relocate(folder, recordings):,} recording(s) in {config.recordings}.")
+    store(folder, verdicts, **settings)
+    if sheet:
+        remember(folder, deployments=sheet.to_json())
+        write_tables(folder)
+    if is_moved or sheet:
+        verdicts, revision = read_folder(folder, time_pattern)
+    for note in notes:
+        _log.info(note)
+    return Review(folder, reviewer, Opened(verdicts, revision))
 
 
-def _warnings(live: LiveReview) -> list[str]:
-    warnings = list(live.review.warnings)
-    if live.missing:
+def _import(config: ReviewConfig, folder: Path, recordings: Path) -> None:
+    import_detections(
+        folder,
+        Path(config.detections or "").expanduser(),
+        recordings,
+        band_hz=config.band(),
+        timezone=config.timezone,
+        time_pattern=config.time_pattern,
+        label_column=config.label_column,
+        label_map=config.label_map,
+        score_column=config.score_column,
+    )
+
+
+def _warnings(review: Review) -> list[str]:
+    warnings = list(review.warnings)
+    if review.missing:
         warnings.append(
-            f"{len(live.missing):,} recording(s), such as {live.missing[0]}, are no longer where "
-            "they were scanned; give their folder with --recordings, or on the page."
+            f"{len(review.missing):,} recording(s), such as {review.missing[0]}, are no longer "
+            "where they were scanned; give their folder with --recordings, or on the page."
         )
     return warnings
 
 
-@contextmanager
-def _claimed(folder: Path) -> Iterator[None]:
-    """Hold the folder against another review. `detect` has its own lock, and may run meanwhile."""
-    lock = filelock.FileLock(folder / ".review.lock", timeout=0)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise InputError(
-            f"{folder} is open in another review, which keeps its tables current; use that one's "
-            "page, or stop it first"
-        ) from None
-    except OSError as error:
-        raise InputError(
-            f"cannot write to {folder} ({error.strerror}); copy it to where you can"
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def _serve(live: LiveReview, port: int | None) -> None:
+def _serve(review: Review, listener: socket.socket) -> None:
     # A page asks for all its tiles at once, and waitress would warn of each that has to wait.
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    with _listening(port) as listener, _refreshed(live), suppress(KeyboardInterrupt):
+    site = Site(review)
+    with _refreshed(site), suppress(KeyboardInterrupt):
+        # A browser opens six connections, so a verdict never waits for a thread.
         server = waitress.create_server(
-            make_app(live), sockets=[listener], threads=4, max_request_body_size=MAX_REQUEST_BYTES
+            site.app, sockets=[listener], threads=6, max_request_body_size=MAX_REQUEST_BYTES
         )
         address = f"http://{_HOST}:{listener.getsockname()[1]}/"
-        print(f"Reviewing {len(live.review.rows):,} detections at {address}", flush=True)
+        print(f"Reviewing {review.is_listed().sum():,} detections at {address}", flush=True)
         print("Every verdict is saved at once. Ctrl+C stops.", flush=True)
         try:
             server.run()
         finally:
             server.close()
-            live.ranker.close()
 
 
 def _listening(port: int | None) -> socket.socket:
@@ -166,12 +218,12 @@ def _listening(port: int | None) -> socket.socket:
 
 
 @contextmanager
-def _refreshed(live: LiveReview) -> Iterator[None]:
+def _refreshed(site: Site) -> Iterator[None]:
     stopped = threading.Event()
 
     def refresh() -> None:
         while not stopped.wait(_REFRESH_S):
-            live.refresh()
+            site.refresh()
 
     thread = threading.Thread(target=refresh, daemon=True)
     thread.start()
@@ -180,3 +232,4 @@ def _refreshed(live: LiveReview) -> Iterator[None]:
     finally:
         stopped.set()
         thread.join()
+        site.close()

@@ -56,7 +56,7 @@ class ScanAudio:
         if self.is_missing(filename):
             raise InputError(f"{filename} is missing; point to the folder that now holds it")
         # Files that trade names may have one size and one time, but they keep their inodes.
-        stamp = storage.stat(path), None if storage.is_remote(path) else path.stat().st_ino
+        stamp = None if storage.is_remote(path) else (storage.stat(path), path.stat().st_ino)
         if filename not in self._checked or self._checked[filename][0] != stamp:
             self._checked[filename] = stamp, self._check(filename)
         self._names[path] = filename

@@ -65,7 +65,7 @@ def audited(verdicts: Verdicts) -> dict[tuple[str, bool], set[Key]]:
 
 def estimate_recalls(verdicts: Verdicts) -> list[Recall]:
     """Return an estimate for each class and each kind of audit that it has had."""
-    return [_estimate(verdicts, *audit, keys) for audit, keys in audited(verdicts).items()]
+    return [estimate(verdicts, *audit, keys) for audit, keys in audited(verdicts).items()]
 
 
 def span_ms(verdicts: Verdicts, stretch: Key) -> tuple[int, int]:
@@ -74,7 +74,8 @@ def span_ms(verdicts: Verdicts, stretch: Key) -> tuple[int, int]:
     return offset_ms + stretch[2], offset_ms + stretch[3]
 
 
-def _estimate(verdicts: Verdicts, label: str, of_absence: bool, stretches: set[Key]) -> Recall:
+def estimate(verdicts: Verdicts, label: str, of_absence: bool, stretches: set[Key]) -> Recall:
+    """Return what some audited stretches of a class show."""
     counted, counts = verdicts.counted(), []
     confirmed = counted[(counted["label"] == label) & (counted["verdict"] == CONFIRMED)]
     for channel in sorted({stretch[1] for stretch in stretches}):
@@ -103,6 +104,8 @@ def _found(
     sound, detections = verdicts.classes[label], verdicts.scan.detections
     confirmed = confirmed[confirmed["channel"] == channel]
     detections = detections[(detections["channel"] == channel) & (detections["label"] == label)]
+    if "is_reserve" in detections:  # A search's lower hits are not among those that it found.
+        detections = detections[~detections["is_reserve"]]
     calls_ms: list[float] = []
     for centre_ms in sorted(verdicts.centres_ms(confirmed)):
         # As in a day's count: the windows of two scans that overlap this much are one call.

@@ -23,6 +23,14 @@ STATES = (UNREVIEWED, *VERDICTS)
 DETECTION, BOX, AUDIT, ABSENCE_AUDIT = KINDS = ("detection", "box", "audit", "absence_audit")
 
 
+class Opinion(NamedTuple):
+    """What one reviewer says of a call, or what all of them come to."""
+
+    verdict: str = UNREVIEWED
+    other_label: str = ""
+    note: str = ""
+
+
 class Entry(NamedTuple):
     """All that one reviewer says, from now on, of one call or of one audited stretch.
 
@@ -61,6 +69,10 @@ class Entry(NamedTuple):
     high_hz: float | None = None
     logged_at: str = ""
 
+    @property
+    def opinion(self) -> Opinion:
+        return Opinion(self.verdict, self.other_label, self.note)
+
     def on(self, recording: Recording) -> "Entry":
         """Return the entry with all that identifies a recording."""
         return self._replace(
@@ -71,24 +83,17 @@ class Entry(NamedTuple):
         )
 
 
-class Opinion(NamedTuple):
-    """What one reviewer says of a call, or what all of them come to."""
-
-    verdict: str = UNREVIEWED
-    other_label: str = ""
-    note: str = ""
-
-
-def opinions(standing: Iterable[Entry]) -> dict[str, Opinion]:
+def opinions(standing: Sequence[Entry]) -> dict[str, Opinion]:
     """Return what each reviewer says in the entries that stand on one call.
 
     One who has changed a verdict in two copies of a folder has two entries. Neither is known to be
     the later, so they are unsure until that reviewer has judged the call again.
     """
+    if len(standing) == 1:
+        return {standing[0].reviewer: standing[0].opinion}
     said: dict[str, set[Opinion]] = {}
     for entry in standing:
-        own = said.setdefault(entry.reviewer, set())
-        own.add(Opinion(entry.verdict, entry.other_label, entry.note))
+        said.setdefault(entry.reviewer, set()).add(entry.opinion)
     return {name: _majority(said[name], unanimous=True) for name in sorted(said)}
 
 
@@ -177,6 +182,14 @@ def read_log(folder: Path) -> list[Entry]:
         require_intact(database)
         rows = database.execute(f"SELECT {_COLUMNS} FROM log ORDER BY rowid")
         return list(map(Entry._make, rows))
+
+
+def length(folder: Path) -> int:
+    """Return how many entries `read_log` would."""
+    if log_version(folder) < FORMAT_VERSION:
+        return 0
+    with transaction(folder) as database:
+        return int(database.execute("SELECT count(*) FROM log").fetchone()[0])
 
 
 def read_settings(folder: Path) -> dict[str, Any]:

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from narw_tf.annotations.columns import LABEL, header_key
 from narw_tf.annotations.formats import reviewed
-from narw_tf.annotations.labels import DEFAULT_LABEL, without_formula_guard
+from narw_tf.annotations.labels import DEFAULT_LABEL
 from narw_tf.annotations.layout import read_table
 from narw_tf.annotations.parsing import parse_table
 from narw_tf.errors import InputError
+from narw_tf.outputs import from_text
 from narw_tf.recordings.recording import Recording
 from narw_tf.scan.review_log import BOX, DETECTION, Entry, Opinion, combined, given, printable
 
@@ -79,11 +80,11 @@ def read_reviewed(path: Path) -> Iterator[Entry]:
     labels = rows["label"].mask(is_relabelled, table.column(LABEL))
     rows = rows.assign(
         verdict=rows["verdict"].mask(is_relabelled, reviewed.REJECTED),
-        label=labels.fillna(DEFAULT_LABEL).map(without_formula_guard),
+        label=labels.fillna(DEFAULT_LABEL).map(from_text),
     )
     for name in _READ:
         column = table.column((header_key(name),))
-        rows[name] = "" if column is None else column.map(without_formula_guard)
+        rows[name] = "" if column is None else column.map(from_text)
     now = datetime.now(UTC).isoformat(timespec="seconds")
     for row in rows.itertuples():
         try:

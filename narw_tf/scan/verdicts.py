@@ -8,6 +8,7 @@ import hashlib
 from bisect import bisect, insort
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -148,6 +149,14 @@ class Verdicts:
             row = row.on(self.scan.recordings[self.names[row.filename]])
         return row._replace(id=reviewed_table.row_id(row), species=self.species_of(row.label))
 
+    def pinned(self) -> list[Entry]:
+        """Return copies, with the sound, of the entries that knew a recording only by its name."""
+        with_sound = {entry.id for entry in self.entries if entry.sound}
+        unknown = (entry for entry in self.entries if entry.id not in with_sound)
+        placed = ((entry, self.key_of(entry)) for entry in unknown)
+        copies = (entry.on(self.scan.recordings[key[0]]) for entry, key in placed if key)
+        return [entry for entry in copies if entry.sound]
+
     def species_of(self, label: str) -> str:
         """Return what an entry notes of its label's class."""
         sound = self.classes.get(label)
@@ -192,11 +201,15 @@ class Verdicts:
     def update(self, entries: Sequence[Entry]) -> bool:
         """Take new entries in place, or return False if they may add, move or remove a call."""
         changed: dict[str, list[Entry]] = {}
+        audits = self.audits
         for entry in entries:
-            key = self.key_of(entry)
-            if not key or entry.kind not in (DETECTION, BOX):
+            key, replaced = self.key_of(entry), entry.replaces.split()
+            if not key:
                 return False
-            call, replaced = self.find(key, is_box=entry.kind == BOX), entry.replaces.split()
+            if entry.kind not in (DETECTION, BOX):
+                audits = [*((k, old) for k, old in audits if old.id not in replaced), (key, entry)]
+                continue
+            call = self.find(key, is_box=entry.kind == BOX)
             before = changed.get(call, self.standing.get(call, []))
             changed[call] = [*(old for old in before if old.id not in replaced), entry]
             if self.rows.get(call, np.inf) >= len(self._detection_ids):
@@ -204,6 +217,7 @@ class Verdicts:
                 if call not in self.rows or len(places) > 1 or entry.verdict == UNREVIEWED:
                     return False
         self.entries += entries
+        self.audits = audits
         self.standing |= changed
         self._count(changed)
         return True
@@ -249,7 +263,9 @@ class Verdicts:
     def _name_of(self, sound: str, start: str, recorder: str, filename: str) -> str | None:
         namesake = self.scan.recordings.get(self.names.get(filename, ""))
         if sound:
-            moment = datetime.fromisoformat(start) if start else None
+            moment = None
+            with suppress(ValueError):
+                moment = datetime.fromisoformat(start)
             recording = self.scan.find_recording(sound, moment, recorder)
             if recording:
                 return recording.name

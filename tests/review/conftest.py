@@ -17,8 +17,8 @@ from tests.review.folders import (
 from tests.review.pages import at_rest
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
-# The page's pauses and retries need not take their real time.
-HURRY = "{ const wait = setTimeout; window.setTimeout = (act, ms = 0) => wait(act, ms / 10); }"
+# The page's pauses and retries need not take their real time. Its patience stays as it is.
+HURRY = "{ const wait = setTimeout; setTimeout = (f, ms = 0) => wait(f, ms > 2000 ? ms : ms / 5); }"
 
 
 # Not for the whole session, as Playwright's event loop would be in the way of Dask's.
@@ -28,21 +28,22 @@ def context():
         (pytest.fail if "CI" in os.environ else pytest.skip)("there is no chromium on the PATH")
     with sync_playwright() as playwright:
         arguments = ["--mute-audio", "--disable-background-networking", "--disable-gpu"]
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=arguments).new_context()
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=arguments)
+        yield browser.new_context(has_touch=True)
 
 
 @pytest.fixture
 def open_tab(context):
     errors, hosts = [], set()
 
-    def open_tab(address, size=(1280, 720)):
+    def open_tab(address, size=(1280, 720), *, waits=True):
         page = context.new_page()
         page.on("pageerror", lambda error: errors.append(error))
         page.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
         page.set_viewport_size({"width": size[0], "height": size[1]})
         page.add_init_script(f"localStorage.clear(); {HURRY}")
         page.goto(address)
-        return at_rest(page)
+        return at_rest(page) if waits else page
 
     yield open_tab
     for page in context.pages:
@@ -55,8 +56,8 @@ def open_tab(context):
 def three_days(tmp_path):
     """Detections at 0, 3, 6... s, from the best down: 14 on the first day, and 2 on two more."""
     names = [FIRST] * 14 + [SECOND] * 2 + [THIRD] * 2
-    for name in set(names):
-        write_tones(tmp_path / "audio" / name, rate_hz=1000)
+    for seed, name in enumerate(dict.fromkeys(names)):
+        write_tones(tmp_path / "audio" / name, rate_hz=1000, seed=seed)
     folder = write_folder(tmp_path, [detection(n, 3 * i, 1 - i / 100) for i, n in enumerate(names)])
     update(folder, min_effort_hours=0)
     return folder

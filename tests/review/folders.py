@@ -2,17 +2,18 @@
 
 import csv
 import json
+import uuid
 
 import numpy as np
 import soundfile
+from werkzeug.test import Client
 
 from experiments import review_analyst
 from narw_tf import ReviewConfig, serve_review
 from narw_tf.outputs import write_csv
 from narw_tf.recordings.clock import start_time
-from narw_tf.review.app import make_app
-from narw_tf.review.session import LiveReview
-from narw_tf.review.store import Store
+from narw_tf.review.review import Review
+from narw_tf.review.serving import Site
 from tests.support import ROOT
 
 FIRST, SECOND, THIRD = (f"buoy/2024050{day}T060000Z.wav" for day in (1, 2, 3))
@@ -74,33 +75,62 @@ def verdicts_in(folder):
 
 
 class Tab:
-    """The page's requests, without a browser."""
+    """The page's requests, without a browser. It opens a review, unless it is given a `site`."""
 
-    def __init__(self, folder, reviewer=""):
-        self.live = LiveReview(folder, Store(folder), reviewer)
-        self.client = make_app(self.live).test_client()
+    def __init__(self, folder, reviewer="", site=None):
+        self.reviewer, self.site = reviewer, site or Site(Review(folder))
+        self.review = next(iter(self.site.reviews.values()))
+        self.client = Client(self.site.app)
+        self.calls, self.seen = {}, {}
+
+    def get(self, path, **query):
+        return self._learn(self.client.get(path, query_string={"reviewer": self.reviewer} | query))
 
     def page(self, **query):
-        return self.client.get("/api/detections", query_string=query).json
+        return self.get("/api/detections", **query)
 
     def items(self, **query):
         return self.page(**{"size": 1000, "sort": "file"} | query)["items"]
 
-    def send(self, *changes):
-        return self.client.post("/api/verdicts", json={"changes": changes}).json
-
     def status(self, **query):
-        return self.client.get("/api/status", query_string=query).json
+        return self.get("/api/status", **query)
 
-    def add(self, start_s, label="upcall", file=FIRST):
-        box = {"start": start_s, "end": start_s + 1, "low_hz": 90, "high_hz": 210}
-        call = {"file": file, "channel": 1, "label": label, **box}
-        return self.client.post("/api/calls", json=call).json
+    def request(self, *changes):
+        """A change has a `call`, or the `id` of one that the tab has been shown."""
+        changes = [{"call": self.calls.get(change.get("id"))} | change for change in changes]
+        body = {"reviewer": self.reviewer, "changes": changes, "seen": dict(self.seen)}
+        return body | {"id": str(uuid.uuid4())}
+
+    def post(self, request):
+        return self._learn(self.client.post("/api/verdicts", json=request))
+
+    def send(self, *changes):
+        return self.post(self.request(*changes))
+
+    def box(self, start_s, label="upcall", file=FIRST, length_s=1):
+        place = {"filename": file, "sound": self.review.scan.recordings[file].sound, "channel": 1}
+        size = {"start": start_s, "end": start_s + length_s, "low_hz": 90, "high_hz": 210}
+        return {"kind": "box", "label": label, **place, **size}
+
+    def add(self, *place, **more):
+        """Draw a box, and return the outcome."""
+        box = self.box(*place, **more)
+        (outcome,) = self.send({"call": box, "verdict": "confirmed"})["outcomes"]
+        self.calls.setdefault(outcome["id"], box)
+        return outcome
 
     def judge(self, *verdicts):
         """Judge the detections in the order of file and time. None passes one over."""
         pairs = zip(self.items(), verdicts, strict=False)
         return self.send(*({"id": i["id"], "verdict": verdict} for i, verdict in pairs if verdict))
+
+    def _learn(self, response):
+        answer = response.json
+        self.seen |= {call: record["by"] for call, record in answer.get("records", {}).items()}
+        for item in answer.get("items", ()):
+            self.calls[item["id"]] = item
+            item["verdict"] = answer["records"][item["id"]]["result"]["verdict"]
+        return answer
 
 
 def serving(folder, port=0):

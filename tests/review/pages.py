@@ -6,13 +6,12 @@ from playwright.sync_api import expect
 from werkzeug.serving import WSGIRequestHandler, make_server
 from werkzeug.wrappers import Response
 
-from narw_tf.review.app import make_app
-from narw_tf.review.session import LiveReview
-from narw_tf.review.store import Store
+from narw_tf.review.review import Review
+from narw_tf.review.serving import Site
 
 C, R, U, OPEN = "confirmed", "rejected", "unsure", "unreviewed"
 
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=12_000)
 
 
 class Killed(BaseException):
@@ -30,7 +29,7 @@ class Server:
     Once it is killed it answers nothing that a page can read, and has lost all that was in memory.
     """
 
-    def __init__(self, folder, port=0, reviewer=""):
+    def __init__(self, folder, port=0, reviewer="ann"):
         self.folder, self.reviewer, self._lock = folder, reviewer, threading.RLock()
         self.restart()
         self._server = make_server("127.0.0.1", port, self._answer, True, request_handler=_Quiet)
@@ -47,13 +46,14 @@ class Server:
 
     def restart(self):
         with self._lock:
-            self.live = LiveReview(self.folder, Store(self.folder), self.reviewer)
-            self.app = make_app(self.live)
+            self.review = Review(self.folder, self.reviewer)
+            self.site = Site(self.review)
+            self.app = self.site.app
 
     def kill(self):
         with self._lock:
             self.app = None
-            self.live.ranker.close()
+            self.site.close()
 
     def _answer(self, environ, start_response):
         response = Response(status=502)
@@ -67,7 +67,7 @@ class Server:
 
 
 def at_rest(page):
-    expect(page.locator("#saved")).to_have_text("Saved")
+    expect(page.locator("body[aria-busy=false] #saved")).to_have_text("Saved")
     expect(page.locator("#grid[aria-busy=false] .tile").first).to_be_visible()
     return page
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 import soundfile
+from narw_tf.review.store import Store
 
 import narw_tf
 from narw_tf.review.review import Change, Review
-from narw_tf.review.store import Store
 
 RATE_HZ, SLOT_S, SLOTS = 1000, 12, 16
 

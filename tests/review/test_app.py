@@ -1,12 +1,12 @@
 import io
 import shutil
+import tracemalloc
 
 import numpy as np
 import pytest
 import soundfile
 from PIL import Image
 
-from narw_tf import InputError
 from narw_tf.recordings import kept
 from tests.review.folders import (
     FIRST,
@@ -20,13 +20,14 @@ from tests.review.folders import (
     write_tones,
 )
 
+ROWS = [detection(FIRST, 20, 0.7), detection(FIRST, 20, 0.9, 2), detection(SECOND, 0, 0.8)]
+
 
 @pytest.fixture
 def tab(tmp_path):
     write_tones(tmp_path / "audio" / FIRST, [(20.5, 100, 1), (20.5, 300, 2)], channels=2)
     write_tones(tmp_path / "audio" / SECOND, [(0.5, 200, 1)])
-    rows = [detection(FIRST, 20, 0.7), detection(FIRST, 20, 0.9, 2), detection(SECOND, 0, 0.8)]
-    return Tab(write_folder(tmp_path, rows))
+    return Tab(write_folder(tmp_path, ROWS))
 
 
 def picture(tab, index, **query):
@@ -67,6 +68,7 @@ def test_faster_playback_is_shorter_and_higher(tab, speed):
 @pytest.mark.filterwarnings("error")
 def test_digital_silence_is_dark_and_quiet(tab, tmp_path):
     soundfile.write(tmp_path / "audio" / SECOND, np.zeros(60_000), 1000)
+    tab = Tab(write_folder(tmp_path, ROWS))
     assert not np.asarray(Image.open(io.BytesIO(picture(tab, 2).data))).any()
     response = tab.client.get(f"/audio/{tab.items()[2]['id']}.wav")
     assert not soundfile.read(io.BytesIO(response.data))[0].any()
@@ -115,11 +117,9 @@ def test_moved_recordings_are_named_and_can_be_pointed_to(tab, tmp_path):
 
 
 def test_another_recording_of_the_same_name_is_refused(tab, tmp_path):
-    write_tones(tmp_path / "other" / FIRST, seconds=50)
-    with pytest.raises(InputError, match="lasts 50 s"):
-        update(tmp_path / "out", recordings=tmp_path / "other")
-    write_tones(tmp_path / "audio" / FIRST, seconds=50)
-    assert "lasts 50 s" in picture(tab, 0).json["error"]
+    assert picture(tab, 0).status_code == 200
+    write_tones(tmp_path / "audio" / FIRST, channels=2, seed=1)
+    assert "holds other sound" in picture(tab, 0).json["error"]
 
 
 def test_a_namesake_from_another_recorder_does_not_stand_in(tmp_path):
@@ -144,7 +144,7 @@ def test_a_namesake_from_another_recorder_does_not_stand_in(tmp_path):
 )
 def test_other_hosts_and_origins_are_refused(tab, tmp_path, headers):
     key = tab.items()[0]["id"]
-    changes = {"changes": [{"id": key, "verdict": "confirmed"}]}
+    changes = tab.request({"id": key, "verdict": "confirmed"})
     assert tab.client.post("/api/verdicts", json=changes, headers=headers).status_code == 403
     for address in ("/api/detections", f"/audio/{key}.wav", "/static/main.js"):
         assert tab.client.get(address, headers=headers).status_code == 403
@@ -152,7 +152,7 @@ def test_other_hosts_and_origins_are_refused(tab, tmp_path, headers):
 
 
 def test_only_the_audio_of_the_scan_is_served(tab, tmp_path):
-    for address in (f"/audio/{FIRST}", "/audio/0.wav", "/static/../store.py", "/review.sqlite"):
+    for address in (f"/audio/{FIRST}", "/audio/0.wav", "/static/../app.py", "/review.sqlite"):
         assert tab.client.get(address).status_code == 404
     assert picture(tab, 0, span=3600).status_code == 400
     write_tones(other := tmp_path / "audio/other.wav")
@@ -162,12 +162,46 @@ def test_only_the_audio_of_the_scan_is_served(tab, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "body", [[], {}, {"changes": [1]}, {"changes": [{"id": "a", "verdict": "yes"}]}]
+    "wrong",
+    [
+        {"id": "1"},
+        {"reviewer": None},
+        {"seen": {"a": {"ann": 1}}},
+        {"changes": [1]},
+        {"changes": [{"call": {}, "verdict": "confirmed"}]},
+    ],
 )
-def test_a_malformed_request_gets_a_message(tab, body):
-    response = tab.client.post("/api/verdicts", json=body)
-    assert response.status_code == 400
-    assert response.json["error"]
+def test_a_malformed_request_gets_a_message(tab, tmp_path, wrong):
+    request = tab.request({"id": tab.items()[0]["id"], "verdict": "confirmed"})
+    response = tab.client.post("/api/verdicts", json=request | wrong)
+    assert (response.status_code, verdicts_in(tmp_path / "out")) == (400, {})
+    assert "The request needs" in response.json["error"]
+
+
+def test_scripts_have_their_type_whatever_the_system_takes_them_for(tab, monkeypatch):
+    monkeypatch.setattr("mimetypes.guess_type", lambda *_, **__: ("text/plain", None))
+    with tab.client.get("/static/main.js") as response:
+        assert response.mimetype == "text/javascript"
+
+
+@pytest.mark.slow
+def test_the_largest_picture_and_sound_take_bounded_memory(tmp_path):
+    write_tones(tmp_path / "audio" / FIRST, seconds=1800, rate_hz=4000, channels=2)
+    tab = Tab(write_folder(tmp_path, [], [scanned(FIRST, 1800)]))
+    window = {"file": FIRST, "start": 0, "span": 1800, "speed": 64}
+    for path, more in (
+        ("/recording.png", {"high_hz": 1333}),
+        ("/recording.png", {"high_hz": 2}),
+        ("/recording.png", {"high_hz": 2000, "span": 1200}),
+        ("/recording.wav", {"high_hz": 1333}),
+    ):
+        tracemalloc.start()
+        status = tab.client.get(path, query_string=window | more).status_code
+        peak_bytes = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert (status, peak_bytes < 200e6) == (200, True), peak_bytes
+    for more in ({"span": 1801}, {"high_hz": 1400}):
+        assert tab.client.get("/recording.png", query_string=window | more).status_code == 400
 
 
 def test_the_page_follows_the_rate_of_the_scan(tmp_path):
@@ -185,6 +219,7 @@ def test_one_nan_does_not_blank_the_picture(tab, tmp_path):
     samples, rate_hz = soundfile.read(path := tmp_path / "audio" / FIRST)
     samples[round(18.5 * rate_hz)] = np.nan
     soundfile.write(path, samples, rate_hz, "FLOAT")
+    tab = Tab(write_folder(tmp_path, ROWS))
     assert brightest(picture(tab, 0)) == pytest.approx((0.5, 100), rel=0.05)
 
 
@@ -202,12 +237,12 @@ def test_each_class_is_shown_in_its_own_band_and_time_and_is_audible(tmp_path):
     ]
     rows = [(FIRST, 1, 4, 8, "pulse", 0.9), (FIRST, 1, 7.75, 8.25, "whistle", 0.9)]
     config = {"classes": classes, "class_names": ["noise", *kinds]}
-    tab = Tab(write_folder(tmp_path, rows, [scanned(FIRST, 12)], **config))
     samples, rate_hz = soundfile.read(path := tmp_path / "audio" / FIRST)
     samples[round(8.2 * rate_hz) : 9 * rate_hz] = samples[: round(0.8 * rate_hz)]
     pulse = 0.005 * np.sin(2 * np.pi * 10 * np.arange(rate_hz) / rate_hz)  # Louder fills its band.
     samples[round(5.5 * rate_hz) :][:rate_hz] += pulse
     soundfile.write(path, samples, rate_hz)
+    tab = Tab(write_folder(tmp_path, rows, [scanned(FIRST, 12)], **config))
     for index, (view, item) in enumerate(zip(tab.status()["views"], tab.items(), strict=True)):
         *_, clip_s, tone_hz = kinds[view["label"]]
         place, above_hz = brightest(picture(tab, index), view["high_hz"] - view["low_hz"])
@@ -248,6 +283,7 @@ def test_the_clips_of_a_deleted_recording_are_shown_but_not_audited(tab, tmp_pat
         clips = kept.clips_path(tmp_path / "out", tmp_path / "audio" / name)
         clips.parent.mkdir(exist_ok=True)
         (tmp_path / "audio" / name).rename(clips)
+    tab = Tab(tmp_path / "out")
     assert not tab.status(look=1)["missing"]["count"]
     assert brightest(picture(tab, 0)) == pytest.approx((0.5, 100), rel=0.05)
     assert tab.client.get("/api/audit").json["next"] is None
@@ -258,6 +294,6 @@ def test_a_page_goes_on_from_its_last_tile_when_new_detections_have_come(tmp_pat
     tab = Tab(write_folder(tmp_path, rows))
     last = tab.page(size=2)["items"][-1]
     write_folder(tmp_path, [*rows, detection(FIRST, 40), detection(FIRST, 50)])
-    tab.live.refresh()
+    tab.site.refresh()
     page = tab.page(size=2, after=last["key"], anchor=last["id"])
     assert ([item["start"] for item in page["items"]], page["total"]) == ([6, 9], 6)

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from narw_tf.review.audit import recall_interval
+from narw_tf.scan.recall import recall_interval
 from tests.review.folders import (
     FIRST,
     SECOND,
+    THIRD,
     Tab,
     detection,
     scanned,
@@ -15,34 +16,68 @@ from tests.review.folders import (
 )
 
 
-def finish(tab, stretch):
-    return tab.client.post("/api/audit", json=stretch).json
+def dealt(tab, **query):
+    return tab.get("/api/audit", **query)["next"]
+
+
+def finish(tab, stretch, verdict="confirmed"):
+    """Returns why it was refused, if it was."""
+    return tab.send({"call": stretch, "verdict": verdict})["outcomes"][0]["refusal"]
+
+
+def audit_of(folder, kind="audit"):
+    audit = update(folder).metrics[kind].get("upcall")
+    return audit and (audit["stretches"], audit["found"], audit["calls"])
 
 
 def test_every_second_of_effort_is_dealt_once(tmp_path):
     write_tones(tmp_path / "audio" / FIRST, seconds=100, rate_hz=1000)
     effort = [scanned(FIRST, 80, silent="40-60", duration_s=100), scanned(SECOND)]
-    folder, dealt = write_folder(tmp_path, [], effort), []
-    while stretch := Tab(folder).client.get("/api/audit").json["next"]:
-        dealt.append((stretch["start"], stretch["end"]))
-        assert finish(Tab(folder), stretch)["stretches"] == len(dealt)
-    assert sorted(dealt) == [(0, 30), (30, 40), (60, 90), (90, 100)] != dealt
-    assert f"{SECOND} is missing" in Tab(folder).client.get("/api/audit").json["problem"]
+    folder, spans = write_folder(tmp_path, [], effort), []
+    while stretch := dealt(Tab(folder)):
+        spans.append((stretch["start"], stretch["end"]))
+        finish(Tab(folder), stretch)
+        assert audit_of(folder) == (len(spans), 0, 0)
+    assert sorted(spans) == [(0, 30), (30, 40), (60, 90), (90, 100)] != spans
+    assert f"{SECOND} is missing" in Tab(folder).get("/api/audit")["problem"]
 
 
 def test_recall_is_the_share_of_the_marked_calls_that_the_scan_found(tmp_path):
     write_tones(tmp_path / "audio" / FIRST, seconds=30, rate_hz=1000)
     rows, effort = [detection(FIRST, s) for s in (2, 8, 14)], [scanned(FIRST, 30)]
     tab = Tab(folder := write_folder(tmp_path, rows, effort))
-    stretch = tab.client.get("/api/audit").json["next"]
-    assert "First judge the 3" in finish(tab, stretch)["error"]
+    stretch = dealt(tab)
+    assert "first judge the 3" in finish(tab, stretch)
     tab.judge("confirmed", "confirmed", "rejected")
     tab.add(20), tab.add(25, label="ship")
-    assert finish(tab, stretch | {"end": 10})["stretches"] == 0  # It was not dealt.
-    answer = finish(tab, stretch)
-    assert (answer["found"], answer["calls"], answer["next"]) == (2, 3, None)
+    tab.add(0.5, length_s=6)  # A loose box around the first detection.
+    assert not finish(tab, stretch)
+    assert (audit_of(folder), dealt(tab)) == ((1, 2, 3), None)
     write_folder(tmp_path, [*rows, detection(FIRST, 19.75)], effort)
-    assert update(folder).metrics["audit"]["upcall"]["recall"] == 1
+    assert audit_of(folder) == (1, 3, 3)
+    finish(Tab(folder), stretch, "unreviewed")
+    assert (audit_of(folder), dealt(Tab(folder))) == (None, stretch)
+
+
+def test_an_audit_of_absence_deals_those_days_only_and_keeps_its_own_estimate(tmp_path):
+    for seed, name in enumerate((FIRST, SECOND, THIRD)):
+        write_tones(tmp_path / "audio" / name, rate_hz=1000, seed=seed)
+    rows = [detection(name, 5) for name in (FIRST, SECOND, THIRD)]
+    update(folder := write_folder(tmp_path, rows), min_effort_hours=0)
+    tab = Tab(folder)
+    assert dealt(tab, kind="absence_audit") is None
+    tab.judge("confirmed", "rejected")
+    for _ in range(2):  # The day stays in the audit, though that finds a call in it.
+        stretch = dealt(tab, kind="absence_audit")
+        assert stretch["filename"] == SECOND
+        tab.add(45, file=SECOND)
+        assert not finish(tab, stretch)
+    assert dealt(tab, kind="absence_audit") is None
+    assert (audit_of(folder), audit_of(folder, "absence_audit")) == (None, (2, 0, 1))
+    sentence = update(folder).metrics["absence_audit"]["upcall"]["sentence"]
+    assert (
+        "1 call(s) missed and 0 found in 2 random stretch(es), 1.0 min. At most 98.7%" in sentence
+    )
 
 
 @pytest.mark.parametrize("found", [0, 7, 20])

@@ -1,25 +1,24 @@
 """The page in headless Chromium."""
 
 import os
-import random
 import re
 import shutil
-from collections import defaultdict
 from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
 from narw_tf import DetectConfig, scan_recordings
-from narw_tf.review.review import read_review
-from narw_tf.review.store import Store
+from narw_tf.scan.review_log import read_log
 from tests.review.folders import (
     FIRST,
+    SECOND,
     Tab,
     detection,
     read_csv,
     scanned,
     serving,
+    update,
     verdicts_in,
     write_folder,
     write_tones,
@@ -46,10 +45,36 @@ def folder(three_days):
     return three_days
 
 
+def give_name(page, name, *, adopts=False):
+    page.fill("#name-dialog [name=reviewer]", name)
+    if adopts:
+        page.check("#adopts input")
+    page.click("#name-dialog [value=save]")
+    at_rest(page)
+
+
+def answer(page, key, text):
+    """Open a dialog by its key, and save a text in it."""
+    page.keyboard.press(key)
+    expect(page.locator("dialog[open]")).to_be_visible()
+    page.keyboard.type(f"{text}\n")
+
+
+def stay_behind(page):
+    """Let a tab's requests for the status pass, but without the verdicts in them."""
+
+    def without_verdicts(route):
+        route.continue_(url=re.sub(r"(ids|also)=[^&]*", "", route.request.url))
+
+    page.route("**/api/status*", without_verdicts)
+    page.evaluate("import('./static/tab.js').then((tab) => tab.refresh())")
+
+
 def test_open_play_judge_undo_kill_and_reopen(folder, open_tab):
     kept = {0: C, 3: R, 6: U, 12: C}
     with serving(folder) as address:
-        page = open_tab(address)
+        page = open_tab(address, waits=False)
+        give_name(page, "ann")
         widths = page.locator(".tile img").evaluate_all("all => all.map(i => i.naturalWidth)")
         assert widths == [200] * 12
         press(page, "Space")
@@ -62,49 +87,58 @@ def test_open_play_judge_undo_kill_and_reopen(folder, open_tab):
         press(page, "ArrowRight", "c")
     assert verdicts_in(folder) == kept
 
-    # A verdict that is given while the server is away is shown as unsaved, and then sent.
+    expect(page.locator("#problem")).to_contain_text("takes no verdicts")
     page.keyboard.press("x")
-    expect(page.locator("#problem")).to_contain_text("1 verdict(s) are not saved")
     (folder / "reviewed.csv").unlink()
     with serving(folder, urlsplit(address).port):
-        at_rest(page)
-        assert tiles(open_tab(address))[:7] == [C, R, U, OPEN, C, R, OPEN]
-    assert verdicts_in(folder) == kept | {15: R}
+        press(at_rest(page), "u")
+        again = open_tab(address)  # It does not ask for the name.
+        assert tiles(again)[:7] == [C, R, U, OPEN, C, U, OPEN]
+    assert verdicts_in(folder) == kept | {15: U}
+    assert {row["reviewer"] for row in read_csv(folder / "reviewed.csv")} == {"ann"}
 
 
 def test_two_tabs_and_the_mouse(folder, open_tab):
     with Server(folder) as address:
         first, second = open_tab(address), open_tab(address)
-        second.route("**/api/status*", lambda route: route.abort())  # So that it stays behind.
-        first.locator(".tile").nth(2).get_by_label("Confirm").click()
+        stay_behind(second)
+        click(first, 2, "Confirm")
         at_rest(first)
         second.locator("#reject-rest").click()
-        expect(second.locator("#position")).to_have_text("13–18 of 18")
-        at_rest(second)  # The page turns without waiting for the verdicts to be saved.
-        assert verdicts_in(folder) == dict.fromkeys(range(0, 36, 3), R) | {6: C}
+        expect(second.locator("#notice")).to_contain_text("06:00:06: “rejected” is not saved")
+        assert tiles(at_rest(second)) == [R, R, C] + [R] * 9
         expect(first.locator(".tile[data-verdict=rejected]")).to_have_count(11)
-        first.locator(".tile").nth(0).get_by_label("Unsure").click()
+        click(first, 0, "Unsure")
         at_rest(first)
-        second.unroute("**/api/status*")
         second.locator("#undo").click()
         assert tiles(at_rest(second)) == [U, OPEN, C] + [OPEN] * 9
-        second.select_option("[name=verdict]", C)
-        expect(second.locator("#position")).to_have_text("1–1 of 1")
+        expect(second.locator("#notice")).to_contain_text("06:00:00: the undo is not saved")
     assert verdicts_in(folder) == {0: U, 6: C}
 
 
-def test_a_tab_that_outlives_its_detections_drops_no_verdict_silently(folder, open_tab, tmp_path):
+def test_a_tab_that_outlives_its_detections_drops_no_verdict(folder, open_tab, tmp_path):
     other = shutil.copytree(folder, tmp_path / "other")
-    with Server(folder) as address:
+    server = Server(folder)
+    with server as address:
         page = open_tab(address)
-    with Server(other, port := urlsplit(address).port):
+        die_in(server, "judge")
         page.keyboard.press("c")
-        expect(page.locator("#problem")).to_contain_text("not saved yet. Another folder")
+        expect(page.locator("#saved")).to_have_text("Not saved")
+    with Server(other, port := urlsplit(address).port):
+        expect(page.locator("#problem")).to_contain_text("Another folder")
     write_folder(tmp_path, [detection(FIRST, 50)])
     with Server(folder, port):
-        expect(page.locator("#notice")).to_contain_text("06:00:00: not saved, as a new scan")
-        expect(page.locator("#position")).to_have_text("1–1 of 1")
-    assert verdicts_in(folder) == verdicts_in(other) == {}
+        expect(page.locator("#position")).to_contain_text("of 2")
+    assert (verdicts_in(folder), verdicts_in(other)) == ({0: C}, {})
+
+
+def die_in(server, step):
+    """Have the server killed when it next comes to a step of a verdict."""
+
+    def die(*_):
+        raise Killed
+
+    setattr(server.review, step, die)
 
 
 def test_day_by_day_moves_on_when_a_day_is_settled(folder, open_tab):
@@ -193,13 +227,34 @@ def test_letters_in_a_menu_are_no_verdicts(page, folder):
     assert not verdicts_in(folder)
 
 
+@pytest.mark.parametrize("step", ["judge", "write_tables"])  # Before it is logged, and after.
+def test_nothing_is_lost_while_the_server_is_away(server, open_tab, folder, step):
+    first, second = open_tab(server.address), open_tab(server.address)
+    die_in(server, step)
+    first.keyboard.press("c")
+    expect(first.locator("#problem")).to_contain_text("Your last change is sent when it is back")
+    expect(second.locator("#problem")).to_contain_text("takes no verdicts")
+    for key in ("t", "Shift+X", "x", "z"):
+        first.keyboard.press(key)
+        second.keyboard.press(key)
+    assert tiles(first) == tiles(second) == [OPEN] * 12
+    server.restart()
+    assert tiles(at_rest(first)) == [C] + [OPEN] * 11
+    expect(at_rest(second).locator(".tile").first).to_have_attribute("data-verdict", C)
+    assert (verdicts_in(folder), len(read_log(folder))) == ({0: C}, 1)
+
+
 @pytest.mark.parametrize("first_back", [0, 1])
-def test_the_later_of_two_tabs_verdicts_stands_with_a_notice(server, open_tab, folder, first_back):
+def test_a_note_that_was_being_written_meanwhile_leaves_the_verdict(
+    server, open_tab, folder, first_back
+):
     tabs = [open_tab(server.address) for _ in range(2)]
-    server.kill()
-    for tab, key in zip(tabs, "cx", strict=True):
-        tab.keyboard.press(key)
-        expect(tab.locator("#saved")).to_have_text("Not saved")
+    tabs[1].keyboard.press("t")
+    expect(tabs[1].locator("#note-dialog")).to_be_visible()
+    die_in(server, "judge")
+    tabs[0].keyboard.press("c")
+    expect(tabs[0].locator("#saved")).to_have_text("Not saved")
+    tabs[1].keyboard.type("faint\n")
     late = tabs[1 - first_back]
     # A request that was already on its way would reach the new server before the other tab's.
     with late.expect_event("requestfailed", lambda request: "/api/verdicts" in request.url):
@@ -207,10 +262,141 @@ def test_the_later_of_two_tabs_verdicts_stands_with_a_notice(server, open_tab, f
     server.restart()
     at_rest(tabs[first_back])
     late.unroute("**/api/verdicts*")
-    expect(at_rest(late).locator("#notice")).to_contain_text("another tab")
-    expect(tabs[0].locator("#notice")).to_contain_text("rejected")
-    assert verdicts_in(folder) == {0: R}
-    assert tiles(tabs[0])[0] == tiles(tabs[1])[0] == R
+    at_rest(late)
+    assert [(row["verdict"], row["note"]) for row in read_csv(folder / "reviewed.csv")] == [
+        (C, "faint")
+    ]
+
+
+def test_two_notes_on_one_call_and_every_other_conflict_get_a_notice(server, open_tab, folder):
+    first, second = open_tab(server.address), open_tab(server.address)
+    second.keyboard.press("t")
+    expect(second.locator("#note-dialog")).to_be_visible()
+    answer(first, "t", "mine")
+    expect(second.locator(".remarks").first).to_have_text("mine")
+    second.keyboard.type("yours\n")
+    notices = second.locator("#notice p")
+    expect(notices).to_contain_text(["your note “yours” is not saved, as another tab has changed"])
+    stay_behind(second)
+    press(first, *"ccccc")
+    press(second, "Shift+X")
+    expect(notices).to_have_count(6)
+    answer(second, "t", "ours")  # Now that it has seen the first, which is told in turn.
+    expect(first.locator("#notice")).to_contain_text("“mine” to confirmed with the note “ours”")
+    assert list(verdicts_in(folder).values()) == [C] * 5 + [R] * 7
+
+
+def test_a_filter_does_not_change_while_the_server_is_away(page, server):
+    def die(route):
+        server.kill()
+        route.abort()
+
+    page.route("**/api/detections*verdict=confirmed*", die)
+    page.select_option("[name=verdict]", C)
+    expect(page.locator("#saved")).to_have_text("Paused")
+    expect(page.locator("[name=verdict]")).to_have_value("")
+    expect(page.locator("main")).to_have_js_property("inert", True)
+    server.restart()
+    expect(at_rest(page).locator("#position")).to_have_text("1–12 of 18")
+    expect(page.locator("[name=verdict]")).to_have_value("")
+
+
+@pytest.mark.parametrize("button", [".tile [data-verdict=confirmed]", "#confirm"])
+def test_a_click_after_clearing_the_file_filter_judges_the_tile_shown(page, folder, button):
+    field = page.locator("#filters [name=file]")
+    field.fill("0502")
+    expect(page.locator("#position")).to_have_text("1–2 of 2")
+    held = []
+    page.route("**/api/detections*", lambda route: held.append(route), times=1)
+    box = at_rest(page) and field.bounding_box()
+    with page.expect_request("**/api/detections*"):
+        page.mouse.click(box["x"] + box["width"] - 14, box["y"] + box["height"] / 2)  # Its ×.
+    page.locator(button).first.click()
+    held[0].continue_()
+    expect(page.locator("#position")).to_have_text("1–12 of 18")
+    assert tiles(at_rest(page)) == [OPEN] * 12
+    assert [row["filename"] for row in read_csv(folder / "reviewed.csv")] == [SECOND]
+
+
+def test_keys_that_are_typed_ahead_are_taken_but_not_for_an_unseen_page(page, folder):
+    page.select_option("[name=layout]", "3x2")
+    at_rest(page).evaluate("""[..."cxucxucc"].forEach((key) =>
+        document.body.dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true})))""")
+    assert tiles(at_rest(page)) == [OPEN] * 6
+    assert list(verdicts_in(folder).values()) == [C, R, U] * 2
+    expect(page.locator("#notice")).to_contain_text("not taken")
+
+
+def test_a_note_after_another_label_is_on_that_tile_and_a_class_is_picked(tmp_path, open_tab):
+    write_tones(tmp_path / "audio" / FIRST, rate_hz=1000)
+    rows = [detection(FIRST, start_s) for start_s in (1, 11)]
+    folder = write_folder(tmp_path, rows, class_names=["noise", "upcall", "gunshot"])
+    with Server(folder) as address:
+        page = open_tab(address)
+        answer(page, "l", "Gunshot")
+        answer(page, "t", "two units")
+        press(page, "ArrowRight")
+        page.keyboard.press("l")
+        page.select_option("#label-dialog select", "gunshot")
+        page.click("#label-dialog [value=save]")
+        at_rest(page)
+    said = [(row["other_label"], row["note"]) for row in read_csv(folder / "reviewed.csv")]
+    assert said == [("Gunshot", "two units"), ("gunshot", "")]
+    assert [day["detection_n_validated"] for day in read_csv(folder / "presence.csv")] == ["0", "1"]
+
+
+@pytest.mark.parametrize("size", [(768, 1024), (1024, 768), (600, 960)])
+def test_forty_tiles_on_a_tablet_are_pictures(tmp_path, open_tab, size):
+    write_tones(tmp_path / "audio" / FIRST, rate_hz=1000)
+    with Server(write_folder(tmp_path, [detection(FIRST, n) for n in range(40)])) as address:
+        page = open_tab(address, size)
+        page.select_option("[name=layout]", "8x5")
+        expect(page.locator(".tile")).to_have_count(40)
+        assert min(page.locator(".tile img").evaluate_all("a => a.map(i => i.height)")) >= 40
+
+
+def test_a_tie_after_a_merge_is_shown_as_unsure(folder, open_tab, tmp_path):
+    Tab(theirs := shutil.copytree(folder, tmp_path / "bob"), "bob").judge(R)
+    Tab(folder, "ann").judge(C, U)
+    update(folder, merge=theirs)
+    with Server(folder) as address:
+        page = open_tab(address)
+        expect(page.locator(".badge").first).to_have_text(U)
+        expect(page.locator(".remarks").first).to_have_text("you: confirmed · bob: rejected")
+        tie, unsure, *_ = page.locator(".tile").evaluate_all(
+            "all => all.map(tile => getComputedStyle(tile).borderColor)"
+        )
+        assert (tiles(page)[0], tie) == (U, unsure)
+
+
+def test_verdicts_without_a_name_can_be_taken_as_ones_own(folder, open_tab):
+    Tab(folder).judge(C, C)
+    with Server(folder, reviewer="") as address:
+        page = open_tab(address, waits=False)
+        give_name(page, "ann", adopts=True)
+        click(page, 0, "Reject")
+        at_rest(page)
+    said = [(row["verdict"], row["reviewer"]) for row in read_csv(folder / "reviewed.csv")]
+    assert said == [(R, "ann"), (C, "ann")]
+
+
+def test_recordings_whose_files_were_swapped_are_refused(tmp_path, open_tab):
+    paths = [tmp_path / "audio" / name for name in (FIRST, SECOND)]
+    for seed, path in enumerate(paths):
+        write_tones(path, seconds=6, seed=seed)
+    scan_recordings(DetectConfig(paths=tmp_path / "audio", threshold=0, output_dir=tmp_path / "o"))
+    with Server(tmp_path / "o") as address:
+        press(open_tab(address), "c")
+        for old, new in ((paths[0], tmp_path / "a"), paths[::-1], (tmp_path / "a", paths[1])):
+            old.rename(new)
+        page = open_tab(address, waits=False)
+        page.route("**/*.png*", lambda route: route.continue_())  # It turns off the cache.
+        page.reload()
+        for fault in at_rest(page).locator(".tile .fault").all():
+            expect(fault).to_contain_text("holds other sound")
+        press(page, "x")
+        expect(page.locator("#notice")).to_contain_text("Not judged")
+    assert list(verdicts_in(tmp_path / "o").values()) == [C]
 
 
 def test_a_double_click_rejects_one_page_and_one_day(page, folder):
@@ -229,18 +415,6 @@ def test_a_double_click_rejects_one_page_and_one_day(page, folder):
     expect(page.locator("#day-title")).to_contain_text("2024-05-02")
     assert tiles(at_rest(page)) == [OPEN] * 2
     assert len(verdicts_in(folder)) == 14
-
-
-def test_undo_needs_no_server(page, server, folder):
-    press(page, "c")
-    server.kill()
-    for key in "xzzu":
-        page.keyboard.press(key)
-    expect(page.locator("#problem")).to_contain_text("not saved yet")
-    assert tiles(page)[:2] == [U, OPEN]
-    server.restart()
-    at_rest(page)
-    assert verdicts_in(folder) == {0: U}
 
 
 def test_keys_do_nothing_after_the_last_tile(page, folder):
@@ -311,23 +485,11 @@ def test_a_click_in_the_wide_view_seeks(page):
     assert page.evaluate("document.querySelector('audio').seekable.end(0)") == 30
 
 
-def test_a_search_shows_its_query_beside_the_matches(tmp_path, open_tab):
-    write_tones(tmp_path / "audio" / FIRST, rate_hz=1000)
-    write_tones(query := tmp_path / "example.wav", [(0.5, 100, 1)], seconds=2)
-    folder = write_folder(tmp_path, [detection(FIRST, 1)], command="search", query=[str(query)])
-    with Server(folder) as address:
-        page = open_tab(address)
-        expect(page.locator("#queries figcaption")).to_have_text("example.wav")
-        expect(page.locator("#queries img")).to_have_js_property("naturalWidth", 200)
-        page.click("#queries img")
-        expect(page.locator("audio")).to_have_js_property("duration", 6 / 4)
-
-
 def test_another_recorders_folder_is_refused_and_a_renamed_one_is_found(tmp_path, open_tab):
     names = [FIRST, FIRST.replace("buoy", "pier")]
     for seed, path in enumerate([*(f"audio/{name}" for name in names), f"other/{FIRST}"]):
         write_tones(tmp_path / path, [(3, 100, 1)], seconds=6, seed=seed)
-    settings = {"model": "bundled-1", "threshold": 0, "output_dir": tmp_path / "out"}
+    settings = {"threshold": 0, "output_dir": tmp_path / "out"}
     folder = scan_recordings(DetectConfig(paths=tmp_path / "audio", **settings)).output_dir
     for old, new in (("buoy", "west"), ("pier", "east")):
         (tmp_path / "audio" / old).rename(tmp_path / "audio" / new)
@@ -339,7 +501,7 @@ def test_another_recorders_folder_is_refused_and_a_renamed_one_is_found(tmp_path
             page.keyboard.press("Enter")
             expect(page.locator("#moved-answer")).to_contain_text(answer)
         expect(page.locator(".fault:visible")).to_have_count(0)
-    assert read_review(folder).locations.open(FIRST)[0].parent.name == "west"
+    assert Tab(folder).review.audio.open(FIRST)[0].parent.name == "west"
 
 
 def test_labels_notes_and_a_second_opinion(folder, open_tab):
@@ -351,20 +513,18 @@ def test_labels_notes_and_a_second_opinion(folder, open_tab):
         expect(page.locator(".remarks").first).to_be_empty()  # Until bob has judged it himself.
         at_rest(page)
         for key, text in (("t", "cuts out"), ("l", "humpback")):
-            page.keyboard.press(key)
-            page.keyboard.type(f"{text}\n")
+            answer(page, key, text)
             expect(page.locator(".tile").first).to_contain_text(text)
-        press(page, "c")
+        press(page, "ArrowRight", "c")
         expect(page.locator("#reviewer")).to_have_text("bob · 50% agreement (1 of 2)")
         page.select_option("[name=verdict]", "disputed")
-        expect(page.locator(".badge")).to_have_text(["rejected: humpback"])
+        expect(page.locator(".remarks")).to_contain_text(["you: rejected: humpback"])
     first = read_csv(folder / "reviewed.csv")[0]
     assert (first["verdict"], first["reviewer"], first["note"]) == (U, "ann; bob", "cuts out")
 
 
 def at_rest_in_recording(page):
-    expect(page.locator("#canvas[aria-busy=false] img[src]")).to_be_visible()
-    expect(page.locator("#saved")).to_have_text("Saved")
+    expect(page.locator("body[aria-busy=false] #canvas[aria-busy=false] img[src]")).to_be_visible()
 
 
 def drag(page, left, top, right, bottom):
@@ -397,9 +557,9 @@ def test_zooming_across_a_join_and_dragging_a_box_adds_a_call(tmp_path, open_tab
         at_rest_in_recording(page)
         drag(page, 0.47, 0.25, 0.53, 0.75)  # Around the detection, which is not added twice.
         expect(page.locator(".mark")).to_have_attribute("data-verdict", C)
-        with page.expect_response("**/api/calls*"):  # An undo that overtakes its box.
-            page.route("**/api/calls*", lambda route: (page.keyboard.press("z"), route.continue_()))
-            drag(page, 0.1, 0.25, 0.2, 0.75)
+        drag(page, 0.1, 0.25, 0.2, 0.75)
+        page.keyboard.press("z")  # It does not overtake its box.
+        at_rest_in_recording(page)
         expect(page.locator("#band")).to_be_hidden()
         expect(page.locator(".mark")).to_have_count(1)
         at_rest_in_recording(page)
@@ -409,21 +569,51 @@ def test_zooming_across_a_join_and_dragging_a_box_adds_a_call(tmp_path, open_tab
     assert verdicts_in(folder) == {56: C}
 
 
-def test_an_audit_gives_recall(tmp_path, open_tab):
-    write_tones(tmp_path / "audio" / FIRST, seconds=30, rate_hz=1000)
-    with Server(write_folder(tmp_path, [detection(FIRST, 5)], [scanned(FIRST, 30)])) as address:
+def test_a_click_or_a_line_in_a_recording_adds_nothing(page, folder):
+    page.keyboard.press("r")
+    at_rest_in_recording(page)
+    for right, bottom in ((0.2, 0.5), (0.2, 0.6), (0.3, 0.5)):
+        drag(page, 0.2, 0.5, right, bottom)
+        at_rest_in_recording(page)
+    assert not read_log(folder)
+
+
+def test_an_audit_counts_each_call_once_and_undo_restores_the_estimate(tmp_path, open_tab):
+    names = [FIRST, "buoy/20240501T060030Z.wav"]
+    for seed, name in enumerate(names):
+        write_tones(tmp_path / "audio" / name, seconds=30, rate_hz=1000, seed=seed)
+    rows, effort = (
+        [detection(names[0], 10), detection(names[1], 0)],
+        [scanned(n, 30) for n in names],
+    )
+    with Server(write_folder(tmp_path, rows, effort)) as address:
         page = open_tab(address)
+        recall = page.locator("#recall")
+
+        def box(start_s, end_s):  # In seconds from the stretch's start.
+            at_rest_in_recording(page)
+            drag(page, (start_s + 2) / 34, 0.5, (end_s + 2) / 34, 0.7)
+            at_rest_in_recording(page)
+
         page.click("#mode-audit")
-        expect(page.locator(".mark[aria-current=true]")).to_be_visible()
+        at_rest_in_recording(page)
         page.keyboard.press("Enter")
-        expect(page.locator("#notice")).to_contain_text("First judge the 1 detection")
-        page.keyboard.press("c")
-        drag(page, 0.6, 0.5, 0.63, 0.7)
-        expect(page.locator(".mark[data-verdict=confirmed]")).to_have_count(2)
-        page.route("**/recording.png*grey*", lambda _: None)  # A slow picture drops no click.
-        page.select_option("[name=palette]", "grey")
-        page.click("#audit-done")
-        expect(page.locator("#recall")).to_contain_text("50% (95% interval 0% to 100%) · 1 of 2")
+        expect(page.locator("#notice")).to_contain_text("first judge the 1 detection")
+        for _ in names:
+            if page.input_value("#browse [name=file]") == names[0]:
+                box(9, 16)  # Loosely around the detection.
+            else:
+                box(-0.5, 1.6)  # Across the join, on the detection after it.
+            page.keyboard.press("Enter")
+            at_rest_in_recording(page)
+        expect(recall).to_contain_text("2 of 2 calls in 2 random")
+        box(20, 21)
+        expect(recall).to_contain_text("Recall of upcall: 67%")
+        for restored in ("2 of 2 calls in 2 random", "1 of 1 calls in 1 random"):
+            page.keyboard.press("z")
+            expect(recall).to_contain_text(restored)
+        page.select_option("#audit-kind", "absence_audit")
+        expect(page.locator("#audit-task")).to_contain_text("No stretch of a NOT_DETECTED day")
 
 
 def test_new_detections_join_an_open_page_and_move_no_tile(tmp_path, open_tab):
@@ -433,17 +623,17 @@ def test_new_detections_join_an_open_page_and_move_no_tile(tmp_path, open_tab):
         page = open_tab(address)
         (first,) = tiles(page, "id")
         write_folder(tmp_path, [detection(FIRST, 5, 0.5), detection(FIRST, 20, 0.9)])
-        server.live.refresh()
+        server.site.refresh()
         expect(page.locator(".tile")).to_have_count(2)
         expect(page.locator("#arrivals")).to_have_text("Show 1 new")
         assert tiles(page, "id")[0] == selected(page).get_attribute("data-id") == first
 
 
 def test_likeliest_first_learns_between_pages_and_moves_no_tile(page, server, monkeypatch):
-    def likelihoods(review):  # A rejection turns the order round.
-        return review.rows["score"].to_numpy() * (-1 if review.among(R).any() else 1)
+    def likelihoods(_, calls):  # A rejection turns the order round.
+        return calls["score"].to_numpy() * (-1 if (calls["verdict"] == R).any() else 1)
 
-    monkeypatch.setattr(server.live.ranker, "likelihoods", likelihoods)
+    monkeypatch.setattr(server.review.ranker, "likelihoods", likelihoods)
     page.select_option("[name=sort]", "likeliest")
     shown = tiles(at_rest(page), "id")
     press(page, "x", "c")
@@ -453,60 +643,3 @@ def test_likeliest_first_learns_between_pages_and_moves_no_tile(page, server, mo
     expect(page.locator("#position")).to_have_text("13–18 of 18")
     press(page, "b")
     assert tiles(page, "id") == shown
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_two_tabs_undo_and_kills_leave_what_each_analyst_was_shown(server, open_tab, seed):
-    rng, tabs = random.Random(seed), [open_tab(server.address) for _ in range(2)]
-    steps, last, judged_by = [[], []], {}, defaultdict(dict)
-    alone = defaultdict(lambda: OPEN)  # What a tile has if only one tab has judged it.
-    for tab in tabs:
-        tab.evaluate("""window.told = ""; new MutationObserver(() => told += notice.textContent)
-            .observe(notice, {childList: true, subtree: true})""")
-
-    def stored():
-        verdicts = {each.start_ms // 3000: each.verdict for each in Store(server.folder).verdicts()}
-        return [verdicts.get(tile, OPEN) for tile in range(12)]
-
-    def die(*_):
-        raise Killed
-
-    for _ in range(30):
-        who, action = rng.randrange(2), rng.choices(["judge", "undo", "kill"], [6, 2, 2])[0]
-        if action == "kill" and server.app:
-            # At once; before the next verdict is stored; or after that, but before its answer.
-            name = rng.choice([None, "judge", "write_tables"])
-            setattr(server.live.review, name, die) if name else server.kill()
-        elif action == "kill":
-            server.restart()
-        elif action == "undo" and steps[who]:
-            tile, before = steps[who].pop()
-            alone[tile] = before
-            tabs[who].keyboard.press("z")
-            last[tile] = judged_by[tile][who] = None
-        else:
-            tile = rng.choice([0, 1, 2 + who])  # Two are shared, and each tab has one of its own.
-            verdict, key = rng.choice([(C, "c"), (R, "x"), (U, "u"), (OPEN, "0")])
-            tabs[who].evaluate("n => import('/static/grid.js').then(g => g.select(n))", tile)
-            tabs[who].keyboard.press(key)
-            steps[who].append((tile, alone[tile]))
-            alone[tile] = last[tile] = judged_by[tile][who] = verdict
-        own = tabs[who].locator(".tile").nth(2 + who)
-        is_saved, shown = own.evaluate("t => [!t.matches('.unsaved'), t.dataset.verdict]")
-        assert shown == alone[2 + who]
-        assert not is_saved or stored()[2 + who] == shown
-
-    server.restart()
-    for tab in tabs:
-        at_rest(tab)
-    final = stored()
-    for tile, verdict in last.items():
-        if len(judged_by[tile]) == 1 or verdict:
-            assert final[tile] == (verdict or alone[tile])
-    for who, tab in enumerate(tabs):
-        tab.evaluate("dispatchEvent(new Event('focus'))")
-        for tile in range(4):
-            expect(tab.locator(".tile").nth(tile)).to_have_attribute("data-verdict", final[tile])
-            if judged_by[tile].get(who) not in (None, final[tile]):
-                assert f"06:00:0{3 * tile}: another tab" in tab.evaluate("told")
-    assert verdicts_in(server.folder) == {3 * n: v for n, v in enumerate(final) if v != OPEN}

@@ -54,7 +54,7 @@ def test_it_listens_on_loopback_and_a_second_review_is_refused(folder, refusal):
 def test_mistakes_in_the_command(folder, refusal):
     assert "folder to review is missing" in refusal()
     assert "is no folder" in refusal(folder / "detections.csv")
-    assert "holds no detections.csv" in refusal(folder.parent)
+    assert "--output_dir of" in refusal(folder.parent)
     assert "not a time zone" in refusal(folder, "--timezone=ocean")
     assert "--time_pattern" in refusal(folder, "--time_pattern=%H")
     assert "does not exist" in refusal(folder, "--recordings=nowhere")
@@ -63,37 +63,23 @@ def test_mistakes_in_the_command(folder, refusal):
     assert not (folder.parent / "review.sqlite").exists()
 
 
-@pytest.mark.parametrize(
-    ("name", "old", "new", "message"),
-    [
-        ("config.json", '"format_version": 1', '"format_version": 2', "newer narw_tf"),
-        ("config.json", "{", "", "config.json is missing or damaged"),
-        ("detections.csv", "0.25", "high", "row 3: 'score' is 'high'"),
-        ("detections.csv", "1.5,3.5", "3.5,1.5", "before the start"),
-        ("detections.csv", ",1,11,", ",0,11,", "no channel"),
-        ("detections.csv", "score", "points", "no column score"),
-        ("effort.csv", "2024-05-01T06:00:00+00:00", "5/1/2024 6:00", "row 2: 'start_time'"),
-        ("detections.csv", "buoy/", "boy/", "not in effort.csv"),
-        ("effort.csv", "start_time", "began", "no column start_time"),
-        ("effort.csv", "+00:00,", "+00:00,12-Jan", "row 2: 'silent_spans_s'"),
-    ],
-)
-def test_a_damaged_folder_is_refused(folder, refusal, name, old, new, message):
-    (folder / name).write_text((folder / name).read_text().replace(old, new))
-    assert message in refusal(folder, "--noserve")
+def test_a_command_that_is_refused_has_changed_nothing(folder, refusal, tmp_path):
+    assert main(["review", str(folder), "--noserve"]) == 0
+    for name, verdict in (("bob", "confirmed"), ("cy", "perhaps")):
+        (tmp_path / name).mkdir()
+        table = f"filename,channel,start,end,label,verdict\n{FIRST},1,11,13,upcall,{verdict}\n"
+        (tmp_path / name / "reviewed.csv").write_text(table, encoding="utf-8")
+    before = {path: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+    flags = (folder, "--min_calls=1", "--reviewer=ann", f"--merge={tmp_path / 'bob'}")
+    assert "perhaps" in refusal(*flags, "--noserve", f"--merge={tmp_path / 'cy'}")
+    assert "does not exist" in refusal(*flags, "--noserve", "--recordings=nowhere")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "--port" in refusal(*flags, f"--port={taken.getsockname()[1]}")
+    assert {path: path.read_bytes() for path in before} == before
 
 
-def test_tables_that_a_spreadsheet_saved_read_the_same(folder):
-    before = Tab(folder).items(), read_csv(folder / "presence.csv")
-    for table in (folder / "detections.csv", folder / "effort.csv"):
-        text = table.read_text().replace(",", ";").replace(".5", ",5").replace("0.25", "0,25")
-        table.write_text(text + ";;;\n", encoding="utf-8-sig", newline="\r\n")
-    assert (Tab(folder).items(), read_csv(folder / "presence.csv")) == before
-
-
-def test_a_reviewer_who_may_have_left_out_their_name_is_warned(folder, monkeypatch, capsys):
-    monkeypatch.setattr("narw_tf.review.serving._serve", lambda *_: None)
-    Tab(folder, "ann").judge("confirmed")
-    for flags, is_warned in (([], True), (["--reviewer=bob"], False)):
-        assert main(["review", str(folder), *flags]) == 0
-        assert ("(ann), give --reviewer" in capsys.readouterr().err) == is_warned
+def test_a_name_is_remembered_for_this_login_and_not_for_a_colleagues(folder, monkeypatch):
+    assert main(["review", str(folder), "--noserve", "--reviewer=ann"]) == 0
+    assert Tab(folder).review.reviewer == "ann"
+    monkeypatch.setattr("getpass.getuser", lambda: "someone else")
+    assert Tab(folder).review.reviewer == ""

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from narw_tf import InputError, read_annotations
-from narw_tf.review.store import Store
+from narw_tf.scan.review_log import read_log
 from tests.review.folders import (
     FIRST,
     SECOND,
@@ -54,16 +54,16 @@ def test_added_and_relabelled_calls_reach_the_table_and_presence(folder):
 
 
 @pytest.mark.parametrize("text", ["=1+1", "maybe", "rejected", 'é, "x"; y.wav', "007"])
-def test_all_that_reviewers_said_outlasts_a_lost_store(folder, text):
+def test_all_that_reviewers_said_outlasts_a_lost_log(folder, text):
     for reviewer, verdicts in ((text, (C, U)), ("bob", (R,))):
         tab = Tab(folder, reviewer)
         tab.judge(*verdicts)
     ids = [item["id"] for item in tab.items()]
-    tab.send({"id": ids[2], "verdict": R, "other_label": text}, {"id": ids[2], "note": text})
+    tab.send({"id": ids[2], "verdict": R, "other_label": text, "note": text})
     Tab(folder, text).add(40)
 
     def said():
-        return [each._replace(score=0, path="", stamp_us=0) for each in Store(folder).verdicts()]
+        return {entry._replace(id="", logged_at="") for entry in read_log(folder)}
 
     before, table = said(), (folder / "reviewed.csv").read_bytes()
     (folder / "review.sqlite").unlink()
@@ -74,7 +74,8 @@ def test_all_that_reviewers_said_outlasts_a_lost_store(folder, text):
 def test_a_note_leaves_the_verdict_and_a_verdict_the_note(folder):
     tab = Tab(folder)
     key = tab.items()[0]["id"]
-    tab.send({"id": key, "verdict": U}, {"id": key, "note": "faint\n\ud800"})
+    tab.send({"id": key, "verdict": U})
+    tab.send({"id": key, "note": "faint\n\ud800"})
     assert verdicts_in(folder) == {1: U}
     tab.judge(C)
     assert read_csv(folder / "reviewed.csv")[0]["note"] == "faint ?"
@@ -102,8 +103,8 @@ def test_merging_takes_only_what_is_new_and_leaves_the_colleague_alone(folder, t
     for _ in range(2):
         assert update(folder, merge=theirs).metrics["agreement"] == {"compared": 1, "agreed": 0}
         assert verdicts_in(folder) == {1: C, 11: U, 21: R, 40: C}
-        assert len(Store(folder).history()) == 5
-    assert {each.reviewer for each in Store(folder).verdicts()} == {"", name or "theirs"}
+        assert len(read_log(folder)) == 5
+    assert {entry.reviewer for entry in read_log(folder)} == {"", name or "theirs"}
     assert {path: path.read_bytes() for path in theirs.iterdir()} == before
     colleague.judge(None, "unreviewed")
     update(folder, merge=theirs)
@@ -130,4 +131,61 @@ def test_verdicts_on_other_recordings_are_not_merged(folder, tmp_path, name, mes
     Tab(theirs, "bob").judge(C)
     with pytest.raises(InputError, match=message):
         update(folder, merge=theirs)
-    assert not Store(folder).verdicts()
+    assert not read_log(folder)
+
+
+@pytest.mark.parametrize("word", ["whale", "call", "signal", "Upcall", "NARW", "Gunshot"])
+def test_typed_text_is_no_class(folder, word):
+    tab = Tab(folder)
+    tab.send(*({"id": item["id"], "verdict": R, "other_label": word} for item in tab.items()))
+    tab.add(50, label=word)
+    assert calls_by_day(folder) == {"upcall": 0, "gunshot": 0}
+
+
+def mail(tmp_path, name, verdict, reviewer="ann"):
+    """A folder with nothing but a table, which has this verdict on the first call."""
+    (tmp_path / name).mkdir()
+    header, row = "filename,channel,start,end,label,verdict,reviewer", f"{FIRST},1,1,3,upcall"
+    text = f"{header}\n{row},{verdict},{reviewer}\n"
+    (tmp_path / name / "reviewed.csv").write_text(text, encoding="utf-8")
+    return tmp_path / name
+
+
+def test_a_newer_table_is_taken_and_an_old_copy_changes_nothing(folder, tmp_path, caplog):
+    Tab(folder, "ann").judge(R)
+    update(folder, merge=mail(tmp_path, "laptop", C))
+    write_folder(tmp_path, [detection(FIRST, 1.25)])
+    update(folder, merge=mail(tmp_path, "inbox", R))
+    assert verdicts_in(folder) == {1.25: C}
+    assert "1 row(s)" in caplog.text
+
+
+def test_a_table_without_a_name_counts_once_from_any_folder(folder, tmp_path):
+    Tab(folder, "ann").judge(C)
+    for day in ("monday", "tuesday"):
+        update(folder, merge=mail(tmp_path, day, R, reviewer=""))
+        assert verdicts_in(folder) == {1: U}
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_colleagues_log_supersedes_their_table_in_either_order(folder, tmp_path, step):
+    theirs = shutil.copytree(folder, tmp_path / "theirs")
+    for verdict in (C, R):
+        Tab(theirs, "bob").judge(verdict)
+    for other in [mail(tmp_path, "inbox", C, "bob"), theirs][::step]:
+        update(folder, merge=other)
+    assert verdicts_in(folder) == {1: R}
+
+
+def test_a_verdict_changed_in_two_copies_is_unsure_until_it_is_given_again(folder, tmp_path):
+    Tab(folder, "ann").judge(U, U)
+    laptop = shutil.copytree(folder, tmp_path / "laptop")
+    Tab(folder, "ann").judge(C)
+    Tab(laptop, "ann").judge(R, R)
+    update(folder, merge=laptop)
+    tab = Tab(folder, "ann")
+    assert verdicts_in(folder) == {1: U, 11: R}
+    assert [item["start"] for item in tab.items(verdict="disputed")] == [1]
+    tab.judge(C)
+    update(laptop, merge=folder)
+    assert verdicts_in(laptop) == verdicts_in(folder) == {1: C, 11: R}

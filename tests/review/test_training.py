@@ -127,3 +127,11 @@ def test_added_and_relabelled_calls_are_trained_on(reviewed, tmp_path):
     plan = plan_for(**reviewed | {"annotations": folder / "reviewed.csv"})
     assert plan.clips.train.class_names == ("background", "upcall", "ship")
     assert [set(everywhere(plan, n)) for n in range(3)] == [at(20), at(3, 10, 50), at(30, 40)]
+
+
+def test_a_rejection_as_some_whale_is_no_upcall(tmp_path):
+    others = ["whale", "Call", "humpback", "upcall"]
+    rows = [("a.wav", 1, 5 * n, 5 * n + 2, "gunshot", "rejected", o) for n, o in enumerate(others)]
+    table = write_table(tmp_path / "t.csv", rows, f"{HEADER},other_label")
+    labels = read_annotations(table)["label"].tolist()
+    assert labels == ["background", "background", "humpback", "upcall"]

@@ -1,35 +1,39 @@
 """Verdicts are kept, whatever happens to the folder."""
 
+import os
 import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from datetime import datetime
 from pathlib import Path
 
 import pytest
 
-from narw_tf import InputError
-from narw_tf.review.review import Change, read_review
-from narw_tf.review.store import Store
+from narw_tf import DetectConfig, InputError, scan_recordings
+from narw_tf.scan.results import read_results
+from narw_tf.scan.review_log import read_log, read_settings
+from narw_tf.scan.review_migration import migrate_review
+from narw_tf.scan.verdicts import read_verdicts
+from tests.release.examples import unpack
 from tests.review.folders import (
     FIRST,
     SECOND,
     Tab,
     detection,
     read_csv,
+    scanned,
     update,
     verdicts_in,
     write_folder,
     write_tones,
 )
-from tests.support import ROOT
 
 JUDGED = {1: "confirmed", 11: "rejected", 21: "unsure"}
 
 
 @pytest.fixture
 def folder(tmp_path):
+    write_tones(tmp_path / "audio" / FIRST, rate_hz=1000)
     folder = write_folder(tmp_path, [detection(FIRST, s) for s in (1, 11, 21, 31)])
     Tab(folder).judge(*JUDGED.values())
     return folder
@@ -40,26 +44,31 @@ def shown(folder):
 
 
 def test_the_table_holds_the_judged_rows_at_once(folder):
-    assert (folder / "reviewed.csv").read_text().splitlines() == [
+    header, first, *rest = (folder / "reviewed.csv").read_text(encoding="utf-8").splitlines()
+    assert header == (
         "filename,channel,start,end,label,verdict,other_label,added,low_hz,high_hz,reviewer,note,"
-        "by_reviewer",
-        f"{FIRST},1,1.0,3.0,upcall,confirmed,,0,,,,,",
-        f"{FIRST},1,11.0,13.0,upcall,rejected,,0,,,,,",
-        f"{FIRST},1,21.0,23.0,upcall,unsure,,0,,,,,",
-    ]
+        "by_reviewer,score,start_time,end_time,snr_db"
+    )
+    times = "2024-05-01T06:00:01.000+00:00,2024-05-01T06:00:03.000+00:00"
+    assert (first, len(rest)) == (f"{FIRST},1,1.0,3.0,upcall,confirmed,,0,,,,,,0.9,{times},", 2)
 
 
-def test_a_withdrawn_verdict_stays_only_in_the_history(folder):
+def test_a_withdrawn_verdict_stays_in_the_log_which_cannot_be_changed(folder):
+    before = read_log(folder)
     Tab(folder).judge(*["unreviewed"] * 3)
     update(folder)
-    assert verdicts_in(folder) == {}
+    assert (verdicts_in(folder), read_log(folder)[:3], len(read_log(folder))) == ({}, before, 6)
     with closing(sqlite3.connect(folder / "review.sqlite")) as database:
-        assert database.execute("SELECT count(*) FROM history").fetchone() == (6,)
+        for statement in ("DELETE FROM log", "UPDATE log SET note = 'a'"):
+            with pytest.raises(sqlite3.IntegrityError, match="only appended"):
+                database.execute(statement)
 
 
 def test_reopening_mends_tables_that_a_kill_left_behind(folder):
     tab = Tab(folder)
-    tab.live.review.judge([Change(tab.items()[3]["id"], "confirmed")])
+    tab.review.write_tables = lambda: None
+    tab.judge(None, None, None, "confirmed")
+    assert verdicts_in(folder) == JUDGED
     (folder / "presence.csv").unlink()
     update(folder)
     assert verdicts_in(folder) == JUDGED | {31: "confirmed"}
@@ -74,17 +83,35 @@ def test_reopening_changes_nothing(folder):
     assert {path: path.stat().st_mtime_ns for path in folder.glob("[!.]*")} == before
 
 
-def test_a_conditional_change_yields_to_another_tab(folder):
+def test_a_change_to_what_the_tab_has_not_seen_is_refused(folder):
+    first = Tab(folder)
+    second = Tab(folder, site=first.site)
+    ids = [item["id"] for item in second.items()]
+    first.judge("rejected")
+    first.send({"id": ids[1], "note": "faint"})
+    outcomes = second.send(*({"id": call, "verdict": "unsure"} for call in ids))["outcomes"]
+    assert [outcome["refusal"] for outcome in outcomes] == [
+        "another tab has made it rejected",
+        *[""] * 3,
+    ]
+    assert verdicts_in(folder) == {1: "rejected", 11: "unsure", 21: "unsure", 31: "unsure"}
+    assert read_csv(folder / "reviewed.csv")[1]["note"] == "faint"
+
+
+def test_a_request_can_be_repeated_also_after_a_restart_and_a_later_change(folder):
     tab = Tab(folder)
-    changes = [{"id": i["id"], "verdict": "rejected", "only_if": "unreviewed"} for i in tab.items()]
-    assert tab.send(*changes)["replaced"] == [None, None, None, "unreviewed"]
-    assert verdicts_in(folder) == JUDGED | {31: "rejected"}
+    request = tab.request({"id": tab.items()[3]["id"], "verdict": "confirmed"})
+    outcomes = tab.post(request)["outcomes"]
+    tab.judge(None, None, None, "unreviewed")
+    assert Tab(folder).post(request)["outcomes"] == outcomes
+    assert (verdicts_in(folder), len(read_log(folder))) == (JUDGED, 5)
 
 
 def test_verdicts_from_many_threads_all_arrive(tmp_path):
     tab = Tab(folder := write_folder(tmp_path, [detection(FIRST, 3 * n) for n in range(16)]))
+    requests = [tab.request({"id": item["id"], "verdict": "rejected"}) for item in tab.items()]
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(tab.live.judge, [[Change(i["id"], "rejected")] for i in tab.items()]))
+        list(pool.map(lambda request: Tab(folder, site=tab.site).post(request), requests))
     assert list(verdicts_in(folder).values()) == ["rejected"] * 16
 
 
@@ -92,44 +119,58 @@ def test_verdicts_outlast_another_model_and_threshold(folder):
     rows = [detection(FIRST, 0.75, 0.5), detection(FIRST, 12.5), detection(FIRST, 21, channel=2)]
     items = Tab(write_folder(folder.parent, rows)).items()
     assert [(i["start"], i["channel"], i["score"], i["verdict"]) for i in items] == [
-        (1, 1, 0.5, "confirmed"),
+        (0.75, 1, 0.5, "confirmed"),
         (11, 1, 0.9, "rejected"),
         (12.5, 1, 0.9, "unreviewed"),
         (21, 1, 0.9, "unsure"),
         (21, 2, 0.9, "unreviewed"),
     ]
+    write_folder(folder.parent, [], [scanned(FIRST)])
+    assert shown(folder) == verdicts_in(folder) == JUDGED
+
+
+def test_a_box_is_one_call_with_the_detection_that_a_rescan_brings(folder):
+    Tab(folder).add(45)
+    write_folder(folder.parent, [detection(FIRST, 43.8)])
+    assert shown(folder) == JUDGED | {43.8: "confirmed"}
+    write_folder(folder.parent, [detection(FIRST, 43)])
+    assert shown(folder) == JUDGED | {43: "unreviewed", 45: "confirmed"}
+
+
+def test_a_box_of_no_size_is_refused(folder):
+    assert Tab(folder).add(45, length_s=0)["refusal"] == "the box has no size"
     assert verdicts_in(folder) == JUDGED
 
 
-def test_a_detect_beside_an_open_page_is_taken_up(folder):
+def test_a_detect_beside_an_open_page_is_taken_up_and_drops_no_verdict(folder):
     tab = Tab(folder)
     last = tab.items()[-1]
-    (folder / "detections.csv").unlink()
-    assert "earlier detections" in tab.judge()["warnings"][0]
-    write_folder(folder.parent, [detection(SECOND, 5), detection(FIRST, 31)])
-    tab.live.refresh()
+    write_folder(folder.parent, [detection(SECOND, 5), detection(FIRST, 51)])
+    tab.site.refresh()
     assert len(read_csv(folder / "presence.csv")) == 2
-    assert not tab.send({"id": last["id"], "verdict": "confirmed"})["warnings"]
+    tab.send({"id": last["id"], "verdict": "confirmed"})
     assert verdicts_in(folder) == JUDGED | {31: "confirmed"}
 
 
-def test_verdicts_follow_a_recording_that_is_scanned_from_another_folder(folder):
-    for table in (folder / "effort.csv", folder / "detections.csv"):
-        table.write_text(table.read_text().replace("\nbuoy/", "\naudio/buoy/"))
-    assert shown(folder) == JUDGED | {31: "unreviewed"}
-    assert {row["filename"] for row in read_csv(folder / "reviewed.csv")} == {f"audio/{FIRST}"}
-
-
-def test_verdicts_go_to_a_copy_of_their_recording_but_not_to_a_namesake(folder, tmp_path):
-    for place in ("audio", "other"):
-        write_tones(tmp_path / place / FIRST)
-    effort = folder / "effort.csv"
-    effort.write_text(effort.read_text().replace(str(tmp_path / "audio"), str(tmp_path / "other")))
-    assert shown(folder) == JUDGED | {31: "unreviewed"}
-    write_tones(tmp_path / "other" / FIRST, [(1, 100, 1)])
-    with pytest.raises(InputError, match="its own --output_dir"):
-        update(folder)
+def test_verdicts_follow_their_sound_and_never_its_name(folder, tmp_path):
+    tab, moved = Tab(folder), "north/a.wav"
+    last = tab.items()[-1]
+    (tmp_path / "audio/north").mkdir()
+    (tmp_path / "audio" / FIRST).rename(tmp_path / "audio" / moved)
+    write_tones(tmp_path / "audio" / FIRST, rate_hz=1000, seed=1)
+    write_folder(tmp_path, [detection(name, s) for name in (FIRST, moved) for s in (1, 31)])
+    tab.site.refresh()
+    assert "new scan" in tab.send({"id": last["id"], "verdict": "unsure"})["outcomes"][0]["refusal"]
+    assert {row["filename"] for row in read_csv(folder / "reviewed.csv")} == {moved}
     assert verdicts_in(folder) == JUDGED
+
+
+def test_a_verdict_from_a_table_stays_with_the_sound_that_first_has_its_name(folder, tmp_path):
+    (folder / "review.sqlite").unlink()
+    update(write_folder(tmp_path, [detection(SECOND, 1)]))
+    assert shown(write_folder(tmp_path, [detection(FIRST, 1)])) == JUDGED
+    write_tones(tmp_path / "audio" / FIRST, rate_hz=1000, seed=1)
+    assert shown(write_folder(tmp_path, [detection(FIRST, 1)])) == {1: "unreviewed"}
 
 
 def test_verdicts_on_recordings_that_are_no_longer_scanned_stay(folder):
@@ -139,7 +180,7 @@ def test_verdicts_on_recordings_that_are_no_longer_scanned_stay(folder):
     assert verdicts_in(folder) == JUDGED
 
 
-def test_a_lost_store_is_restored_from_the_table(folder):
+def test_a_lost_log_is_restored_from_the_table(folder):
     (folder / "review.sqlite").write_bytes(b"damaged" * 100)
     with pytest.raises(InputError, match="move it away"):
         update(folder)
@@ -149,10 +190,12 @@ def test_a_lost_store_is_restored_from_the_table(folder):
 
 
 def test_a_table_that_was_edited_is_kept_aside(folder):
-    edited = (folder / "reviewed.csv").read_text().replace("unsure", "unsure,faint")
-    (folder / "reviewed.csv").write_text(edited)
+    edited = (folder / "reviewed.csv").read_text(encoding="utf-8").replace("unsure", "unsure,faint")
+    (folder / "reviewed.csv").write_text(edited, encoding="utf-8")
     update(folder)
-    assert [copy.read_text() for copy in folder.glob("reviewed.edited-*.csv")] == [edited]
+    assert [copy.read_text(encoding="utf-8") for copy in folder.glob("reviewed.edited-*.csv")] == [
+        edited
+    ]
     assert verdicts_in(folder) == JUDGED
 
 
@@ -167,25 +210,25 @@ def test_a_table_that_a_spreadsheet_holds_open_is_written_later(folder, monkeypa
     with monkeypatch.context() as patch:
         patch.setattr(Path, "replace", refusing)
         assert "close it" in tab.judge("rejected")["warnings"][0]
-    tab.live.refresh()
+    tab.site.refresh()
     assert verdicts_in(folder) == JUDGED | {1: "rejected"}
-    assert tab.live.problem is None
+    assert not tab.review.problem
 
 
 def test_a_verdict_that_cannot_be_stored_is_not_shown_as_given(folder, monkeypatch):
-    def full(*_):
+    def full(*_, **__):
         raise InputError("the disk is full")
 
     tab = Tab(folder)
-    monkeypatch.setattr(Store, "record", full)
+    monkeypatch.setattr("narw_tf.scan.review_log.append", full)
     assert tab.judge("rejected") == {"error": "the disk is full"}
     assert tab.items()[0]["verdict"] == "confirmed"
 
 
-def test_a_newer_store_is_refused_untouched(folder):
+def test_a_newer_log_is_refused_untouched(folder):
     with closing(sqlite3.connect(folder / "review.sqlite")) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (2,)
-        database.execute("PRAGMA user_version = 3")
+        assert database.execute("PRAGMA user_version").fetchone() == (3,)
+        database.execute("PRAGMA user_version = 4")
     before = (folder / "review.sqlite").read_bytes()
     with pytest.raises(InputError, match="newer narw_tf"):
         update(folder)
@@ -205,7 +248,7 @@ def test_names_and_labels_stay_text(tmp_path, name):
     assert read_csv(folder / "reviewed.csv")[0]["filename"] == "'" * (name[0] == "=") + name
 
 
-def test_odd_names_keep_their_own_verdicts_also_when_the_store_is_lost(tmp_path):
+def test_odd_names_keep_their_own_verdicts_also_when_the_log_is_lost(tmp_path):
     stems = ["NA", "=x", "'=x", "''=x", "'x", "-1", " -1", " lead", "lead", "001", "1"]
     rows = [detection(f"{stem}.wav", 10 * n) for n, stem in enumerate(stems)]
     Tab(folder := write_folder(tmp_path, rows)).judge(*["confirmed"] * len(rows))
@@ -214,59 +257,60 @@ def test_odd_names_keep_their_own_verdicts_also_when_the_store_is_lost(tmp_path)
     assert found == {(row[0], row[2], "confirmed") for row in rows}
 
 
-def test_the_later_change_stands_whenever_it_arrives_and_applies_once(folder):
-    tab = Tab(folder)
-    earlier, later = (
-        {"id": tab.items()[3]["id"], "verdict": verdict, "stamp": stamp}
-        for verdict, stamp in (("confirmed", 10), ("rejected", 20))
+@pytest.mark.skipif(os.name == "nt", reason="a name on Windows is always text")
+def test_a_name_that_is_no_utf_8_is_judged_browsed_and_restored(tmp_path):
+    write_tones(tmp_path / "audio/plain.wav", [(3, 100, 1)], seconds=6)
+    os.rename(
+        tmp_path / "audio/plain.wav", os.fsencode(tmp_path) + b"/audio/bou\xe9e_20240501T06.wav"
     )
-    assert tab.send(later, earlier)["replaced"] == ["unreviewed", None]
-    assert Tab(folder).send(later)["replaced"] == ["unreviewed"]
-    assert verdicts_in(folder)[31] == "rejected"
-    assert len(Store(folder).history()) == 4
+    folder = tmp_path / "out"
+    scan_recordings(DetectConfig(paths=tmp_path / "audio", threshold=0, output_dir=folder))
+    tab = Tab(folder)
+    assert not tab.judge("confirmed")["missing"]["count"]
+    (name,) = tab.get("/api/files")["files"]
+    assert tab.get("/api/stretch", file=name, start=0, span=6)["items"][0]["verdict"] == "confirmed"
+    (folder / "review.sqlite").unlink()
+    assert Tab(folder).items()[0]["verdict"] == "confirmed"
 
 
-def test_verdicts_follow_a_folder_that_was_renamed_and_scanned_again(folder):
-    renamed = FIRST.replace("buoy/", "north/")
-    write_folder(folder.parent, [detection(renamed, 1, 0.3)])
-    assert shown(folder) == {1: "unreviewed"}  # Another recorder's file, with other scores.
-    write_folder(folder.parent, [detection(renamed, s) for s in (1, 11, 21, 31)])
-    assert shown(folder) == JUDGED | {31: "unreviewed"}
-    assert {row["filename"] for row in read_csv(folder / "reviewed.csv")} == {renamed}
-
-
-def dump(folder):
+def old_rows(folder, table):
     with closing(sqlite3.connect(folder / "review.sqlite")) as database:
-        tables = ("verdicts", "history", "settings")
-        return [database.execute(f"SELECT * FROM {name}").fetchall() for name in tables]
+        database.row_factory = sqlite3.Row
+        return [dict(row) for row in database.execute(f"SELECT * FROM {table}")]
 
 
-@pytest.fixture
-def version_1(tmp_path):
-    shutil.copy(ROOT / "tests/release/stored/236b297/detect/review.sqlite", tmp_path)
-    return tmp_path
+@pytest.fixture(params=["236b297", "bbe4e29"])
+def old(request, tmp_path):
+    unpack(request.param, tmp_path / "stored")
+    return tmp_path / "stored/detect"
 
 
-def test_a_store_of_version_1_opens_whole(version_1):
-    before, store = dump(version_1), Store(version_1)
-    for then, now in zip(before, dump(version_1), strict=True):
-        assert then
-        assert [row[: len(then[0])] for row in now] == then
-    judged_at = datetime.fromisoformat(before[0][0][-1])
-    assert store.verdicts()[0].stamp_us == judged_at.timestamp() * 10**6
+def test_an_old_review_opens_whole_and_reading_it_changes_nothing(old):
+    history, settings = old_rows(old, "history"), read_settings(old)
+    audits = old_rows(old, "audits") if "reviewer" in history[0] else []
+    scan, before = read_results(old), (old / "review.sqlite").read_bytes()
+    table = read_verdicts(old, scan).table()
+    assert (old / "review.sqlite").read_bytes() == before
+    migrate_review(old, scan)
+    entries = [entry._asdict() for entry in read_log(old)]
+    for row, entry in zip(history + audits, entries, strict=True):
+        row["logged_at"] = row.get("judged_at", "")
+        assert all(row[name] == entry[name] for name in row.keys() & entry.keys())
+    assert read_settings(old) == settings
+    assert read_verdicts(old, scan).table().equals(table)
+    assert table["verdict"].tolist() == [row["verdict"] for row in read_csv(old / "reviewed.csv")]
 
 
-def test_a_migration_that_fails_leaves_version_1_as_it_was(version_1):
-    with closing(sqlite3.connect(version_1 / "review.sqlite")) as database, database:
+def test_old_copies_of_one_review_merge_as_one(old, tmp_path):
+    copy = shutil.copytree(old, tmp_path / "copy")
+    before = update(old).metrics, read_log(old)
+    assert (update(old, merge=copy).metrics, read_log(old)) == before
+
+
+def test_a_migration_that_fails_leaves_the_file_as_it_was(old):
+    with closing(sqlite3.connect(old / "review.sqlite")) as database, database:
         database.execute("UPDATE verdicts SET verdict = 'x' WHERE verdict = 'unsure'")
-    before = dump(version_1)
+    before = (old / "review.sqlite").read_bytes()
     with pytest.raises(InputError, match="damaged"):
-        Store(version_1)
-    assert dump(version_1) == before
-
-
-def test_reading_a_folder_changes_nothing_in_it(tmp_path):
-    folder = shutil.copytree(ROOT / "tests/release/stored/236b297/detect", tmp_path / "old")
-    before = {path: path.read_bytes() for path in folder.glob("*.*")}
-    assert read_review(folder).verdict_counts()["confirmed"] == 3
-    assert {path: path.read_bytes() for path in folder.glob("*.*")} == before
+        update(old)
+    assert (old / "review.sqlite").read_bytes() == before

@@ -1,12 +1,14 @@
 """The table that `review` writes: detections with verdicts, which say nothing of other audio.
 
 Its times are read as those of any other table, so it may gain columns or be saved in another form.
-A detection that was rejected under an `other_label` is read as a confirmed call of that label.
+A detection that was rejected under an `other_label` is read as a confirmed call of that label,
+unless that is a vague word such as `whale`, which training would take for the upcall.
 """
 
 import pandas as pd
 
 from narw_tf.annotations import columns
+from narw_tf.annotations.labels import DEFAULT_LABEL, is_call_name
 from narw_tf.annotations.table import Table
 
 CONFIRMED, REJECTED, UNSURE = VERDICTS = ("confirmed", "rejected", "unsure")
@@ -44,4 +46,7 @@ def other_labels(table: Table) -> pd.Series:
     others, verdicts = table.column(("otherlabel",)), table.column(_VERDICT)
     if others is None or verdicts is None:
         return pd.Series("", table.cells.index, object)
-    return others.where(verdicts.map(columns.header_key) == REJECTED, "")
+    labels = table.column(columns.LABEL)
+    classes = {DEFAULT_LABEL, *(() if labels is None else labels)}
+    is_vague = others.isin([name for name in set(others) - classes if is_call_name(name)])
+    return others.where((verdicts.map(columns.header_key) == REJECTED) & ~is_vague, "")

@@ -1,11 +1,9 @@
 // Putting the state on the page. Names and labels only ever go into textContent and attributes.
 
-import { words } from "./ledger.js";
 import { loadPicture, url } from "./server.js";
 
 export const $ = (selector, parent = document) => parent.querySelector(selector);
 
-const MAX_NOTICES = 3;
 const RESULTS = {
   DETECTED: "Detected",
   POSSIBLY_DETECTED: "Possibly",
@@ -14,11 +12,14 @@ const RESULTS = {
 };
 const count = (number) => number.toLocaleString("en");
 const percent = (share) => `${Math.round(100 * share)}%`;
-const score = (item) => (item.is_added ? "added" : (item.score?.toFixed(3) ?? "–"));
+const score = (item) => (item.kind === "box" ? "added" : (item.score?.toFixed(3) ?? "–"));
 const calls = (number) => `${count(number)} ${number === 1 ? "call" : "calls"}`;
 const rounded = (number) => Number(number.toPrecision(6));
 const hertz = (hz) => (hz >= 2000 ? `${rounded(hz / 1000)} kHz` : `${rounded(hz)} Hz`);
-const reviewer = (other) => other.reviewer || "unnamed";
+const reviewer = (other) => other.name || "unnamed";
+const outcome = (day) => (day.result === "NOT_AVAILABLE" && day.could_not_hear ? "Could not hear" : RESULTS[day.result]);
+export const words = ({ verdict, other_label }) => (other_label ? `${verdict}: ${other_label}` : verdict);
+export const fullWords = (said) => words(said) + (said.note ? ` with the note “${said.note}”` : "");
 export const name = (item) => item.time ?? `${item.filename} at ${item.start.toFixed(1)} s`;
 export const hasDays = (status) => status.has_presence && status.days.length > 0;
 
@@ -44,7 +45,7 @@ function drawAxis(axis, low, high, text) {
   const isUpright = axis.classList.contains("hertz");
   const marks = Math.max(2, isUpright ? axis.clientHeight / 36 : axis.clientWidth / 100);
   const decade = 10 ** Math.floor(Math.log10((high - low) / marks));
-  const step = [1, 2, 5, 10].map((digit) => digit * decade).find((each) => (high - low) / each <= marks + 0.5);
+  const step = [1, 2, 5, 10].map((digit) => digit * decade).find((size) => (high - low) / size <= marks + 0.5);
   const first = Math.ceil(low / step - 1e-9);
   const values = Array.from({ length: Math.floor(high / step + 1e-9) - first + 1 }, (_, n) => (first + n) * step);
   redrawIfChanged(axis, [low, high, step], () =>
@@ -69,16 +70,16 @@ export function drawLayout() {
 }
 
 export const look = () => ({ palette: $("#options").palette.value, contrast: 2 ** $("#options").contrast.value });
-export const pictureUrl = (item, span) => url(`/spectrogram/${item.id}.png`, { span, ...look() });
+export const pictureUrl = (item, span) => url(`spectrogram/${item.id}.png`, { sound: item.sound, span, ...look() });
 
 function drawPicture(picture, item, spanS) {
   $(".window", picture).style.width = `${(100 * (item.end - item.start)) / spanS}%`;
   return loadPicture($("img", picture), pictureUrl(item, spanS));
 }
 
-export function drawTiles(items, viewOf) {
-  const tiles = items.map((item, index) => {
-    const tile = $("#tile").content.firstElementChild.cloneNode(true);
+export function makeTiles(items, viewOf) {
+  return items.map((item, index) => {
+    const tile = document.importNode($("#tile").content.firstElementChild, true);
     const { low_hz, high_hz, tile_s } = viewOf(item.label);
     Object.assign(tile.dataset, { index, id: item.id });
     $(".score", tile).textContent = score(item);
@@ -90,29 +91,33 @@ export function drawTiles(items, viewOf) {
     $(".picture", tile).title = `${rounded(tile_s)} s, ${hertz(low_hz)} to ${hertz(high_hz)}`;
     return tile;
   });
-  drawLayout();
-  $("#grid").replaceChildren(...tiles);
-  return drawPictures(items, viewOf);
 }
 
-// Resolves when every picture has come, or its item has a `fault`.
-export function drawPictures(items, viewOf) {
+export function drawTiles(tiles) {
+  drawLayout();
+  $("#grid").replaceChildren(...tiles);
+}
+
+// An item has a `fault` until its picture has come. Resolves when each has, or cannot.
+export function drawPictures(tiles, items, viewOf) {
   const drawOne = async (item, index) => {
-    item.fault = await drawPicture($(".picture", $("#grid").children[index]), item, viewOf(item.label).tile_s);
+    item.fault ??= "Its picture is still on the way.";
+    item.fault = await drawPicture($(".picture", tiles[index]), item, viewOf(item.label).tile_s);
   };
   return Promise.all(items.map(drawOne));
 }
 
+// A tile's colour and badge are what the tables have: the result of all reviewers' verdicts.
 export function drawSelection({ items, selected, place }, opinions) {
   items.forEach((item, index) => {
     const tile = $("#grid").children[index];
-    const { shown, mine, others, isUnsaved } = opinions(item);
-    const theirs = others.filter((other) => other.verdict !== "unreviewed");
+    const { shown, mine, others } = opinions(item);
+    const votes = [{ ...mine, name: "you" }, ...others].filter(({ verdict }) => verdict !== "unreviewed");
+    const remarks = others.some((other) => votes.includes(other)) ? votes.map((vote) => `${reviewer(vote)}: ${words(vote)}`) : [];
     tile.dataset.verdict = shown.verdict;
     tile.setAttribute("aria-current", index === selected);
-    tile.classList.toggle("unsaved", isUnsaved);
-    $(".badge", tile).textContent = mine.verdict === "unreviewed" ? "" : words(mine);
-    $(".remarks", tile).textContent = [...theirs.map((other) => `${reviewer(other)}: ${words(other)}`), mine.note].filter(Boolean).join(" · ");
+    $(".badge", tile).textContent = shown.verdict === "unreviewed" ? "" : words(shown);
+    $(".remarks", tile).textContent = [...remarks, mine.note].filter(Boolean).join(" · ");
     Object.assign($(".fault", tile), { hidden: !item.fault, textContent: item.fault });
   });
   const { offset, shown, total } = place;
@@ -145,7 +150,7 @@ export function drawMode(mode) {
   for (const button of $("#modes").children) button.setAttribute("aria-pressed", button.id === `mode-${mode}`);
 }
 
-export function drawStatus(status) {
+export function drawStatus(status, ownName) {
   for (const [verdict, number] of Object.entries(status.counts)) {
     $(`.bar [data-verdict=${verdict}]`).style.flexGrow = number;
     $(`.counts [data-verdict=${verdict}] b`).textContent = count(number);
@@ -161,16 +166,18 @@ export function drawStatus(status) {
   drawChoices($("#filters").label, [["All", ""], ...pairs(status.labels)]);
   drawChoices($("#filters").day, [["All", ""], ...status.days.map((day) => [`${day.date} ${day.recorder}`, day.id])]);
   drawChoices($("#class"), pairs(classes));
-  drawChoices($("#known-labels"), pairs([...new Set([...status.other_labels, ...classes, ...status.labels])]));
+  const typed = [...new Set([...status.other_labels, ...status.labels])].filter((label) => !classes.includes(label));
+  drawChoices($("#other-labels"), pairs(typed));
+  drawChoices($("#known-labels"), pairs([...classes, ...typed]));
+  $("#audit-kind").parentElement.hidden = !status.has_presence;
   $("#class").hidden = classes.length < 2;
   const { compared, agreed } = status.agreement;
   const agreement = compared && `${percent(agreed / compared)} agreement (${count(agreed)} of ${count(compared)})`;
-  $("#reviewer").textContent = [status.reviewer, agreement].filter(Boolean).join(" · ");
-  for (const option of document.querySelectorAll(".of-several")) {
-    option.hidden = option.disabled = status.reviewers.every((each) => each === status.reviewer);
-  }
+  $("#reviewer").textContent = [ownName || "Give your name", agreement].filter(Boolean).join(" · ");
+  $("[value=not_mine]").hidden = Object.keys(status.reviewers).every((name) => name === ownName);
+  $("[value=disputed]").hidden = $("[value=not_mine]").hidden && !status.disputed;
   drawLearning(status.learning);
-  drawQueries(status.queries);
+  drawExamples(status);
 }
 
 function drawLearning({ waiting, problem }) {
@@ -178,17 +185,25 @@ function drawLearning({ waiting, problem }) {
   $("#learning").textContent = $("#filters").sort.value === "likeliest" ? state : "";
 }
 
-export function drawQueries(names) {
-  $("#queries").hidden = !names.length;
-  redrawIfChanged($("#queries div"), [names, look()], () =>
-    names.map((text, number) => {
-      const query = $("#query").content.firstElementChild.cloneNode(true);
-      query.dataset.number = number;
-      $("figcaption", query).textContent = text;
-      loadPicture($("img", query), url(`/query/${number}.png`, look())).then((fault) =>
-        Object.assign($(".fault", query), { hidden: !fault, textContent: fault }),
+// What a search looked for, with a box around the sound itself.
+export function drawExamples({ examples, views }) {
+  $("#examples").hidden = !examples.length;
+  redrawIfChanged($("#examples div"), [examples, views, look()], () =>
+    examples.map((example) => {
+      const figure = document.importNode($("#example").content.firstElementChild, true);
+      const view = views.find(({ label }) => label === example.label) ?? views[0];
+      const x = (timeS) => (100 * timeS) / example.span;
+      const y = (hz) => 100 * Math.max(0, Math.min((hz - view.low_hz) / (view.high_hz - view.low_hz), 1));
+      Object.assign(figure.dataset, { key: example.key, label: example.label, verdict: example.is_counter_example ? "rejected" : "confirmed" });
+      Object.assign($(".outline", figure).style, {
+        ...{ left: `${x(example.start_s)}%`, width: `${x(example.end_s - example.start_s)}%` },
+        ...{ bottom: `${y(example.low_hz)}%`, height: `${y(example.high_hz) - y(example.low_hz)}%` },
+      });
+      $("figcaption", figure).textContent = `${example.is_counter_example ? "Not " : ""}${example.label}: ${example.caption}`;
+      loadPicture($("img", figure), url(`example/${example.key}.png`, look())).then((fault) =>
+        Object.assign($(".fault", figure), { hidden: !fault, textContent: fault }),
       );
-      return query;
+      return figure;
     }),
   );
 }
@@ -212,7 +227,7 @@ export function drawDays(status, current) {
       const left = `${count(day.unreviewed)} of ${count(day.total)} left`;
       return [
         element("span", day.date),
-        element("b", isOpen ? "To do" : RESULTS[day.result] + (day.settled ? "" : "…")),
+        element("b", isOpen ? "To do" : outcome(day) + (day.settled ? "" : "…")),
         element("small", `${calls(day.calls)} · ${left} · ${day.hours} h`),
       ];
     });
@@ -227,9 +242,8 @@ export function drawDays(status, current) {
 // What is left, or what comes next, once there is no further tile.
 export function drawEnd(isShown, status, byDay) {
   const left = byDay ? status.days.filter((day) => !day.settled).length : status.counts.unreviewed;
-  const results = Object.entries(RESULTS)
-    .map(([result, text]) => [status.days.filter((day) => day.result === result).length, text.toLowerCase()])
-    .filter(([days]) => days && status.has_presence);
+  const outcomes = status.has_presence ? status.days.map(outcome) : [];
+  const results = [...new Set(outcomes)].map((text) => [outcomes.filter((other) => other === text).length, text.toLowerCase()]);
   $("#end").hidden = !isShown;
   $("#end").classList.toggle("done", !left);
   $("#end h2").textContent = left
@@ -249,17 +263,16 @@ export function drawWindow(shown, selectedId, opinions, stretch) {
     return made;
   };
   const marks = shown.items.map((item) => [item, opinions(item)]);
-  const dealt = stretch?.channel === shown.channel && shown.parts.find(({ file }) => file === stretch.file);
+  const dealt = stretch?.channel === shown.channel && shown.parts.find(({ filename }) => filename === stretch.filename);
   const [first, last] = dealt ? [dealt.start + stretch.start, dealt.start + stretch.end] : [shown.start, shown.start];
   const outside = stretch ? [[shown.start, first], [last, shown.start + shown.span]].filter(([a, b]) => a < b) : [];
   redrawIfChanged($("#marks"), [shown, marks, selectedId, outside], () => [
     ...outside.map(([start, end]) => band("outside", start, end)),
-    ...shown.parts.filter(({ start }) => start > shown.start).map(({ start, file }) => band("join", start, start, file)),
-    ...marks.map(([item, { shown: verdict, isUnsaved }]) => {
+    ...shown.parts.filter(({ start }) => start > shown.start).map(({ start, filename }) => band("join", start, start, filename)),
+    ...marks.map(([item, { shown: verdict }]) => {
       const mark = band("mark", item.start + item.shift, item.end + item.shift, verdict.other_label || item.label);
       Object.assign(mark.dataset, { id: item.id, verdict: verdict.verdict });
       mark.setAttribute("aria-current", item.id === selectedId);
-      mark.classList.toggle("unsaved", isUnsaved);
       mark.classList.toggle("box", item.high_hz !== null);
       if (item.high_hz !== null) Object.assign(mark.style, { bottom: `${y(item.low_hz)}%`, height: `${y(item.high_hz) - y(item.low_hz)}%` });
       return mark;
@@ -276,22 +289,21 @@ export function drawWindow(shown, selectedId, opinions, stretch) {
 
 export function drawAudit(audit) {
   if (!audit) return;
-  const { label, stretches, seconds, calls: total, found, recall, interval } = audit;
-  const effort = `${count(stretches)} stretch(es), ${(seconds / 60).toFixed(1)} min`;
-  $("#recall").textContent = total
-    ? `Recall of ${label}: ${percent(recall)} (95% interval ${interval.map(percent).join(" to ")}) · ${count(found)} of ${calls(total)} in ${effort}`
-    : `Recall of ${label}: ${stretches ? `no calls yet in ${effort}` : "nothing audited yet"}`;
+  $("#recall").textContent = audit.estimate;
   const task = "Judge each detection in the bright part, and drag a box around every call that was missed.";
-  $("#audit-task").textContent = audit.problem ?? (audit.next === null ? "No stretch is left to audit." : task);
+  const end = `No stretch ${audit.kind === "audit" ? "" : "of a NOT_DETECTED day "}is left to audit.`;
+  $("#audit-task").textContent = audit.problem ?? (audit.next ? task : end);
   $("#audit-done").disabled = !audit.next;
 }
 
 // Notices lie over the page, so that no tile moves when one appears.
-export function drawNotice(text) {
+export function drawNotice(text, address) {
   const list = $("#notice div");
-  const kept = [...list.children].filter((each) => each.textContent !== text).slice(1 - MAX_NOTICES);
-  list.replaceChildren(...kept, element("p", text));
+  const notice = element("p", text);
+  if (address) notice.append(" ", element("a", "Open them", { href: address, target: "_blank" }));
+  list.replaceChildren(...[...list.children].filter((earlier) => earlier.textContent !== notice.textContent), notice);
   $("#notice").hidden = false;
+  notice.scrollIntoView({ block: "nearest" });
 }
 
 export function clearNotices() {

@@ -1,22 +1,24 @@
 // The grid of tiles: all detections, or one day's. A tile stays in its place until the page turns.
+//
+// All that changes the view runs within `tab.act`, so no two changes overlap.
 
 import * as draw from "./draw.js";
 import * as player from "./player.js";
-import { ask } from "./server.js";
+import { ask, away, pause } from "./server.js";
 import * as tab from "./tab.js";
-import { isOpen, ledger, status } from "./tab.js";
+import { isOpen, status } from "./tab.js";
 
 const { $ } = draw;
 const SETTLED_PAUSE_MS = 700; // Long enough to read, and for a key that is on its way to miss.
+const PICTURES_MS = 5000; // A page is shown by then. Its tiles that are still loading take no verdict.
 
 // `day` is set in the day-by-day mode, and `query` is what the items were fetched with. Past the
 // last tile nothing is `selected`, so that no key can judge it again.
 let view = { day: null, query: {}, items: [], selected: null, place: { offset: 0, shown: 0, total: 0 } };
-let isTurning = false;
-let isAtEnd = false;
+let isTurning = true;
 let ahead = []; // Holds the next page's pictures in the browser's memory.
-export let turns = 0; // Counts the changes of page, so that a late answer is dropped.
 
+export const calls = () => view.items;
 export const selected = () => view.items[view.selected];
 export const mode = () => (view.day ? "days" : "list");
 export const isBlind = () => view.query.verdict === "not_mine";
@@ -29,64 +31,71 @@ const isLastPage = ({ place } = view) => place.offset + place.shown >= place.tot
 const isLearning = ({ query } = view) => query.sort === "likeliest";
 
 export function redraw() {
+  if (away) showQuery();
   $("#previous").disabled = isLearning() ? !view.previous : !view.place.offset;
-  $("#next").disabled = isLastPage();
-  $("#grid").setAttribute("aria-busy", isTurning);
+  $("#next").disabled = isLastPage() && !canLeaveDay();
+  $("#grid").ariaBusy = isTurning;
   $("#empty").hidden = view.items.length > 0 || isTurning;
   $("#empty").textContent = view.day ? "No detections on this day." : "No detections to show.";
   draw.drawSelection(view, tab.opinions);
   draw.drawDays(status, currentDay());
-  draw.drawEnd(isAtEnd && !selected() && !isTurning, status, Boolean(view.day));
+  draw.drawEnd(!selected() && !isTurning, status, Boolean(view.day));
 }
 
-export async function takeStatus(askedIds, earlier) {
-  if (isTurning || askedIds !== ids(view.items).join()) return;
+// Makes the filters say what the tiles were fetched with.
+function showQuery() {
+  if (view.day || !view.query.sort) return;
+  for (const field of $("#filters")) field.value = view.query[field.name] ?? "";
+}
+
+export function takeStatus(askedIds, earlier, isBack) {
+  const shown = view;
+  const later = (action) => tab.act(() => view === shown && action(), { moves: false });
+  if (status.detections > earlier.detections) draw.drawArrivals(status.detections - earlier.detections);
+  if (!view.query.sort && !view.day && isBack) return later(() => resume(null));
+  if (askedIds !== ids(view.items).join()) return;
   view.place = status.place;
-  const gone = view.items.filter((item) => !item.is_added && !(item.id in status.verdicts));
-  if (gone.length && gone.length === view.items.length) {
+  const gone = view.items.filter((item) => item.kind === "detection" && tab.isGone(item));
+  if (gone.length && gone.length === view.items.length && !view.wasReplaced) {
+    view.wasReplaced = true;
     tab.notify("A new scan has replaced the detections.");
-    return resume(currentDay()?.id ?? null);
+    return later(() => resume(currentDay()?.id ?? null));
   }
-  for (const item of gone) item.fault = "A new scan has removed this detection.";
-  const mayHaveCome = status.revision[0] !== earlier.revision[0] || status.missing.count < earlier.missing.count;
-  if (mayHaveCome && view.items.some((item) => item.fault)) await redrawPictures();
-  if (status.detections > earlier.detections) {
-    draw.drawArrivals(status.detections - earlier.detections);
-    if (view.items.length < pageSize()) await (view.items.length ? fillPage(view.items) : resume(view.day));
+  if ((isBack || status.missing.count < earlier.missing.count) && view.items.some((item) => item.fault)) redrawPictures();
+  if (status.detections > earlier.detections && view.items.length < pageSize()) {
+    later(() => (view.items.length ? fillPage(view.items) : resume(view.day)));
   }
 }
 
 async function fetchPage(query, cursor) {
-  const page = await ask("/api/detections", { size: pageSize(), ...query, ...cursor });
-  ledger.learn(page);
+  const page = await ask("api/detections", { size: pageSize(), ...query, reviewer: tab.reviewer, ...cursor });
+  tab.learn(page);
   return page;
 }
 
-// No verdict is taken from the start of a turn until the new tiles can be seen.
-async function turnTo(nextView, { needsSaving = true } = {}) {
-  const turn = ++turns;
-  [isTurning, isAtEnd] = [true, false];
+// The new tiles take the place of the old ones at once, when their pictures have come.
+async function turnTo(nextView) {
+  isTurning = true;
   player.stop();
   tab.redraw();
   try {
-    if (needsSaving) await ledger.saved();
     const next = await nextView();
-    if (turn !== turns || !next) return;
+    if (!next) return;
+    const tiles = draw.makeTiles(next.items, tab.viewOf);
+    await Promise.race([draw.drawPictures(tiles, next.items, tab.viewOf).then(tab.redraw), pause(PICTURES_MS)]);
+    draw.drawTiles(tiles);
     view = next;
-    const drawn = draw.drawTiles(view.items, tab.viewOf);
-    tab.redraw();
-    await drawn;
-    if (turn !== turns) return;
+    tab.changeScene();
+    if (view.items.some((item) => item.fault)) tab.refresh("again").catch(tab.report);
     fetchAhead(view).catch(() => {}); // The turn itself will report it.
     arrive();
+  } catch (error) {
+    showQuery();
+    throw error;
   } finally {
-    if (turn === turns) {
-      [isTurning, isAtEnd] = [false, !selected()];
-      draw.drawToast(null);
-      tab.redraw();
-      // The counts of a page that was fetched while verdicts were on their way are out of date.
-      tab.refresh(view.items.some((item) => item.fault) ? "again" : "").catch(() => {});
-    }
+    isTurning = false;
+    draw.drawToast(null);
+    tab.redraw();
   }
 }
 
@@ -104,31 +113,40 @@ async function fetchAhead(from) {
   if (items.length) ahead.push(preload(items[0], "wide_s"));
 }
 
-const preload = (item, span) => Object.assign(new Image(), { src: draw.pictureUrl(item, tab.viewOf(item.label)[span]) });
+function preload(item, span) {
+  return Object.assign(new Image(), { fetchPriority: "low", src: draw.pictureUrl(item, tab.viewOf(item.label)[span]) });
+}
 
 const queryFor = (day) => (day ? { day, presence: 1, of: $("#class").value } : Object.fromEntries(new FormData($("#filters"))));
 
 async function pageView(day, query, cursor = {}) {
-  const { items, offset, total } = await fetchPage(query, cursor);
-  const hasVerdict = (item) => (query.verdict === "not_mine" ? ledger.mine(item.id) : item).verdict !== "unreviewed";
-  const first = items.findIndex((item) => !hasVerdict(item) && !ledger.isUnsaved(item.id));
+  const { items, offset, total, records } = await fetchPage(query, cursor);
+  const isToDo = (item) => (query.verdict === "not_mine" ? tab.mine(item) : records[item.id].result).verdict === "unreviewed";
   const place = { offset, shown: items.length, total };
-  return { day, query: { ...query, skip: cursor.skip }, items, place, selected: items.length ? Math.max(first, 0) : null };
+  const first = items.length ? Math.max(items.findIndex(isToDo), 0) : null;
+  return { day, query: { ...query, skip: cursor.skip }, items, place, selected: first, isDone: !items.some(isToDo) };
 }
 
 // The page that holds the first unreviewed detection, so that work goes on where it stopped.
 async function resumedView(day) {
   const query = queryFor(day);
   const first = await pageView(day, query);
-  if (isLearning(first) && !first.items.length) return pageView(day, { ...query, sort: "score" });
-  const isDone = status.days.find((each) => each.id === day)?.settled;
-  if (isDone || query.verdict || first.items.some((item) => item.verdict === "unreviewed")) return first;
+  if (isLearning(first) && !first.items.length && first.place.total) {
+    $("#filters").sort.value = "score"; // All are judged, so nothing is left to order.
+    return pageView(day, queryFor(day));
+  }
+  if (status.days.find(({ id }) => id === day)?.settled || query.verdict || !first.isDone) return first;
   const [open] = (await fetchPage(query, { verdict: "unreviewed", size: 1 })).items;
   return open ? pageView(day, query, { after: open.key - 1 }) : first;
 }
 
 export const resume = (day) => turnTo(() => resumedView(day));
-export const showFirstPage = () => turnTo(() => pageView(view.day, queryFor(view.day)));
+
+export function applyFilters() {
+  const query = queryFor(null);
+  if (view.day || Object.entries(query).every(([name, value]) => view.query[name] === value)) return;
+  return turnTo(() => pageView(null, query));
+}
 
 export function goOn() {
   if (view.day) return resume(nextOpenDay()?.id ?? view.day);
@@ -136,9 +154,8 @@ export function goOn() {
   return resume(null);
 }
 
-export async function redrawPictures() {
-  await draw.drawPictures(view.items, tab.viewOf);
-  tab.redraw();
+export function redrawPictures() {
+  draw.drawPictures([...$("#grid").children], view.items, tab.viewOf).then(tab.redraw);
 }
 
 // Keeps the selection when the number of tiles changes.
@@ -149,34 +166,35 @@ export function fitPage() {
 }
 
 // Adds tiles after those that are kept. Where the whole list fits, they may be from anywhere in it.
-function fillPage(kept, dropped = 0) {
-  const fill = async () => {
+async function fillPage(kept, dropped = 0) {
+  await turnTo(async () => {
     const isWhole = view.place.total <= pageSize() || !kept.length;
     const { items } = await fetchPage(view.query, isWhole ? {} : cursorAfter({ ...view, items: kept }));
     const all = [...kept, ...items.filter((item) => !ids(kept).includes(item.id))].slice(0, pageSize());
     return { ...view, items: all, selected: view.selected === null ? null : view.selected - dropped };
-  };
-  return turnTo(fill, { needsSaving: false });
+  });
+  await tab.refresh();
 }
 
 export function turnPage(step, selectLast = false) {
+  if (step > 0 && isLastPage() && canLeaveDay()) return leaveSettledDay();
   if (!view.items.length || (step < 0 && $("#previous").disabled)) return;
   const from = view;
-  const nextView = async () => {
-    if (step < 0 && isLearning()) return { ...from.previous, selected: selectLast ? from.previous.items.length - 1 : 0 };
+  if (step < 0 && isLearning()) return goBack({ ...from.previous, selected: selectLast ? from.previous.items.length - 1 : 0 });
+  return turnTo(async () => {
     const cursor = step > 0 ? cursorAfter(from) : { before: from.items[0].key, anchor: from.items[0].id };
     const next = await pageView(from.day, from.query, cursor);
     if (selectLast) next.selected = next.items.length - 1;
     return next.items.length ? { ...next, previous: isLearning() && from } : null;
-  };
-  // Verdicts on this page do not change the next, unless they decide the order.
-  return turnTo(nextView, { needsSaving: step < 0 || isLearning() || view.query.sort === "verdict" });
+  });
 }
 
 function nextOpenDay() {
   const after = status.days.indexOf(currentDay()) + 1;
   return [...status.days.slice(after), ...status.days.slice(0, after)].find((day) => !day.settled);
 }
+
+const canLeaveDay = () => Boolean(currentDay()?.settled && nextOpenDay());
 
 export function setMode(byDay) {
   if (byDay && !draw.hasDays(status)) return;
@@ -202,7 +220,6 @@ export function move(columns, rows) {
 }
 
 export function select(index) {
-  if (isTurning) return;
   if (index < 0) return turnPage(-1, true);
   if (index >= view.items.length) return turnPage(1);
   if (index === view.selected) return;
@@ -214,64 +231,54 @@ export function select(index) {
 
 function arrive() {
   if (!selected()) return;
+  $("#grid").children[view.selected].scrollIntoView({ block: "nearest" });
   if (view.selected + 1 < view.items.length) preload(view.items[view.selected + 1], "wide_s");
-  if ($("#options").autoplay.checked) play().catch(tab.report);
+  if ($("#options").autoplay.checked) play();
 }
 
-export async function play() {
+export function play() {
   if (!selected()) return;
-  const look = tab.viewOf(selected().label);
-  await player.toggle($(".picture", $("#grid").children[view.selected]), `/audio/${selected().id}.wav`, { span: look.tile_s }, look);
+  const [{ id, sound }, look] = [selected(), tab.viewOf(selected().label)];
+  player.toggle($(".picture", $("#grid").children[view.selected]), `audio/${id}.wav`, { sound, span: look.tile_s }, look);
 }
 
-export function judge(edit, { moveOn = true } = {}) {
-  if (isTurning || !selected() || tab.isRefused(selected().fault, edit)) return;
-  return apply([selected()], edit, view.selected + moveOn);
+// After a verdict the selection can `moveOn`, and a day that it has settled is left unless it `stays`.
+export function judge(call, edit, { moveOn = false, stays = false, seen } = {}) {
+  if (!tab.isRefused(call.fault, edit)) return apply([call], edit, view.selected + moveOn, stays, seen);
 }
 
 export function rejectRest() {
-  if (isTurning || !selected()) return;
   const open = view.items.filter(isOpen);
-  const [seen, edit] = [open.filter((item) => !item.fault), { verdict: "rejected" }];
+  const [shown, edit] = [open.filter((item) => !item.fault), { verdict: "rejected" }];
   const isHeldUp = tab.isRefused(open.find((item) => item.fault)?.fault, edit);
-  if (seen.length) return apply(seen, edit, view.items.length, { unlessChanged: true });
+  if (shown.length) return apply(shown, edit, view.items.length);
   return isHeldUp ? undefined : turnPage(1);
 }
 
-async function apply(items, edit, nextIndex, options) {
-  const [turn, wasOpen, before] = [turns, view.day && !currentDay()?.settled, { ...view }];
-  tab.give(items, edit, () => goBack(before), options);
+async function apply(items, edit, nextIndex, stays = false, seen = undefined) {
+  const [wasOpen, before] = [view.day && !currentDay()?.settled, { ...view }];
+  const saved = await tab.give(items, edit, () => goBack(before), seen);
+  // After a refusal the page stays, so that the analyst sees what stands instead.
+  if (stays || saved.length < items.length || !view.items.includes(items[0])) return;
   const isPageDone = nextIndex >= view.items.length;
   if (isPageDone) view.selected = null;
   else select(nextIndex);
-  tab.redraw();
-  if (isPageDone && !(wasOpen && (isLastPage() || maySettle()))) return turnPage(1);
-  if (!wasOpen) return;
-  await ledger.saved();
-  if (turn !== turns) return;
-  if (currentDay()?.settled) return leaveSettledDay();
+  if (wasOpen && currentDay()?.settled) return leaveSettledDay();
   if (!isPageDone) return;
   // At the end of a day that is not settled, some of its detections have been passed over.
-  return isLastPage() ? resume(view.day) : turnPage(1);
-}
-
-function maySettle() {
-  const changes = ledger.unsaved.map(({ change }) => change);
-  return changes.length >= currentDay()?.unreviewed || changes.some(({ verdict }) => verdict === "confirmed");
+  return wasOpen && isLastPage() ? resume(view.day) : turnPage(1);
 }
 
 function leaveSettledDay() {
   const day = nextOpenDay();
-  if (!day) return turnTo(async () => void (view.selected = null));
+  if (!day) return void (view.selected = null);
   draw.drawToast(currentDay());
-  return turnTo(async () => {
-    await new Promise((resolve) => setTimeout(resolve, SETTLED_PAUSE_MS));
-    return resumedView(day.id);
-  });
+  return turnTo(() => pause(SETTLED_PAUSE_MS).then(() => resumedView(day.id)));
 }
 
-function goBack(before) {
-  if (before.items === view.items && !isTurning) return select(before.selected) ?? tab.redraw();
-  if (!before.day) for (const field of $("#filters")) field.value = before.query[field.name] ?? "";
-  return turnTo(async () => before, { needsSaving: false });
+async function goBack(before) {
+  if (before.items === view.items) return before.selected === null || select(before.selected);
+  await turnTo(async () => before);
+  showQuery();
+  await tab.refresh();
 }

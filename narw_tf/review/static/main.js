@@ -4,56 +4,54 @@ import * as draw from "./draw.js";
 import * as grid from "./grid.js";
 import * as player from "./player.js";
 import * as recording from "./recording.js";
-import { ask } from "./server.js";
+import { away, pause, send } from "./server.js";
 import * as tab from "./tab.js";
 
 const { $ } = draw;
-const REFRESH_MS = 3000;
+const REFRESH_MS = 2000;
+const TYPING_MS = 300;
 const DOUBLE_CLICK_MS = 500;
 const options = $("#options");
 
-const run = async (action) => {
-  try {
-    await action();
-  } catch (error) {
-    tab.report(error);
-  }
-};
 // Not `onclick` and its like, whose handlers cancel the event by returning false.
-const on = (selector, type, handle) => $(selector).addEventListener(type, (event) => run(() => handle(event)));
-
-const judge = (verdict, how) => tab.pane.judge({ verdict }, how);
-const withdraw = () => judge("unreviewed", { moveOn: false });
-let adding = Promise.resolve(); // Until a box is saved, undo would take the step before it.
+const on = (selector, type, handle) => $(selector).addEventListener(type, handle);
 const inGrid = () => tab.pane === grid;
+const inTurn = (action) => () => tab.act(action);
+const onSelected = (action) => () => tab.actOnSelected(action);
+const judge = (verdict, moveOn) => onSelected((call, isInView) => tab.pane.judge(call, { verdict }, { moveOn: moveOn && isInView }));
+
 const KEYS = {
-  "c 1": () => judge("confirmed"),
-  "x 2": () => judge("rejected"),
-  "u 3": () => judge("unsure"),
-  "delete backspace 0": withdraw,
-  l: relabel,
-  t: takeNote,
-  "shift+x": () => tab.pane.rejectRest?.(),
-  z: () => adding.then(tab.undo),
-  arrowleft: () => tab.pane.move(-1, 0),
-  arrowright: () => tab.pane.move(1, 0),
-  arrowup: () => tab.pane.move(0, -1),
-  arrowdown: () => tab.pane.move(0, 1),
-  "n pagedown": () => tab.pane.turnPage(1),
-  "b pageup": () => tab.pane.turnPage(-1),
-  space: () => tab.pane.play(),
-  w: () => playWide(),
+  "c 1": judge("confirmed", true),
+  "x 2": judge("rejected", true),
+  "u 3": judge("unsure", true),
+  "delete backspace 0": judge("unreviewed", false),
+  l: onSelected(relabel),
+  t: onSelected(takeNote),
+  "shift+x": onSelected((_, isInView) => isInView && tab.pane.rejectRest?.()),
+  f: onSelected((call) => void (inGrid() || recording.findMore(call).catch(tab.report))),
+  z: inTurn(tab.undo),
+  arrowleft: inTurn(() => tab.pane.move(-1, 0)),
+  arrowright: inTurn(() => tab.pane.move(1, 0)),
+  arrowup: inTurn(() => tab.pane.move(0, -1)),
+  arrowdown: inTurn(() => tab.pane.move(0, 1)),
+  "n pagedown": inTurn(() => tab.pane.turnPage(1)),
+  "b pageup": inTurn(() => tab.pane.turnPage(-1)),
+  space: inTurn(() => tab.pane.play()),
+  w: inTurn(() => playWide()),
   s: () => setOption(() => (options.speed.selectedIndex = (options.speed.selectedIndex + 1) % options.speed.length)),
   a: () => setOption(() => (options.autoplay.checked = !options.autoplay.checked)),
-  d: () => showGrid(inGrid() ? grid.mode() === "list" : true),
-  r: () => (inGrid() ? showRecording() : showGrid(grid.mode() === "days")),
-  ",": () => (inGrid() ? grid.stepDay(-1) : recording.stepCall(-1)),
-  ".": () => (inGrid() ? grid.stepDay(1) : recording.stepCall(1)),
-  "+ =": () => tab.pane.zoomTime?.(1 / 2),
-  "-": () => tab.pane.zoomTime?.(2),
-  "]": () => tab.pane.zoomFrequency?.(1 / 2),
-  "[": () => tab.pane.zoomFrequency?.(2),
-  enter: () => tab.pane.finishStretch?.(),
+  d: inTurn(() => showGrid(inGrid() ? grid.mode() === "list" : true)),
+  r: inTurn(() => (inGrid() ? showRecording() : showGrid(grid.mode() === "days"))),
+  ",": inTurn(() => (inGrid() ? grid.stepDay(-1) : recording.stepCall(-1))),
+  ".": inTurn(() => (inGrid() ? grid.stepDay(1) : recording.stepCall(1))),
+  "+ =": inTurn(() => tab.pane.zoomTime?.(1 / 2)),
+  "-": inTurn(() => tab.pane.zoomTime?.(2)),
+  "]": inTurn(() => tab.pane.zoomFrequency?.(1 / 2)),
+  "[": inTurn(() => tab.pane.zoomFrequency?.(2)),
+  enter: () => {
+    const scene = tab.sceneNumber(); // A second press must not finish a stretch that nobody has seen.
+    return tab.act(() => scene === tab.sceneNumber() && tab.pane.finishStretch?.());
+  },
   escape: draw.clearNotices,
   "?": () => $("#help").showModal(),
 };
@@ -82,53 +80,63 @@ function setOption(change) {
 
 function playWide(fromShare) {
   const call = tab.pane.selected();
-  const view = call && tab.viewOf(call.label);
-  return call && player.toggle($("#wide"), `/audio/${call.id}.wav`, { span: view.wide_s }, view, fromShare);
+  if (!call) return;
+  const view = tab.viewOf(call.label);
+  player.toggle($("#wide"), `audio/${call.id}.wav`, { sound: call.sound, span: view.wide_s }, view, fromShare);
 }
 
-// Resolves to the text, or to null if the analyst cancels or the selection has moved meanwhile.
-async function askText(dialog, value) {
-  const call = tab.pane.selected();
-  Object.assign(dialog, { returnValue: "" }).showModal();
-  Object.assign($("input", dialog), { value }).select();
-  await new Promise((resolve) => dialog.addEventListener("close", resolve, { once: true }));
-  if (dialog.returnValue !== "save") return null;
-  if (call.id === tab.pane.selected()?.id) return $("input", dialog).value.trim().replace(/\s+/g, " ");
-  tab.notify("Not saved, as the page has turned meanwhile.");
-  return null;
-}
-
+// The selection stays, so that a note can follow. What the dialog opened with is what was `seen`.
 let lastLabel = "";
-async function relabel() {
-  const call = tab.pane.selected();
-  const typed = call && (await askText($("#label-dialog"), tab.ledger.mine(call.id).other_label || lastLabel));
-  if (!typed) return;
-  const known = [...$("#known-labels").options].map((option) => option.value);
-  lastLabel = known.find((label) => label.toLowerCase() === typed.toLowerCase()) ?? typed;
-  return lastLabel === call.label ? judge("confirmed") : tab.pane.judge({ verdict: "rejected", other_label: lastLabel });
+async function relabel(call) {
+  const seen = tab.seenOf([call]);
+  const classes = tab.status.views.map(({ label }) => label).filter((label) => label !== call.label);
+  const form = await tab.askForm($("#label-dialog"), ({ known, typed }) => {
+    const usual = tab.mine(call).other_label || lastLabel;
+    draw.drawChoices(known, [["None of them", ""], ...classes.map((label) => [label, label])]);
+    known.parentElement.hidden = !classes.length;
+    known.value = classes.includes(usual) ? usual : "";
+    Object.assign(typed, { value: known.value || usual === call.label ? "" : usual }).select();
+  });
+  const text = form?.typed.value.trim().replace(/\s+/g, " ");
+  if (!text && !form?.known.value) return;
+  const earlier = [...$("#other-labels").options].find(({ value }) => value.toLowerCase() === text.toLowerCase());
+  lastLabel = form.known.value || (earlier?.value ?? text);
+  const edit = lastLabel === call.label ? { verdict: "confirmed" } : { verdict: "rejected", other_label: lastLabel };
+  return tab.pane.judge(call, edit, { stays: true, seen });
 }
+on("#label-dialog [name=known]", "input", ({ target }) => (target.form.typed.value = ""));
+on("#label-dialog [name=typed]", "input", ({ target }) => (target.form.known.value = ""));
 
-async function takeNote() {
-  const call = tab.pane.selected();
-  const note = call && (await askText($("#note-dialog"), tab.ledger.mine(call.id).note));
-  if (typeof note === "string") return tab.pane.judge({ note }, { moveOn: false });
+async function takeNote(call) {
+  const seen = tab.seenOf([call]);
+  const form = await tab.askForm($("#note-dialog"), ({ note }) => {
+    $("#note-dialog span").textContent = `Note on ${draw.name(call)}`;
+    Object.assign(note, { value: tab.mine(call).note }).select();
+  });
+  if (form) return tab.pane.judge(call, { note: form.note.value.trim().replace(/\s+/g, " ") }, { stays: true, seen });
 }
 
 let wasKeyLast = false;
-addEventListener("pointerdown", () => (wasKeyLast = false));
+let pointerUp = Promise.resolve(); // Resolves after the click that is under way.
+addEventListener("pointerdown", ({ target }) => {
+  wasKeyLast = false;
+  if (!target.closest("button, .tile")) return;
+  const ends = ["pointerup", "pointercancel", "contextmenu"];
+  pointerUp = new Promise((resolve) => ends.forEach((end) => addEventListener(end, () => setTimeout(resolve), { once: true })));
+});
 addEventListener("keydown", (event) => {
   wasKeyLast = true;
   if ($("dialog[open]") || !tab.status) return;
   const key = event.key === " " ? "space" : event.key.toLowerCase();
-  const field = event.target.closest("input, select");
+  const field = event.target.closest(":is(input, select):not(dialog *)");
   if (field && (key === "escape" || (key === "enter" && !field.closest("#moved") && !isMenuOpen(field)))) field.blur();
-  if (field || (["space", "enter"].includes(key) && event.target.matches("button"))) return;
+  if (field || (["space", "enter"].includes(key) && event.target.matches(":is(button, a):not(dialog *)"))) return;
   if (event.altKey || ((event.ctrlKey || event.metaKey) && key !== "z")) return;
   const action = (event.shiftKey && actions.get(`shift+${key}`)) || actions.get(key);
   if (!action) return;
   event.preventDefault();
   // A key that is held down must not judge tiles that nobody has looked at.
-  if (!event.repeat || /^(arrow|page)/.test(key)) run(action);
+  if (!event.repeat || (/^(arrow|page)/.test(key) && document.body.ariaBusy !== "true")) action();
 });
 
 // After the mouse has used a control, keys reach the tiles again. A menu that is open, or that is
@@ -143,45 +151,44 @@ addEventListener("change", ({ target }) => {
 let lastClick = {};
 function isEcho(event, button, isOnce) {
   const isRepeat = button === lastClick.button && (event.detail > 1 || event.timeStamp - lastClick.at < DOUBLE_CLICK_MS);
-  if (!isRepeat) lastClick = { button, turns: grid.turns };
+  if (!isRepeat) lastClick = { button, scene: tab.sceneNumber() };
   lastClick.at = event.timeStamp;
-  return isRepeat && (isOnce || (event.detail > 1 && lastClick.turns !== grid.turns));
+  return isRepeat && (isOnce || (event.detail > 1 && lastClick.scene !== tab.sceneNumber()));
 }
 
 for (const button of document.querySelectorAll("[data-key]")) {
   button.addEventListener("click", (event) => {
     const isGuarded = "once" in button.dataset || "verdict" in button.dataset;
     if (!isGuarded) lastClick = {}; // A click elsewhere ends a double click.
-    if (!(isGuarded && isEcho(event, button, "once" in button.dataset))) run(actions.get(button.dataset.key));
+    if (!(isGuarded && isEcho(event, button, "once" in button.dataset))) actions.get(button.dataset.key)();
   });
 }
-on("#mode-list", "click", () => showGrid(false));
-on("#mode-days", "click", () => showGrid(true));
-on("#mode-recording", "click", showRecording);
-on("#mode-audit", "click", () => {
-  showPane(recording);
-  return recording.openAudit();
-});
-on("#go-on", "click", grid.goOn);
-on("#arrivals", "click", () => {
-  draw.drawArrivals(null);
-  return grid.goOn();
-});
-on("#class", "change", grid.changeClass);
-on("#days", "click", ({ target }) => target.closest("button") && grid.resume(target.closest("button").value));
+on("#mode-list", "click", inTurn(() => showGrid(false)));
+on("#mode-days", "click", inTurn(() => showGrid(true)));
+on("#mode-recording", "click", inTurn(showRecording));
+on("#mode-audit", "click", inTurn(() => showPane(recording) ?? recording.openAudit()));
+on("#audit-kind", "change", inTurn(recording.openAudit));
+on("#reviewer", "click", inTurn(tab.askName));
+on("#go-on", "click", inTurn(grid.goOn));
+on("#arrivals", "click", inTurn(() => draw.drawArrivals(null) ?? grid.goOn()));
+on("#class", "change", inTurn(grid.changeClass));
+on("#days", "click", ({ target }) => target.closest("button") && tab.act(() => grid.resume(target.closest("button").value)));
+// A click is about the tile that was under the pointer, even if the page turns before its turn comes.
 on("#grid", "click", (event) => {
   const [tile, button] = [event.target.closest(".tile"), event.target.closest("button")];
   if (!tile || event.detail > 1) return;
-  const wasSelected = tile.dataset.id === grid.selected()?.id;
-  const { verdict, play } = button?.dataset ?? {};
-  grid.select(Number(tile.dataset.index));
-  if (tile.dataset.id !== grid.selected()?.id) return; // The page is turning.
-  if (verdict) return verdict === tab.ledger.mine(tile.dataset.id).verdict ? withdraw() : judge(verdict, { moveOn: false });
-  if (wasSelected || (play !== undefined && !options.autoplay.checked)) return grid.play();
+  const [call, { verdict, play }] = [grid.calls()[tile.dataset.index], button?.dataset ?? {}];
+  const edit = { verdict: verdict === tab.mine(call).verdict ? "unreviewed" : verdict };
+  tab.act(() => {
+    const [wasSelected, index] = [call === grid.selected(), grid.calls().indexOf(call)];
+    if (index >= 0) grid.select(index);
+    if (verdict) return grid.judge(call, edit);
+    if (index >= 0 && (wasSelected || (play !== undefined && !options.autoplay.checked))) grid.play();
+  });
 });
-on("#queries", "click", ({ target }) => {
-  const query = target.closest("figure");
-  return query && player.toggle(query, `/query/${query.dataset.number}.wav`, {}, tab.viewOf(""));
+on("#examples", "click", ({ target }) => {
+  const figure = target.closest("figure");
+  if (figure) player.toggle(figure, `example/${figure.dataset.key}.wav`, {}, tab.viewOf(figure.dataset.label));
 });
 
 // A place in a picture, as shares of its width and height from the top left.
@@ -213,10 +220,7 @@ for (const type of ["pointerup", "pointercancel"]) {
   on("#canvas", type, async (event) => {
     const from = drag;
     drag = null;
-    if (from && type === "pointerup") {
-      const distancePx = [event.clientX - from.clientX, event.clientY - from.clientY].map(Math.abs);
-      await (adding = run(() => recording.release(shares(from, canvas), shares(event, canvas), distancePx)));
-    }
+    if (from && type === "pointerup") await recording.release(shares(from, canvas), shares(event, canvas));
     $("#band").hidden = true;
   });
 }
@@ -228,22 +232,32 @@ on("#canvas", "wheel", (event) => {
 });
 on("#marks", "click", ({ target }) => target.matches("button") && recording.select(target.parentElement.dataset.id));
 on("#scrub", "input", ({ target }) => recording.seek(Number(target.value)));
-on("#browse", "change", ({ target }) => recording.changeSource(target));
+on("#browse", "change", ({ target }) => tab.act(() => recording.changeSource(target)));
 
 for (const form of ["#filters", "#browse", "#options"]) on(form, "submit", (event) => event.preventDefault());
-on("#filters", "change", grid.showFirstPage);
+// The grid follows the filters as they are typed, but never turns in the middle of a click.
+let typing = null;
+for (const type of ["input", "change"]) {
+  on("#filters", type, ({ target }) => {
+    const isTyping = type === "input" && target.matches("input") && target.value;
+    clearTimeout(typing);
+    typing = setTimeout(() => pointerUp.then(() => tab.act(grid.applyFilters, { moves: false })), isTyping ? TYPING_MS : 0);
+  });
+}
 on("#options", "change", ({ target }) => {
   setOption(() => {});
-  if (target === options.layout) return grid.fitPage();
+  if (target === options.layout) return tab.act(grid.fitPage);
   if (target !== options.palette && target !== options.contrast) return;
-  draw.drawQueries(tab.status.queries);
-  return Promise.all([grid.redrawPictures(), inGrid() || recording.redrawPictures()]);
+  draw.drawExamples(tab.status);
+  grid.redrawPictures();
+  if (inGrid()) tab.redraw();
+  else recording.redrawPictures();
 });
 on("#moved", "submit", async (event) => {
   event.preventDefault();
   $("#moved-answer").textContent = "Looking…";
   try {
-    const { found } = await ask("/api/recordings", {}, { folder: event.target.folder.value });
+    const { found } = await send("api/recordings", {}, { folder: event.target.folder.value });
     $("#moved-answer").textContent = `${found} found there.`;
     document.activeElement.blur();
     await tab.refresh();
@@ -255,17 +269,21 @@ addEventListener("resize", () => {
   draw.drawLayout();
   tab.redraw();
 });
-addEventListener("beforeunload", (event) => tab.ledger.unsaved.length && event.preventDefault());
+addEventListener("beforeunload", (event) => tab.isSaving && event.preventDefault());
 
 for (const [name, value] of Object.entries(JSON.parse(localStorage.options ?? "{}"))) {
   if (name === "autoplay") options.autoplay.checked = true;
   else if (name === "contrast" || [...(options[name] ?? [])].some((option) => option.value === value)) options[name].value = value;
 }
 tab.show(grid);
-await run(async () => {
+await tab.act(async () => {
   await tab.refresh();
   await grid.resume(null);
 });
-const refresh = () => document.hidden || run(tab.refresh);
-setInterval(refresh, REFRESH_MS);
+if (tab.status && !tab.reviewer) tab.act(tab.askName);
+const refresh = () => tab.refresh().catch(tab.report);
 addEventListener("focus", refresh);
+for (;;) {
+  await pause(away ? REFRESH_MS / 2 : REFRESH_MS);
+  if (!document.hidden) await refresh();
+}

@@ -1,5 +1,6 @@
 // Playback, with a line that moves over the picture.
 
+import { drawNotice } from "./draw.js";
 import { url, whyNot } from "./server.js";
 
 const audio = document.createElement("audio");
@@ -29,7 +30,7 @@ export async function toggle(picture, path, parameters, view, fromShare = undefi
     if (error.name === "AbortError") return; // Another sound has taken its place.
     stop();
     if (error.name === "NotAllowedError") return; // Browsers want a key or a click first.
-    throw new Error(`The sound cannot be played. ${await whyNot(address)}`);
+    return drawNotice(`The sound cannot be played. ${await whyNot(address)}`);
   }
   const move = () => {
     if (line !== playhead) return;

@@ -1,14 +1,13 @@
-// The browser of whole recordings, in which calls are added, and the audit, which deals stretches.
+// The view of whole recordings, in which calls are added, and the audit, which deals stretches.
 
 import * as draw from "./draw.js";
 import * as player from "./player.js";
-import { ask, loadPicture, url } from "./server.js";
+import { ask, loadPicture, send, url } from "./server.js";
 import * as tab from "./tab.js";
-import { isOpen, ledger, status } from "./tab.js";
+import { isOpen, status } from "./tab.js";
 
 const { $ } = draw;
 const form = $("#browse");
-const LONGEST_CLIPS = 900; // Half an hour for the upcall.
 const RATE_PER_HZ = 2.5; // The rate at which the server reads, per hertz that is shown.
 const SMALLEST_BOX_PX = 6;
 
@@ -18,35 +17,38 @@ let wanted = null;
 let shown = null;
 let loading = null;
 let selectedId = null;
-let audit = null;
+let audit = null; // Its `label` and `kind`, its `estimate`, and the `next` stretch.
 let fault = "";
 
-export const selected = () => shown?.items.find((item) => item.id === selectedId);
+export const calls = () => shown?.items ?? [];
+export const selected = () => calls().find((item) => item.id === selectedId);
 export const mode = () => (audit ? "audit" : "recording");
 export const isBlind = () => false;
-export const statusQuery = () => ({ ids: (shown?.items ?? []).slice(0, 200).map((item) => item.id).join() });
+export const statusQuery = () => ({ ids: calls().slice(0, 200).map((item) => item.id).join() });
 
 const view = () => tab.viewOf(form.label.value.trim());
 const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
 const middle = (call) => (call.start + call.end) / 2 + (call.shift ?? 0);
+const isSame = (a, b) => ["file", "channel", "start", "span", "low_hz", "high_hz"].every((name) => a[name] === b?.[name]);
 // Nothing is judged until a new window can be seen. Fetching the same one again holds up nothing.
-const isMoving = () => ["file", "channel", "start", "span", "low_hz", "high_hz"].some((name) => loading && wanted[name] !== shown?.[name]);
+const isMoving = () => Boolean(loading) && !isSame(wanted, shown);
 const total = ({ counts }) => Object.values(counts).reduce((sum, count) => sum + count);
 
-export async function takeStatus(_, earlier) {
+export function takeStatus(_, earlier, isBack) {
   const hasChanged = total(status) !== total(earlier) || status.missing.count < earlier.missing.count;
-  if (wanted && (hasChanged || (fault && status.revision[0] !== earlier.revision[0]))) await go({});
+  if (wanted && (hasChanged || (fault && isBack))) go({});
+  if (audit && JSON.stringify(status.counts) !== JSON.stringify(earlier.counts)) estimate().catch(tab.report);
 }
 
 export function redraw() {
-  $("#canvas").setAttribute("aria-busy", Boolean(loading));
+  $("#canvas").ariaBusy = Boolean(loading);
   Object.assign($("#canvas .fault"), { hidden: !fault, textContent: fault });
   draw.drawAudit(audit);
   if (shown) draw.drawWindow(shown, selectedId, tab.opinions, audit?.next);
 }
 
 async function listFiles() {
-  const { files } = await ask("/api/files");
+  const { files } = await ask("api/files");
   draw.drawChoices(form.file, files.map((name) => [name, name]));
   return files;
 }
@@ -58,38 +60,39 @@ export async function open(call) {
   const [first] = await listFiles();
   const { low_hz, high_hz, wide_s: span } = view();
   selectedId = call?.id;
-  if (call) return go({ file: call.filename, channel: call.channel, start: middle(call) - span / 2, span, low_hz, high_hz });
-  return go(wanted ?? { file: first, channel: 1, start: 0, span, low_hz, high_hz });
+  if (call) go({ file: call.filename, channel: call.channel, start: middle(call) - span / 2, span, low_hz, high_hz });
+  else go(wanted ?? { file: first, channel: 1, start: 0, span, low_hz, high_hz });
 }
 
 export async function openAudit() {
-  form.label.value = view().label;
-  audit = { label: view().label, calls: 0, stretches: 0, seconds: 0 };
   await listFiles();
-  return deal();
+  return deal({ label: view().label, kind: status.has_presence ? $("#audit-kind").value : "audit" });
 }
 
 export async function finishStretch() {
-  if (!audit?.next || isMoving() || tab.isRefused(fault, { verdict: "confirmed" })) return;
-  await ledger.saved();
-  return deal(audit.next).catch((error) => tab.notify(error.message));
+  const edit = { verdict: "confirmed" };
+  if (!audit?.next || isMoving() || tab.isRefused(fault, edit)) return;
+  const saved = await tab.give([audit.next], edit, wayBack());
+  if (saved.length) await deal(audit);
 }
 
-async function deal(finished) {
-  const { label } = audit;
-  const answer = await ask("/api/audit", { label }, finished);
-  if (audit?.label !== label) return;
-  audit = { label, ...answer };
+async function deal({ label, kind }) {
+  audit = { label, kind, ...(await ask("api/audit", { label, kind })) };
   form.label.value = label;
-  if (!audit.next) return tab.redraw();
-  const [{ file, channel, start, end }, { low_hz, high_hz, clip_s }] = [audit.next, view()];
+  if (!audit.next) return;
+  const [{ filename: file, channel, start, end }, { low_hz, high_hz, clip_s }] = [audit.next, view()];
   await go({ file, channel, start: start - clip_s, span: end - start + 2 * clip_s, low_hz, high_hz });
-  selectedId = shown?.items.find(isOpen)?.id;
+  selectedId = calls().find(isOpen)?.id;
+}
+
+async function estimate() {
+  const asked = audit;
+  asked.estimate = (await ask("api/audit", { label: asked.label, kind: asked.kind, only_estimate: 1 })).estimate;
   tab.redraw();
 }
 
 // While a picture is on its way, only the last of further wishes is fetched.
-export function go(change) {
+function go(change) {
   wanted = { ...wanted, ...change };
   loading ??= (async () => {
     for (let fetched = null; fetched !== wanted; ) fetched = await load(wanted);
@@ -102,20 +105,23 @@ export function go(change) {
 
 async function load(window) {
   const image = Object.assign(new Image(), { alt: "Spectrogram", draggable: false });
-  const address = url("/recording.png", { ...window, label: view().label, ...draw.look() });
-  const [trouble, answer] = await Promise.all([loadPicture(image, address), ask("/api/stretch", window).catch(() => null)]);
-  fault = trouble || (answer ? "" : "The review has stopped.");
-  if (fault) return window;
-  ledger.learn(answer);
-  player.stop();
+  const address = url("recording.png", { ...window, label: view().label, ...draw.look() });
+  fault = await loadPicture(image, address);
+  const answer = fault ? null : await ask("api/stretch", window).catch((error) => void (fault = error.message));
+  if (!answer) return window;
+  tab.learn(answer);
+  if (!isSame(window, shown)) {
+    player.stop();
+    tab.changeScene();
+  }
   $("#canvas img").replaceWith(image);
   shown = { ...window, ...answer };
   Object.assign(form.file, { value: window.file });
   tab.redraw();
   // Once the middle of the window has crossed a join, it goes by the file that it lies in.
   const part = partAt(window.start + window.span / 2);
-  if (part && part.file !== window.file && wanted.file === window.file) {
-    wanted = { ...wanted, file: part.file, start: wanted.start - part.start };
+  if (part && part.filename !== window.file && wanted.file === window.file) {
+    wanted = { ...wanted, file: part.filename, start: wanted.start - part.start };
   }
   return window;
 }
@@ -125,10 +131,10 @@ const partAt = (timeS) => shown.parts.find(({ start, duration }) => start <= tim
 function goWithin(start, span = wanted.span) {
   if (shown?.file !== wanted.file) return;
   const [first, last] = [shown.goes_on[0] ? -0.95 * span : 0, shown.duration - (shown.goes_on[1] ? 0.05 : 1) * span];
-  return go({ start: clamp(start, first, Math.max(last, first)), span });
+  go({ start: clamp(start, first, Math.max(last, first)), span });
 }
 
-const longestSpan = (highHz) => Math.min(LONGEST_CLIPS * view().clip_s, view().max_samples / RATE_PER_HZ / highHz);
+const longestSpan = (highHz) => Math.min(view().max_clips * view().clip_s, view().max_samples / RATE_PER_HZ / highHz);
 export const turnPage = (step) => wanted && goWithin(wanted.start + 0.9 * step * wanted.span);
 export const seek = (share) => shown && goWithin(share * shown.duration - wanted.span / 2);
 
@@ -146,11 +152,11 @@ export function zoomFrequency(factor, about = 0.5, shift = 0) {
   const height = clamp(old * factor, Math.max((view().high_hz - view().low_hz) / 16, 2), top);
   const low_hz = clamp(wanted.low_hz + (old - height) * about + shift * old, 0, top - height);
   const span = Math.min(wanted.span, longestSpan(low_hz + height));
-  return go({ low_hz, high_hz: low_hz + height, span, start: wanted.start + (wanted.span - span) / 2 });
+  go({ low_hz, high_hz: low_hz + height, span, start: wanted.start + (wanted.span - span) / 2 });
 }
 
 export const move = (columns, rows) => wanted && (rows ? zoomFrequency(1, 0.5, -rows / 4) : turnPage(columns / 4));
-export const redrawPictures = () => wanted && go({});
+export const redrawPictures = () => void (wanted && go({}));
 
 export function changeSource(field) {
   if (field === form.file) return go({ file: field.value, channel: 1, start: 0 });
@@ -167,7 +173,7 @@ export function select(id) {
 }
 
 export function stepCall(step) {
-  const items = shown?.items ?? [];
+  const items = calls();
   select(items[clamp(items.indexOf(selected()) + step, 0, items.length - 1)]?.id);
 }
 
@@ -175,47 +181,57 @@ export function play(fromShare) {
   if (!shown) return;
   const { file, channel, start, span, low_hz, high_hz } = shown;
   const window = { file, channel, start, span, low_hz, high_hz, label: view().label };
-  return player.toggle($("#canvas"), "/recording.wav", window, view(), fromShare);
+  player.toggle($("#canvas"), "recording.wav", window, view(), fromShare);
 }
 
 function wayBack(id) {
   const [window, dealt] = [wanted, audit];
   return async () => {
     [selectedId, audit] = [id, dealt];
-    await ledger.saved();
-    return go(window);
+    if (audit) $("#audit-kind").value = audit.kind;
+    await Promise.all([go(window), audit && estimate()]);
   };
 }
 
-export function judge(edit, { moveOn = true } = {}) {
-  const call = selected();
-  if (!call || isMoving() || tab.isRefused(fault, edit)) return;
-  tab.give([call], edit, wayBack(call.id));
-  if (moveOn) selectedId = shown.items.find((item) => middle(item) >= middle(call) && isOpen(item))?.id;
-  tab.redraw();
+export async function judge(call, edit, { moveOn = false, seen } = {}) {
+  if (isMoving() || tab.isRefused(fault, edit)) return;
+  const saved = await tab.give([call], edit, wayBack(call.id), seen);
+  if (saved.length && moveOn) selectedId = calls().find((item) => middle(item) >= middle(call) && isOpen(item))?.id;
 }
 
 // A drag from one place in the picture to another adds a call, and a click plays from there.
-export async function release(from, to, distancePx) {
+export function release(from, to) {
   if (!shown || isMoving() || fault) return;
-  if (Math.max(...distancePx) < SMALLEST_BOX_PX) return play(from[0]);
+  const { clientWidth, clientHeight } = $("#canvas");
+  const sizesPx = [clientWidth, clientHeight].map((size, axis) => size * Math.abs(from[axis] - to[axis]));
+  if (Math.max(...sizesPx) < SMALLEST_BOX_PX) return play(from[0]);
+  if (Math.min(...sizesPx) < SMALLEST_BOX_PX) return tab.notify("No call was added. Drag from one corner of it to the other.");
   const ordered = (axis) => [from[axis], to[axis]].sort((a, b) => a - b);
   const [start, end] = ordered(0).map((share) => shown.start + share * shown.span);
   const [high_hz, low_hz] = ordered(1).map((share) => shown.high_hz - share * (shown.high_hz - shown.low_hz));
-  const label = form.label.value.trim() || view().label;
-  const isThere = (call) => call.label === label && Math.abs(middle(call) - middle({ start, end })) <= view().clip_s / 4;
-  const known = shown.items.find(isThere);
-  if (known) {
-    selectedId = known.id;
-    return judge({ verdict: "confirmed" }, { moveOn: false });
-  }
   const part = partAt(start) ?? partAt(end);
   if (!part) return tab.notify("Nothing was recorded there.");
-  const call = { file: part.file, channel: shown.channel, start: Math.max(start - part.start, 0), end: end - part.start };
-  const entry = await ledger.add({ ...call, label, low_hz, high_hz }).catch((error) => tab.notify(`The call was not added. ${error.message}`));
-  if (!entry) return;
-  selectedId = entry.change.id;
-  tab.remember([{ ...call, filename: part.file, id: selectedId }], [entry], wayBack(selectedId));
-  await go({});
-  return tab.refresh();
+  const typed = form.label.value;
+  const box = {
+    ...{ kind: "box", filename: part.filename, sound: part.sound, channel: shown.channel, low_hz, high_hz },
+    ...{ start: Math.max(start - part.start, 0), end: end - part.start, label: typed.trim() || view().label },
+  };
+  // The server decides whether this is a new call, or one that is there already.
+  return tab.act(async () => {
+    const [id] = await tab.give([box], { verdict: "confirmed" }, wayBack());
+    selectedId = id;
+    if (!selected()) await go({});
+  });
+}
+
+export async function findMore(call) {
+  const button = $("#find-more");
+  if (button.disabled) return;
+  [button.disabled, button.firstChild.textContent] = [true, "Searching… "];
+  try {
+    const { address, folder } = await send("api/search", {}, call);
+    tab.notify(`The sounds like this ${call.label} are in ${folder}.`, address);
+  } finally {
+    [button.disabled, button.firstChild.textContent] = [false, "Find more like this "];
+  }
 }
