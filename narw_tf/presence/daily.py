@@ -1,17 +1,18 @@
 """Each day's result for each class, in NOAA's codes, and the rows of `presence.csv`."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from narw_tf.annotations.formats.reviewed import CONFIRMED, REJECTED, UNSURE
-from narw_tf.clips.classes import is_call_name, name_key
 from narw_tf.presence.days import NO_DAY, Calendar, Day
 from narw_tf.presence.listening import Listening, daily_listening
 from narw_tf.presence.rule import Rule
-from narw_tf.scan.results import ScanResults, SoundClass
+from narw_tf.scan.results import ScanResults, SoundClass, read_results
+from narw_tf.scan.verdicts import read_settings, read_verdicts
 
 PRESENCE_FILE = "presence.csv"
 DETECTED, POSSIBLY_DETECTED, NOT_DETECTED, NOT_AVAILABLE = RESULTS = (
@@ -61,6 +62,11 @@ class DailyPresence(NamedTuple):
         return self.result == DETECTED or not self.unreviewed
 
     @property
+    def could_not_hear(self) -> bool:
+        """Whether no verdict can make the day NOT_DETECTED, as too little of it was usable."""
+        return self.listening.could_not_hear
+
+    @property
     def reason(self) -> str:
         """Why the day has no result, or what limits the one that it has."""
         waiting = [] if self.is_settled else [f"{self.unreviewed:,} unreviewed"]
@@ -72,103 +78,120 @@ class Presence:
 
     Args:
         days: As `calendar.place` returns them.
+        sounds: The classes to count. Default: all of the scan's.
     """
 
     def __init__(
-        self, scan: ScanResults, calendar: Calendar, days: Sequence[Day], rule: Rule
+        self,
+        scan: ScanResults,
+        calendar: Calendar,
+        days: Sequence[Day],
+        rule: Rule,
+        sounds: Sequence[SoundClass] = (),
     ) -> None:
-        self.days, self.rule, self.sounds = days, rule, scan.classes
-        self._detected = set(scan.detections["label"].unique())
+        self.days, self.rule, self.sounds = days, rule, sounds or scan.classes
         self._listening = {
             sound.label: daily_listening(scan, calendar, days, sound, rule) for sound in self.sounds
         }
-
-    def labels_of(self, label: str, labels: Collection[str]) -> list[str]:
-        """Return those of the labels that count as the class of this label.
-
-        Verdicts may have an earlier model's word for it. A label that was edited in the scan's
-        table, and is no other class's, counts as the first class.
-        """
-        return [each for each in labels if self._class_of(each) == label]
 
     def count(self, calls: pd.DataFrame) -> dict[str, list[DailyPresence]]:
         """Return each day's presence, by the label of each class.
 
         Args:
-            calls: `filename`, `channel`, `start_ms`, `end_ms`, `label` and `verdict`, and the
-                `day` and `moment_s` from `Calendar.place`. Any other verdict than `confirmed`,
-                `rejected` or `unsure` is unreviewed.
+            calls: Rows of `Verdicts.calls`, with the `day` and `moment_s` from `Calendar.place`.
         """
-        numbers, (codes, labels) = calls["day"].to_numpy(), pd.factorize(calls["label"])
-        judged = [(calls["verdict"] == name).to_numpy() for name in (CONFIRMED, REJECTED, UNSURE)]
-        classes, counted = [self._class_of(each) for each in labels], {}
+        counted = {}
         for sound in self.sounds:
-            own = np.array([each == sound.label for each in classes], bool)[codes]
-            own &= numbers != NO_DAY
-            distinct = _distinct_calls(self.days, calls[own & judged[0]], sound, self.rule)
-            counts = [
-                np.bincount(numbers[rows], minlength=len(self.days)).tolist()
-                for rows in (own, *(own & each for each in judged))
+            own = calls_of(sound, calls)
+            verdicts = [
+                (own["verdict"] == name).to_numpy() for name in (CONFIRMED, REJECTED, UNSURE)
             ]
-            rows = zip(self.days, self._listening[sound.label], distinct, *counts, strict=True)
+            confirmed = own[verdicts[0]]
+            recorders = [self.days[number].recorder for number in confirmed["day"].tolist()]
+            is_first = first_arrivals(confirmed, recorders, sound, self.rule)
+            numbers = own["day"].to_numpy()
+            chosen = [numbers[verdicts[0]][is_first], numbers, *(numbers[v] for v in verdicts)]
+            counts = [np.bincount(rows, minlength=len(self.days)).tolist() for rows in chosen]
+            rows = zip(self.days, self._listening[sound.label], *counts, strict=True)
             counted[sound.label] = [
                 DailyPresence(day, sound, listening, self.rule.min_calls, *day_counts)
                 for day, listening, *day_counts in rows
             ]
         return counted
 
-    def _class_of(self, label: str) -> str | None:
-        names = [sound.label for sound in self.sounds]
-        candidates = (
-            *(name for name in names if name == label),
-            *(name for name in names if name_key(name) == name_key(label)),
-            *(name for name in names if is_call_name(name) and is_call_name(label)),
-            names[0] if label in self._detected else None,
-        )
-        return candidates[0]
+
+def calls_of(sound: SoundClass, calls: pd.DataFrame) -> pd.DataFrame:
+    """Return the calls of a class that lie in a day.
+
+    A rejection whose other label is exactly the class's is a confirmed call of it. Any other text
+    that a person typed is a label and no species.
+    """
+    is_in_day = calls["day"] != NO_DAY
+    columns = ["filename", "channel", "start_ms", "end_ms", "verdict", "day", "moment_s"]
+    own = calls.loc[is_in_day & (calls["label"] == sound.label), columns]
+    renamed = calls.loc[is_in_day & (calls["other_label"] == sound.label), columns]
+    if renamed.empty:
+        return own
+    renamed.loc[:, "verdict"] = CONFIRMED
+    return pd.concat([own, renamed]).drop_duplicates(columns)
+
+
+def first_arrivals(
+    confirmed: pd.DataFrame, groups: Sequence[str], sound: SoundClass, rule: Rule
+) -> np.ndarray:
+    """Return which of the windows are the first of a distinct call.
+
+    Within a group, windows on different channels or files that overlap, or lie within the delay,
+    are one call. It takes at most one window from each, so that a run of calls does not become one.
+    """
+    lengths_s = (confirmed["end_ms"] - confirmed["start_ms"]).to_numpy() / 1000
+    centres_s = (confirmed["moment_s"].to_numpy() + lengths_s / 2).tolist()
+    sources = list(zip(confirmed["filename"].tolist(), confirmed["channel"].tolist(), strict=True))
+    delay_s = rule.max_delay_s and rule.max_delay_s + _PEAK_ERROR_S
+    is_first = np.zeros(len(confirmed), bool)
+    open_calls: list[tuple[str, float, dict[tuple[str, int], float]]] = []
+    for group, centre_s, row in sorted(zip(groups, centres_s, range(len(groups)), strict=True)):
+        open_calls = [call for call in open_calls if call[0] == group and centre_s < call[1]]
+        for _, _, heard_s in open_calls:
+            # The scan keeps its detections a gap apart, so nearer ones on a channel are one call.
+            if centre_s - heard_s.setdefault(sources[row], centre_s) < sound.gap_s / 2:
+                break
+        else:
+            reach_s = max(lengths_s[row], delay_s)
+            open_calls.append((group, centre_s + reach_s, {sources[row]: centre_s}))
+            is_first[row] = True
+    return is_first
 
 
 def presence_rows(counted: Mapping[str, Sequence[DailyPresence]]) -> list[tuple[object, ...]]:
-    """The cells under `HEADER`, by recorder, day and class."""
-    return [_cells(each) for of_day in zip(*counted.values(), strict=True) for each in of_day]
+    """Return the cells under `HEADER`, by recorder, day and class."""
+    return [_cells(row) for of_day in zip(*counted.values(), strict=True) for row in of_day]
 
 
-def _cells(each: DailyPresence) -> tuple[object, ...]:
-    day, sound, listening = each.day, each.sound, each.listening
+def presence_table(folder: Path) -> pd.DataFrame:
+    """Return the content of a scanned folder's `presence.csv`, without changing the folder.
+
+    It has no rows for a search, whose best matches show no presence.
+    """
+    settings = read_settings(folder)
+    scan, rows = read_results(folder, settings.get("time_pattern")), []
+    if scan.has_presence:
+        calendar = Calendar.of(scan, settings.get("timezone"))
+        days, calls = calendar.place(read_verdicts(folder, scan).calls)
+        rows = presence_rows(Presence(scan, calendar, days, Rule.of(settings)).count(calls))
+    table = pd.DataFrame(rows, columns=HEADER).astype({"date": str})
+    numbers = ("effort_hours", "usable_hours", "listening_area")
+    return table.assign(**{name: pd.to_numeric(table[name], "coerce") for name in numbers})
+
+
+def _cells(presence: DailyPresence) -> tuple[object, ...]:
+    day, sound, listening = presence.day, presence.sound, presence.listening
     return (
-        *(day.recorder, day.date, day.zone_name, each.result, f"{listening.effort_s / 3600:.4f}"),
-        *(each.calls, each.unsure, each.rejected, each.unreviewed, each.min_calls),
-        *(sound.label, sound.species, sound.call_type),
+        *(day.recorder, day.date, day.zone_name, presence.result),
+        f"{listening.effort_s / 3600:.4f}",
+        *(presence.calls, presence.unsure, presence.rejected, presence.unreviewed),
+        *(presence.min_calls, sound.label, sound.species, sound.call_type),
         "" if listening.unmeasured_s else f"{listening.usable_s / 3600:.4f}",
         "" if listening.area is None else f"{listening.area:.4f}",
-        each.reason,
+        presence.reason,
     )
-
-
-def _distinct_calls(
-    days: Sequence[Day], confirmed: pd.DataFrame, sound: SoundClass, rule: Rule
-) -> list[int]:
-    """Windows on a recorder's channels or files that overlap, or lie within the delay, are a call.
-
-    A call takes at most one window from each, so that a run of calls does not become one.
-    """
-    lengths_s = (confirmed["end_ms"] - confirmed["start_ms"]) / 1000
-    ordered = confirmed.assign(centre_s=confirmed["moment_s"] + lengths_s / 2, length_s=lengths_s)
-    ordered = ordered.sort_values(["day", "centre_s"])
-    names = ("day", "filename", "channel", "centre_s", "length_s")
-    delay_s = rule.max_delay_s and rule.max_delay_s + _PEAK_ERROR_S
-    calls = [0] * len(days)
-    open_calls: list[tuple[str, float, dict[tuple[str, int], float]]] = []
-    for day, filename, channel, centre_s, length_s in zip(
-        *(ordered[name].tolist() for name in names), strict=True
-    ):
-        recorder, source = days[day].recorder, (filename, channel)
-        open_calls = [call for call in open_calls if call[0] == recorder and centre_s < call[1]]
-        for _, _, heard_s in open_calls:
-            # The scan keeps its detections a gap apart, so nearer ones on a channel are one call.
-            if centre_s - heard_s.setdefault(source, centre_s) < sound.gap_s / 2:
-                break
-        else:
-            open_calls.append((recorder, centre_s + max(length_s, delay_s), {source: centre_s}))
-            calls[day] += 1
-    return calls

@@ -1,9 +1,12 @@
 """The settings that turn calls and effort into a day's result."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
 
 MIN_USABLE_S = 300  # Whatever the recorder's schedule.
 USUAL_DAY_SHARE = 0.5
+LOW_AREA = 0.1  # A day with less of its listening area says so.
 
 
 @dataclass(frozen=True)
@@ -22,3 +25,8 @@ class Rule:
     min_effort_hours: float | None = None
     max_delay_s: float = 0.0
     spreading: float = 15.0
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> "Rule":
+        """Return the rule that a folder's remembered settings give."""
+        return cls(**{f.name: settings[f.name] for f in fields(cls) if f.name in settings})

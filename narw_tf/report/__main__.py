@@ -3,13 +3,14 @@
   python -m narw_tf.report runs/site_a runs/site_b --output_dir=report
   python -m narw_tf.report runs/site_a runs/site_b --output_dir=report --deployments=table.csv
 
-Without --deployments it writes deployments.csv, for you to fill in. It needs no audio. The verdicts
-and the rule for presence are those of review.
+It drafts a deployments.csv for you to fill in. The verdicts and the rule for presence are those of
+review. Only --clips needs the audio.
 """
 
 import shlex
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import narw_tf
 from narw_tf.command_line import print_result, run_command
@@ -18,20 +19,23 @@ from narw_tf.report.config import ReportConfig
 
 def _report(config: ReportConfig) -> int:
     result = narw_tf.write_report(config)
-    folder = result.output_dir
-    days = ", ".join(f"{n:,} {name}" for name, n in result.metrics["days"].items() if n)
-    summary = f"Days:   {days}\nReport: {folder / 'report.html'}\n"
-    if config.deployments:
-        summary += (
+    folder, metrics = result.output_dir, result.metrics
+    days = ", ".join(f"{n:,} {name}" for name, n in metrics["days"].items() if n)
+    lines = [f"Days:   {days}", f"Report: {folder / 'report.html'}"]
+    lines.append(f"Sites:  {folder / 'site_presence.csv'}")
+    if metrics["has_clips"]:
+        lines.append(f"Clips:  {folder / 'clips' / 'index.html'}")
+    if metrics["has_pars"]:
+        lines.append(
             f"PARS:   {folder / 'pars'}\nThe codes of organisations, platforms, devices and "
             "detectors are yours, and were not checked against NOAA's lists."
         )
     else:
-        table = folder / "deployments.csv"
+        table = Path(folder, "deployments.csv")
         flags = (*config.folders, f"--output_dir={folder}", f"--deployments={table}")
-        summary += f"For NOAA's PARS files and for night in the figures, fill in {table} and run:\n"
-        summary += f"  {shlex.join([sys.executable, '-m', 'narw_tf.report', *flags])}"
-    return print_result(result, summary)
+        lines.append(f"For sites, time on deck or NOAA's PARS files, fill in {table} and run:")
+        lines.append(f"  {shlex.join([sys.executable, '-m', 'narw_tf.report', *flags])}")
+    return print_result(result, "\n".join(lines))
 
 
 def main(argv: Sequence[str]) -> int:

@@ -14,8 +14,12 @@ class ReportConfig(Config):
     directories: Paths = setting((), "The outputs of detect.", tuple)
     deployments: PathLike | None = setting(
         None,
-        "A deployments.csv that you have filled in, for NOAA's PARS files and the hours of night.",
+        "A table of each recorder's periods in the water, such as the deployments.csv that report "
+        "drafts. Default: the newest that this folder or the scan remembers.",
         is_path=True,
+    )
+    clips: bool | None = setting(
+        None, "Write the audio and a picture of each confirmed call. Default: as last time.", bool
     )
     output_dir: PathLike | None = shared_setting("output_dir")
     overwrite: bool = shared_setting("overwrite")

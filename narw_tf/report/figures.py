@@ -1,5 +1,6 @@
 """The figures of the presence report, each drawn from the table that is saved beside it."""
 
+import io
 from typing import Any
 
 import numpy as np
@@ -10,17 +11,23 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from narw_tf.audio.spectrogram import POWER_FLOOR, power_spectrogram
+from narw_tf.scan.results import SoundClass
+
 _BLUE, _ORANGE, _GREY, _RED, _SLATE = "#0b4a8b", "#d9730d", "#b9c0c7", "#e9a8a0", "#56626e"
 _NIGHT = "#dfe3ff"
 _WIDTH_IN = 11
-# A day's colour. Blue is only ever a person's verdict, and orange only ever its lack.
-_DAYS = {
-    "DETECTED": (_BLUE, "Detected"),
-    "POSSIBLY_DETECTED": ("#7fb6e6", "Possibly detected"),
-    "NOT_DETECTED": ("#f3eed2", "Not detected"),
+# Each kind of day. Blue is only ever a person's verdict, and orange only ever its lack.
+DAY_KINDS = {
+    "detected": (_BLUE, "Detected"),
+    "possibly_detected": ("#7fb6e6", "Possibly detected"),
+    "not_detected": ("#f3eed2", "Not detected"),
+    "low_area": ("#b5a75e", "Not detected, in under a tenth of the area"),
     "unreviewed": (_ORANGE, "No result: unreviewed"),
-    "NOT_AVAILABLE": (_GREY, "No result: too little listening"),
+    "could_not_hear": (_GREY, "No result: could not hear"),
+    "unsupported": (_SLATE, "No result: the scan shows no absence"),
 }
+_RARE_KINDS = ("low_area", "unsupported")  # In the legend only where they occur.
 _MARKS: dict[str, dict[str, Any]] = {
     "unreviewed": {"marker": "x", "color": _ORANGE, "linewidths": 0.8},
     "unsure": {"marker": "^", "facecolors": "none", "edgecolors": "#3f8fd2", "linewidths": 0.8},
@@ -30,7 +37,7 @@ _UNUSABLE = ("masked", "dead", "clipped")
 
 
 def calendar_figure(days: pd.DataFrame, title: str) -> Figure:
-    """A row for each month. `days` has the columns of `presence.csv`."""
+    """A row for each month. `days` has the columns of `presence.csv`, and each day's `kind`."""
     rows, months = pd.factorize(days["date"].str[:7])
     picture = np.ones((len(months), 31, 4))
     picture[rows, days["date"].str[8:].astype(int) - 1] = _day_colours(days)
@@ -43,11 +50,11 @@ def calendar_figure(days: pd.DataFrame, title: str) -> Figure:
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0)
     axes.set_title(title, loc="left")
-    _legend(figure, [Patch(color=colour, label=name) for colour, name in _DAYS.values()])
+    _legend(figure, _day_keys(days))
     return figure
 
 
-def hours_figure(hours: pd.DataFrame, title: str, zone: str, level_re: str) -> Figure:
+def hours_figure(hours: pd.DataFrame, title: str, zone: str) -> Figure:
     """Detections by date and hour, above the noise, the listening area and the effort."""
     numbers, dates = pd.factorize(hours["date"])
     figure = _figure(7.6, below_in=0.7)
@@ -66,7 +73,7 @@ def hours_figure(hours: pd.DataFrame, title: str, zone: str, level_re: str) -> F
     ]
     if "night_share" in hours:
         # Shaded too, a gap would pass for a night without calls.
-        shares = hours["night_share"].to_numpy() * (colours == "white")
+        shares = hours["night_share"].fillna(0).to_numpy() * (colours == "white")
         picture[cells] -= shares[:, None] * (1 - to_rgba_array(_NIGHT))
         keys.append(Patch(color=_NIGHT, label="Night"))
     calls.imshow(picture, aspect="auto", origin="lower", extent=extent, interpolation="nearest")
@@ -79,7 +86,8 @@ def hours_figure(hours: pd.DataFrame, title: str, zone: str, level_re: str) -> F
 
     edges = np.arange(len(dates) + 1) - 0.5
     # A dead hydrophone would pass for the calmest sea.
-    alive_db = hours["level_db"].where(hours["state"] != "dead")
+    level_re = next(iter(hours["level_re"].mode()), "full scale")
+    alive_db = hours["level_db"].where((hours["state"] != "dead") & (hours["level_re"] == level_re))
     levels_db = alive_db.groupby(numbers).agg(["min", "median", "max"])
     noise.stairs(levels_db["max"], edges, baseline=levels_db["min"], fill=True, color="#d5dbe1")
     noise.stairs(levels_db["median"], edges, baseline=None, color="#1c2630")
@@ -114,23 +122,83 @@ def comparison_figure(days: pd.DataFrame, title: str) -> Figure:
     figure = Figure((_WIDTH_IN, 1.4 + 0.34 * len(recorders)), layout="constrained")
     strips, totals = figure.subplots(1, 2, sharey=True, width_ratios=(4, 1))
     strips.imshow(picture, aspect="auto", interpolation="nearest")
-    kinds, reached = _day_kinds(days), np.zeros(len(recorders))
-    for kind in ("POSSIBLY_DETECTED", "DETECTED"):  # Over years, a day is thinner than a pixel.
+    kinds, reached = days["kind"].to_numpy(), np.zeros(len(recorders))
+    for kind in ("possibly_detected", "detected"):  # Over years, a day is thinner than a pixel.
         x, y = columns[kinds == kind], rows[kinds == kind]
-        strips.vlines(x, y - 0.5, y + 0.5, _DAYS[kind][0], lw=0.7)
+        strips.vlines(x, y - 0.5, y + 0.5, DAY_KINDS[kind][0], lw=0.7)
     strips.hlines(np.arange(len(recorders) + 1) - 0.5, -0.5, len(dates) - 0.5, "white", lw=4)
     strips.set_yticks(range(len(recorders)), [_shortened(name) for name in recorders])
     strips.set_title(title, loc="left")
     _date_axis(strips, list(dates))
     _mark_breaks(strips, list(dates))
-    for kind, (colour, _) in _DAYS.items():
+    for kind, (colour, _) in DAY_KINDS.items():
         counts = np.bincount(rows[kinds == kind], minlength=len(recorders))
         totals.barh(range(len(recorders)), counts, left=reached, color=colour)
         reached += counts
     totals.set(xlabel="Days", ylim=(len(recorders) - 0.5, -0.5))
     totals.locator_params("x", integer=True, nbins=4)
-    _legend(figure, [Patch(color=colour, label=name) for colour, name in _DAYS.values()])
+    _legend(figure, _day_keys(days))
     return figure
+
+
+def rates_figure(rates: pd.DataFrame, title: str, axis: str) -> Figure:
+    """Calls for each usable hour, above that effort. The first column names the bars."""
+    figure = Figure((_WIDTH_IN / 2, 3.6))
+    figure.subplots_adjust(0.15, 0.23, 0.97, 0.91, hspace=0.15)
+    calls, effort = figure.subplots(2, sharex=True, height_ratios=(3, 1))
+    places, confirmed = np.arange(len(rates)), rates["calls_per_hour"].fillna(0)
+    waiting = rates["unreviewed_per_hour"].fillna(0)
+    calls.bar(places, confirmed, color=_BLUE)
+    calls.bar(places, waiting, bottom=confirmed, color=_ORANGE)
+    is_unheard = rates["usable_hours"] == 0  # An empty place would pass for one without calls.
+    calls.bar(places[is_unheard], 1, 1, color=_GREY, transform=calls.get_xaxis_transform())
+    calls.set(ylabel="For each usable hour", ylim=(0, 1.05 * (confirmed + waiting).max() or 1))
+    calls.set_title(_shortened(title, 55), loc="left", fontsize=10)
+    effort.bar(places, rates["usable_hours"], color=_SLATE)
+    step = -(-len(rates) // (12 if axis.startswith("Hour") else 6))
+    effort.set_xticks(places[::step], rates.iloc[::step, 0].astype(str))
+    margin = max(0.6, (6 - len(rates)) / 2)
+    effort.set(xlabel=axis, ylabel="Usable\nhours", xlim=(-margin, len(rates) - 1 + margin))
+    keys = {"Confirmed calls": _BLUE, "Unreviewed": _ORANGE, "No usable effort": _GREY}
+    _legend(figure, [Patch(color=colour, label=name) for name, colour in keys.items()])
+    return figure
+
+
+class CallFigure:
+    """The spectrogram of one call after another, as making a figure takes longer than drawing."""
+
+    def __init__(self) -> None:
+        self._figure = Figure((6, 2.5))
+        self._figure.subplots_adjust(0.11, 0.18, 0.98, 0.9)
+        self._axes = self._figure.subplots()
+        self._image = self._axes.imshow([[0]], "magma", origin="lower", aspect="auto")
+        style: dict[str, Any] = {"transform": self._axes.get_xaxis_transform(), "markersize": 14}
+        (self._marks,) = self._axes.plot([], [], "w|", **style)
+        self._axes.set(xlabel="Seconds", ylabel="Hz")
+
+    def show(self, signal: np.ndarray, sound: SoundClass, margin_s: float, title: str) -> None:
+        """Draw audio at the class's rate, in decibels over each band's median."""
+        rate_hz, span_s = sound.sample_rate_hz, len(signal) / sound.sample_rate_hz
+        low_hz, high_hz = next(iter(sound.bands_hz), (0, rate_hz / 2))
+        # This window blurs over about as many pixels in time as in frequency.
+        size = int(
+            np.clip(rate_hz * np.sqrt(1.5 * span_s / (high_hz - low_hz)), 16, len(signal) / 4)
+        )
+        padded, hop = np.pad(signal, size // 2), max(len(signal) // 600, 1)
+        power = power_spectrogram(padded, np.hanning(size), hop, fft_samples=4 * size).T
+        decibels = 10 * np.log10(power + POWER_FLOOR)
+        is_recorded = power.max(axis=0) > 0
+        if is_recorded.any():
+            decibels -= np.median(decibels[:, is_recorded], axis=1, keepdims=True)
+        self._image.set(data=decibels, extent=(0, span_s, 0, rate_hz / 2), clim=(0, 22))
+        self._marks.set_data([margin_s, span_s - margin_s] * 2, [0.04, 0.04, 0.96, 0.96])
+        self._axes.set(xlim=(0, span_s), ylim=(low_hz * (low_hz > high_hz / 2), high_hz))
+        self._axes.set_title(_shortened(title, 75), loc="left", fontsize=9)
+
+    def png(self) -> bytes:
+        file = io.BytesIO()
+        self._figure.savefig(file, format="png", dpi=110, metadata={"Software": None})
+        return file.getvalue()
 
 
 def _figure(height_in: float, below_in: float) -> Figure:
@@ -140,13 +208,13 @@ def _figure(height_in: float, below_in: float) -> Figure:
     return figure
 
 
-def _day_kinds(days: pd.DataFrame) -> np.ndarray:
-    is_waiting = (days["result"] == "NOT_AVAILABLE") & (days["n_unreviewed"] > 0)
-    return np.where(is_waiting, "unreviewed", days["result"])
+def _day_keys(days: pd.DataFrame) -> list[Artist]:
+    kinds = [kind for kind in DAY_KINDS if kind not in _RARE_KINDS or (days["kind"] == kind).any()]
+    return [Patch(color=DAY_KINDS[kind][0], label=DAY_KINDS[kind][1]) for kind in kinds]
 
 
 def _day_colours(days: pd.DataFrame) -> np.ndarray:
-    return np.asarray(to_rgba_array([_DAYS[kind][0] for kind in _day_kinds(days)]))
+    return np.asarray(to_rgba_array([DAY_KINDS[kind][0] for kind in days["kind"]]))
 
 
 def _mark_detections(axes: Axes, hours: pd.DataFrame, numbers: np.ndarray) -> list[Artist]:
@@ -182,8 +250,9 @@ def _mark_breaks(axes: Axes, dates: list[str]) -> None:
 def _legend(figure: Figure, keys: list[Artist]) -> None:
     style: dict[str, Any] = {"columnspacing": 1.2, "handlelength": 1.3, "handletextpad": 0.5}
     style["loc"] = "outside lower center" if figure.get_layout_engine() else "lower center"
-    figure.legend(handles=keys, ncols=len(keys), frameon=False, **style)
+    size = 8 if sum(len(str(key.get_label())) for key in keys) > 100 else 10
+    figure.legend(handles=keys, ncols=len(keys), frameon=False, fontsize=size, **style)
 
 
-def _shortened(name: str) -> str:
-    return name if len(name) <= 32 else f"…{name[-31:]}"
+def _shortened(name: str, length: int = 32) -> str:
+    return name if len(name) <= length else f"…{name[1 - length :]}"

@@ -114,6 +114,16 @@ class Sheet:
                 return periods
         return []
 
+    def is_outdated(self) -> bool:
+        """Whether its file is still there, and now says something else."""
+        try:
+            is_touched = bool(self) and Path(self.path).stat().st_mtime != self.modified_s
+            return is_touched and list(read_sheet(self.path).periods) != list(self.periods)
+        except OSError:
+            return False
+        except InputError:
+            return True
+
     def place(self, period: Period) -> str:
         """Return where a period stands, for messages."""
         return f"{self.path}, row {period.row}"
@@ -159,7 +169,7 @@ def read_sheet(path: PathLike) -> Sheet:
         mistakes += _order_mistakes([period for period in own if period.row not in doubtful])
         periods += own
     if mistakes:
-        lines = "".join(f"\n  row {number}: {text}" for number, text in sorted(mistakes))
+        lines = "".join(f"\n  row {number}: {text}." for number, text in sorted(mistakes))
         raise InputError(f"{file} has {len(mistakes)} mistake(s):{lines}")
     return Sheet(str(file), file.stat().st_mtime, periods, warnings)
 
@@ -241,6 +251,8 @@ def apply_sheet(
                 edges_s = np.ravel(outside_s[name])
                 is_outside[rows] = np.searchsorted(edges_s, starts_s[rows], "right") % 2
     warnings = [*sheet.warnings, *doubts, *_unnamed_warnings(sheet, periods)]
+    if sheet.is_outdated():
+        warnings.append(f"{sheet.path} has changed since it was read; give it with --deployments.")
     if outside_s:
         hours = sum(end - start for spans in outside_s.values() for start, end in spans) / 3600
         warnings.append(

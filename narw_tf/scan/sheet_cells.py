@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 from narw_tf.annotations import sheets
 from narw_tf.annotations.columns import header_key
-from narw_tf.annotations.labels import without_formula_guard
 from narw_tf.annotations.table import shown
 from narw_tf.errors import InputError
+from narw_tf.outputs import from_text
 from narw_tf.recordings.clock import parse_zone
 
 START, END, ZONE = "monitoring_start_datetime", "monitoring_end_datetime", "recording_timezone"
@@ -138,7 +138,7 @@ def read_rows(path: Path) -> tuple[dict[int, dict[str, Any]], list[tuple[int, st
         for column in {column for column in columns if column and columns.count(column) > 1}:
             mistakes.append((header_row, f"the column {column} stands twice; remove one"))
         for number, raw in view.rows():
-            cells = [without_formula_guard(cell.strip()) for cell in raw]
+            cells = [from_text(cell.strip()) for cell in raw]
             if number <= header_row or not any(cells) or cells[: len(header)] == header:
                 continue
             if any(cells[len(header) :]):

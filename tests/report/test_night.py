@@ -3,7 +3,7 @@ from datetime import datetime
 import numpy as np
 import pytest
 
-from narw_tf.presence.night import is_night
+from narw_tf.report.night import is_night
 
 
 def night_minutes(date, *position):
