@@ -211,5 +211,5 @@ def _day_json(presence: DailyPresence) -> Json:
         "total": presence.detections,
         "reason": presence.reason,
         "settled": presence.is_settled,
-        "could_not_hear": getattr(presence, "could_not_hear", False),
+        "could_not_hear": presence.could_not_hear,
     }

@@ -8,7 +8,6 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import fields
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,10 +24,6 @@ from narw_tf.review import media
 from narw_tf.review.paging import Pager
 from narw_tf.review.pending import (
     Ranker,
-    calendar_of,
-    read_results,
-    relocate,
-    revision,
     shown_examples,
     with_reserve,
 )
@@ -36,9 +31,9 @@ from narw_tf.review.pending import read_review as read_review
 from narw_tf.review.tables import Table
 from narw_tf.scan import recall, review_log, reviewed_table
 from narw_tf.scan.excerpts import ScanAudio
-from narw_tf.scan.results import ScanResults
+from narw_tf.scan.folder import relocate, upgrade
+from narw_tf.scan.results import ScanResults, read_results, revision
 from narw_tf.scan.review_log import ABSENCE_AUDIT, AUDIT, BOX, STATES, Entry, Opinion
-from narw_tf.scan.review_migration import migrate_review
 from narw_tf.scan.verdicts import REJECTED, UNREVIEWED, Key, Verdicts, call_id, read_verdicts
 
 # What the page can show besides the calls of one of the `STATES`.
@@ -73,7 +68,7 @@ class Opened(NamedTuple):
     """A folder's verdicts, and the `revision` of the scan that they lie on."""
 
     verdicts: Verdicts
-    revision: object
+    revision: str
 
 
 class Review:
@@ -283,8 +278,8 @@ class Review:
         self.audio = ScanAudio(scan)
         self.examples = shown_examples(self.folder, scan)
         self.views = media.class_views(scan)
-        self.calendar = calendar_of(scan, self.settings.get("timezone"))
-        self.rule = Rule(**{f.name: self.settings.get(f.name, f.default) for f in fields(Rule)})
+        self.calendar = Calendar.of(scan, self.settings.get("timezone"))
+        self.rule = Rule.of(self.settings)
         self.days: list[Day] = []
         self._take_verdicts(verdicts)
         self.look_for_recordings()
@@ -370,7 +365,7 @@ def read_folder(folder: Path, time_pattern: str | None) -> Opened:
 
 def store(folder: Path, verdicts: Verdicts, **settings: Any) -> None:
     """Log the entries that have come from a table or a merge since the log was read."""
-    migrate_review(folder, verdicts.scan)
+    upgrade(folder)
     review_log.append(folder, verdicts.entries[review_log.length(folder) :], **settings)
 
 

@@ -22,12 +22,11 @@ from narw_tf.recordings.storage import as_path
 from narw_tf.review import merging
 from narw_tf.review.app import MAX_REQUEST_BYTES, make_app
 from narw_tf.review.config import DEFAULT_PORT, ReviewConfig
-from narw_tf.review.importing import import_detections
 from narw_tf.review.messages import one_line
-from narw_tf.review.pending import relocate, remember, write_tables
 from narw_tf.review.review import Opened, Review, claimed, read_folder, remembering, store
 from narw_tf.scan import review_log
 from narw_tf.scan.deployments import read_sheet
+from narw_tf.scan.folder import import_detections, relocate, remember, write_tables
 from narw_tf.scan.recall import estimate_recalls
 from narw_tf.scan.results import require_results
 from narw_tf.scan.verdicts import Verdicts

@@ -1,36 +1,16 @@
 """Reading a scan's recordings across their joins, and never other audio in their place."""
 
-from collections import defaultdict
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
 
 from narw_tf.audio.decoder import AudioInfo
 from narw_tf.errors import InputError
 from narw_tf.recordings import storage
 from narw_tf.recordings.reading import open_audio
-from narw_tf.recordings.recording import steady
 from narw_tf.recordings.sound import sound_digest
 from narw_tf.scan.results import ScanResults
 
 _ROUNDING_S = 0.01
-
-
-def joins(scan: ScanResults) -> dict[str, str]:
-    """For each recording that has one, the recording that begins as it ends."""
-    series = defaultdict(list)
-    for name, recording in scan.recordings.items():
-        if recording.start and name not in scan.copies and scan.durations_s.get(name):
-            form = recording.recorder, recording.start.tzinfo, scan.formats.get(name, ())[:2]
-            series[form].append((steady(recording.start), name))
-    joined = {}
-    for files in series.values():
-        for (_, earlier), (start, later) in pairwise(sorted(files)):
-            end = scan.recordings[earlier].time_at(scan.durations_s[earlier], is_end=True)
-            shortest_s = min(scan.durations_s[earlier], scan.durations_s[later])
-            if end and abs((start - steady(end)).total_seconds()) <= min(2.001, shortest_s / 2):
-                joined[earlier] = later
-    return joined
 
 
 class ScanAudio:
@@ -38,7 +18,7 @@ class ScanAudio:
 
     def __init__(self, scan: ScanResults) -> None:
         self._scan = scan
-        pairs = joins(scan).items()
+        pairs = scan.joins.items()
         self._joined = {(a, 1): b for a, b in pairs} | {(b, -1): a for a, b in pairs}
         self._names: dict[Path, str] = {}
         self._checked: dict[str, tuple[object, AudioInfo]] = {}

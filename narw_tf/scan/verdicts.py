@@ -21,7 +21,6 @@ from narw_tf.annotations.formats.reviewed import CONFIRMED as CONFIRMED
 from narw_tf.annotations.formats.reviewed import REJECTED as REJECTED
 from narw_tf.annotations.formats.reviewed import UNSURE as UNSURE
 from narw_tf.scan import reviewed_table
-from narw_tf.scan.excerpts import joins
 from narw_tf.scan.results import KEY, ScanResults
 from narw_tf.scan.review_log import (
     BOX,
@@ -126,7 +125,7 @@ class Verdicts:
         """Return these calls' rows of `reviewed.csv`, empty without a verdict, by their order."""
         calls = self.calls.iloc[[self.rows[call] for call in ids if call in self.rows]]
         names = ["id", "is_added", "low_hz", "high_hz", "score", "snr_db"]
-        columns = (calls[name].tolist() if name in calls else [None] * len(calls) for name in names)
+        columns = (calls[name].tolist() for name in names)
         rows: dict[tuple[object, ...], tuple[object, ...]] = {}
         for key, call, *details in zip(keys_of(calls), *columns, strict=True):
             recording = self.scan.recordings[key[0]]
@@ -225,7 +224,7 @@ class Verdicts:
     @cached_property
     def offsets_ms(self) -> dict[str, int]:
         """Each recording's start on one axis, on which only joined recordings lie side by side."""
-        following, offsets_ms, at_ms = joins(self.scan), {}, 0
+        following, offsets_ms, at_ms = self.scan.joins, {}, 0
         for first in sorted(self.scan.recordings.keys() - following.values()):
             name: str | None = first
             while name is not None:
@@ -274,9 +273,6 @@ class Verdicts:
 
     def _frame(self, own_rows: Sequence[tuple[Key, Entry]]) -> pd.DataFrame:
         calls = self.scan.detections.assign(is_added=False)
-        calls = calls.assign(
-            **{name: np.nan for name in ("low_hz", "high_hz") if name not in calls}
-        )
         if own_rows:
             columns = [*KEY, "score", "low_hz", "high_hz", "is_added"]
             cells = [(*key, e.score, e.low_hz, e.high_hz, e.kind == BOX) for key, e in own_rows]

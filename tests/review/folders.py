@@ -1,7 +1,6 @@
 """Folders like those of `detect`, and ways to open them."""
 
 import csv
-import json
 import uuid
 
 import numpy as np
@@ -10,45 +9,30 @@ from werkzeug.test import Client
 
 from experiments import review_analyst
 from narw_tf import ReviewConfig, serve_review
-from narw_tf.outputs import write_csv
-from narw_tf.recordings.clock import start_time
 from narw_tf.review.review import Review
 from narw_tf.review.serving import Site
+from tests.scans import UPCALL, write_scan
 from tests.support import ROOT
 
 FIRST, SECOND, THIRD = (f"buoy/2024050{day}T060000Z.wav" for day in (1, 2, 3))
-EFFORT = ["filename", "channel", "seconds_scanned", "status", "duration_s", "start_time"]
-EFFORT += ["silent_spans_s", "path", "message"]
 
 
 def detection(filename, start_s, score=0.9, channel=1, label="upcall"):
     return filename, channel, start_s, start_s + 2, label, score
 
 
-def scanned(filename, seconds=60, channel=1, silent="", duration_s=None, status="ok"):
-    began = start_time(filename)
-    times = (duration_s or seconds or "", began.isoformat() if began else "")
-    return filename, channel, seconds, status, *times, silent
+def scanned(filename, duration_s=60, **fields):
+    """A recording, with the fields that `write_scan` takes."""
+    return filename, {"duration_s": duration_s, **fields}
 
 
-def write_folder(root, detections, effort=None, more=None, **config):
-    """The output is root/out. It names recordings under root/audio, which need not exist.
-
-    `more` holds further columns of effort.csv, which scans by older releases lack.
-    """
-    folder = root / "out"
-    folder.mkdir(parents=True, exist_ok=True)
-    if effort is None:
-        effort = [scanned(n, channel=c) for n, c in dict.fromkeys(row[:2] for row in detections)]
-    usual = {"format_version": 1, "command": "detect", "class_names": ["noise", "upcall"]}
-    (folder / "config.json").write_text(json.dumps(usual | {"timezone": None} | config))
-    more = more or {}
-    rows = [(*row, root / "audio" / row[0], "") for row in effort]
-    rows = [(*row, *cells) for row, *cells in zip(rows, *more.values(), strict=True)]
-    write_csv(folder / "effort.csv", [*EFFORT, *more], rows)
-    header = ["filename", "channel", "start", "end", "label", "score"]
-    write_csv(folder / "detections.csv", header, detections)
-    return folder
+def write_folder(root, detections, recordings=None, class_names=("noise", "upcall"), **settings):
+    """The output is root/out. It names recordings under root/audio, which need not exist."""
+    classes = [UPCALL if label == "upcall" else {"label": label} for label in class_names[1:]]
+    classes = [sound | {"band_hz": [50, 400]} for sound in classes]
+    recordings = recordings and dict(recordings)
+    settings = {"classes": classes} | settings
+    return write_scan(root / "out", root / "audio", detections, recordings, **settings)
 
 
 def write_tones(path, tones=(), seconds=60, channels=1, rate_hz=2000, seed=0):

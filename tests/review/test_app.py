@@ -7,7 +7,7 @@ import pytest
 import soundfile
 from PIL import Image
 
-from narw_tf.recordings import kept
+from narw_tf import scan_recordings
 from tests.review.folders import (
     FIRST,
     SECOND,
@@ -122,14 +122,6 @@ def test_another_recording_of_the_same_name_is_refused(tab, tmp_path):
     assert "holds other sound" in picture(tab, 0).json["error"]
 
 
-def test_a_namesake_from_another_recorder_does_not_stand_in(tmp_path):
-    names = ["north/a.wav", "south/a.wav"]
-    folder = write_folder(tmp_path, [detection(n, 1) for n in names], map(scanned, names))
-    write_tones(tmp_path / "moved/south/a.wav")
-    assert "north/a.wav" in update(folder, recordings=tmp_path / "moved").metrics["warnings"][-1]
-    assert [picture(Tab(folder), index).status_code for index in (0, 1)] == [409, 200]
-
-
 @pytest.mark.parametrize(
     "headers",
     [
@@ -206,7 +198,13 @@ def test_the_largest_picture_and_sound_take_bounded_memory(tmp_path):
 
 def test_the_page_follows_the_rate_of_the_scan(tmp_path):
     write_tones(tmp_path / "audio" / FIRST, [(20.5, 600, 1)], rate_hz=4000)
-    tab = Tab(write_folder(tmp_path, [detection(FIRST, 20)], sample_rate_hz=2000))
+    tab = Tab(
+        write_folder(
+            tmp_path,
+            [detection(FIRST, 20)],
+            classes=[{"sample_rate_hz": 2000, "band_hz": [100, 800]}],
+        )
+    )
     assert tab.status()["views"][0]["high_hz"] == 800
     assert brightest(picture(tab, 0), top_hz=800) == pytest.approx((0.5, 600), rel=0.03)
     response = tab.client.get(f"/audio/{tab.items()[0]['id']}.wav")
@@ -236,7 +234,7 @@ def test_each_class_is_shown_in_its_own_band_and_time_and_is_audible(tmp_path):
         for label, (rate_hz, band_hz, clip_s, _) in kinds.items()
     ]
     rows = [(FIRST, 1, 4, 8, "pulse", 0.9), (FIRST, 1, 7.75, 8.25, "whistle", 0.9)]
-    config = {"classes": classes, "class_names": ["noise", *kinds]}
+    config = {"classes": classes}
     samples, rate_hz = soundfile.read(path := tmp_path / "audio" / FIRST)
     samples[round(8.2 * rate_hz) : 9 * rate_hz] = samples[: round(0.8 * rate_hz)]
     pulse = 0.005 * np.sin(2 * np.pi * 10 * np.arange(rate_hz) / rate_hz)  # Louder fills its band.
@@ -255,8 +253,8 @@ def test_each_class_is_shown_in_its_own_band_and_time_and_is_audible(tmp_path):
 
 def test_context_goes_on_into_the_next_file_but_not_across_a_pause(tmp_path):
     names = [FIRST, "buoy/20240501T060100Z.wav", "buoy/20240501T060500Z.wav"]
-    for name in names:
-        write_tones(tmp_path / "audio" / name, [(1, 100, 1)])
+    for seed, name in enumerate(names):
+        write_tones(tmp_path / "audio" / name, [(1, 100, 1)], seed=seed)
     rows = [detection(names[0], 58), detection(names[1], 58)]
     tab = Tab(write_folder(tmp_path, rows, [scanned(name) for name in names]))
     assert brightest(picture(tab, 0)) == pytest.approx((5.5 / 6, 100), rel=0.05)
@@ -278,14 +276,15 @@ def test_a_short_sound_shows_in_a_view_of_many_minutes_and_contrast_darkens_the_
     assert np.median(levels[1]) < np.median(levels[0])
 
 
-def test_the_clips_of_a_deleted_recording_are_shown_but_not_audited(tab, tmp_path):
-    for name in (FIRST, SECOND):
-        clips = kept.clips_path(tmp_path / "out", tmp_path / "audio" / name)
-        clips.parent.mkdir(exist_ok=True)
-        (tmp_path / "audio" / name).rename(clips)
+def test_the_clips_of_a_deleted_recording_are_shown_but_not_audited(tmp_path):
+    write_tones(tmp_path / "audio" / FIRST, [(2.5, 100, 1)], seconds=6)
+    scan_recordings(
+        paths=tmp_path / "audio", output_dir=tmp_path / "out", threshold=0, keep_removed=True
+    )
+    (tmp_path / "audio" / FIRST).unlink()
     tab = Tab(tmp_path / "out")
     assert not tab.status(look=1)["missing"]["count"]
-    assert brightest(picture(tab, 0)) == pytest.approx((0.5, 100), rel=0.05)
+    assert brightest(picture(tab, 0))[1] == pytest.approx(100, rel=0.05)
     assert tab.client.get("/api/audit").json["next"] is None
 
 

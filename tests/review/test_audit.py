@@ -32,7 +32,7 @@ def audit_of(folder, kind="audit"):
 
 def test_every_second_of_effort_is_dealt_once(tmp_path):
     write_tones(tmp_path / "audio" / FIRST, seconds=100, rate_hz=1000)
-    effort = [scanned(FIRST, 80, silent="40-60", duration_s=100), scanned(SECOND)]
+    effort = [scanned(FIRST, 100, gaps_s={1: [(40, 60)]}), scanned(SECOND)]
     folder, spans = write_folder(tmp_path, [], effort), []
     while stretch := dealt(Tab(folder)):
         spans.append((stretch["start"], stretch["end"]))
