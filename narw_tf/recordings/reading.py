@@ -75,7 +75,8 @@ def stream_audio(
     if not 1 <= block_s * rate_hz < math.inf:
         raise InputError(f"block_s={block_s} is not allowed; it must be finite, and hold a sample")
     with open_audio(as_path(path, "path"), rate_hz, whole=True) as decoder:
-        if fault := _FAULTS.get(decoder.info.status):
+        fault = _FAULTS.get(decoder.info.status)
+        if fault:
             warnings.warn(
                 f"{path} has the status {decoder.info.status}: {fault}, and the "
                 f"{decoder.info.duration_s:g} s that it holds are read.",
@@ -92,7 +93,8 @@ def in_blocks(pieces: Iterable[Samples], block_samples: int) -> Iterator[Samples
     count = 0
     for piece in pieces:
         waiting.append(piece)
-        if (count := count + len(piece)) >= block_samples:
+        count += len(piece)
+        if count >= block_samples:
             edges = range(block_samples, count + 1, block_samples)
             *full, rest = np.split(np.concatenate(waiting), edges)
             yield from full

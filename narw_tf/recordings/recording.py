@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta, tzinfo
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +20,6 @@ from narw_tf.recordings.recorders import name_recorders
 from narw_tf.settings import PathLike
 
 Restart = tuple[float, datetime]  # A position in the file in seconds, and the time there.
-HeaderTimes = tuple[Restart, ...] | None  # Where a HARP file's stretches begin; None for others.
 
 _AGREEMENT_S = 2.001  # A name and a header may be stamped a moment apart.
 _ZONE_STEP_S, _MAX_ZONES_APART_S = 900, 26 * 3600
@@ -41,8 +41,8 @@ class Recording:
         name: Its `filename` in the tables.
         start: Naive where the zone is unknown, and None where nothing states the time.
         recorder: Its folder less any date folders, and then its name less the time.
-        restarts: Where a duty-cycled recorder went on after a pause within this file.
-        kept_clips: Where its clips would be, if the file has been removed since its scan.
+        restarts: Where the recorder went on after a pause within this file.
+        kept_clips: The clips that its scan kept, if the file has been removed since.
         sound: The digest of its audio, by which it is known. Empty until it has been read.
         clock_warning: What the user should know about its times; see `clock_warnings`.
     """
@@ -52,7 +52,6 @@ class Recording:
     start: datetime | None = None
     recorder: str = ""
     restarts: tuple[Restart, ...] = ()
-    header_times: HeaderTimes = field(default=None, compare=False)
     kept_clips: Path | None = field(default=None, compare=False)
     sound: str = field(default="", compare=False)
     clock_warning: str = field(default="", compare=False)
@@ -64,13 +63,13 @@ class Recording:
 
     def stretches(self, duration_s: float) -> list[Stretch]:
         """Split the file at its restarts. Most files are one stretch."""
-        starts = [(0.0, self.start), *(each for each in self.restarts if each[0] < duration_s)]
+        starts = [(0.0, self.start), *(pair for pair in self.restarts if pair[0] < duration_s)]
         ends_s = [*(start_s for start_s, _ in starts[1:]), duration_s]
         return [Stretch(s, end_s, time) for (s, time), end_s in zip(starts, ends_s, strict=True)]
 
     def time_at(self, offset_s: float, *, is_end: bool = False) -> datetime | None:
         """Return the clock time of a position. An end at a restart belongs to the time before."""
-        index = bisect_right(self.restarts, offset_s - 0.001 * is_end, key=lambda each: each[0])
+        index = bisect_right(self.restarts, offset_s - 0.001 * is_end, key=itemgetter(0))
         origin_s, origin = self.restarts[index - 1] if index else (0, self.start)
         if origin is None:
             return None
@@ -98,12 +97,6 @@ class Recording:
             for at_s, time in self.restarts
         ]
         return replace(self, start=start, restarts=tuple(restarts))
-
-
-def parse_restarts(text: str) -> tuple[Restart, ...]:
-    """Read what `Recording.restarts_text` wrote. Raises ValueError for any other text."""
-    pairs = (word.split("=") for word in text.split())
-    return tuple((float(at_s), datetime.fromisoformat(time)) for at_s, time in pairs)
 
 
 def steady(moment: datetime) -> datetime:
@@ -145,8 +138,6 @@ def describe_recordings(
     time_pattern: str | None = None,
     *,
     headers: Mapping[str, Header] | None = None,
-    read_headers: bool = True,
-    known_times: Mapping[Path, HeaderTimes] | None = None,
 ) -> list[Recording]:
     """Give each of the named files its clock and its recorder, in the order given.
 
@@ -163,13 +154,7 @@ def describe_recordings(
     starts = {name: clock.start_time(text, time_pattern) for name, text in texts.items()}
     recorders = name_recorders(texts, starts, time_pattern)
     named = [Recording(name, path, starts[name], recorders[name]) for name, path in paths.items()]
-    if headers is None:
-        known = known_times or {}
-        headers = _read_headers([r for r in named if r.path not in known]) if read_headers else {}
-        for name, path in paths.items():
-            if (times := known.get(path)) is not None:
-                headers[name] = harp_header((at_s, time.isoformat()) for at_s, time in times)
-    recordings = _with_headers(named, headers, zone)
+    recordings = _with_headers(named, _read_headers(named) if headers is None else headers, zone)
     return with_zone(recordings, zone) if zone else recordings
 
 
@@ -280,13 +265,7 @@ def _with_headers(
             if start
         )
         warning = header.get("warning", warning)
-        times = None
-        if header.get("source") == HARP:
-            starts = ((0.0, start), *restarts)
-            times = tuple((at_s, time.replace(tzinfo=None)) for at_s, time in starts if time)
-        return replace(
-            recording, start=start, restarts=restarts, clock_warning=warning, header_times=times
-        )
+        return replace(recording, start=start, restarts=restarts, clock_warning=warning)
 
     return [
         timed(recording, headers[recording.name]) if headers.get(recording.name) else recording

@@ -13,12 +13,11 @@ import pytest
 import narw_tf
 from experiments import s3_server
 from narw_tf import InputError
-from narw_tf.detect import intake
 from narw_tf.detect.__main__ import main
-from narw_tf.recordings import storage, urls
-from narw_tf.recordings.kept import audio_path
+from narw_tf.recordings import arrivals, storage, urls
 from narw_tf.recordings.reading import read_spans
-from narw_tf.scan.store import Store
+from narw_tf.scan import updating
+from narw_tf.scan.results import read_results
 from tests.detect.tones import audio, centres, rows, write
 from tests.detect.watched import wait_for, watching_in_process
 
@@ -72,18 +71,19 @@ def statuses(folder):
 
 def test_a_bucket_gives_the_tables_of_the_disk_and_is_not_read_again(server, detect, data, saved):
     write_series(data, 4)
-    content = write(data / "b.flac", audio(20, [5, 15])).read_bytes()
+    write(data / "b.flac", audio(20, [5, 15]))
+    content = write(data / "cut.flac", audio(20, [5, 15], seed=1)).read_bytes()
     (data / "cut.flac").write_bytes(content[: len(content) // 2])
     (data / "junk.wav").write_text("not audio")
     write(data / ".hidden/c.wav", audio(5, [2]))
     url, disk = server.upload(data, "same"), detect("disk")
-    saved.clear()
     bucket = detect(paths=url + "/")
     assert table(bucket) == table(disk) and len(centres(disk)) > 10
     assert statuses(bucket) == statuses(disk) == [*["ok"] * 5, "truncated", "unreadable"]
     assert rows(bucket / "effort.csv")[4]["path"] == "s3://same/data/b.flac"
+    saved.clear()
     server.client.pipe("same/data/cut.flac", content)
-    assert statuses(detect(paths=url))[5] == "ok" and saved[7:] == ["cut.flac"]
+    assert statuses(detect(paths=url))[5] == "ok" and saved == ["cut.flac"]
     assert len(centres(detect("one", paths=url + "/b.flac"))) == 2
     for wrong, problem in ("s3://same/dat", "does not exist"), ("s3://absent", "does not exist"):
         with pytest.raises(InputError, match=problem):
@@ -92,14 +92,14 @@ def test_a_bucket_gives_the_tables_of_the_disk_and_is_not_read_again(server, det
 
 def test_a_server_that_stops_in_mid_scan_spoils_nothing(server, detect, data, monkeypatch):
     write_series(data, 24, "flac")
-    url, save = server.upload(data, "stops"), Store.save
+    url, save = server.upload(data, "stops"), updating._save
 
     def save_and_stop(*arguments):
         save(*arguments)
         server.stop()
 
     with monkeypatch.context() as patch, pytest.raises(InputError, match="cannot fetch s3://stops"):
-        patch.setattr(Store, "save", save_and_stop)
+        patch.setattr(updating, "_save", save_and_stop)
         try:
             detect(paths=url, keep_removed=True)
         finally:
@@ -253,7 +253,7 @@ def test_workers_read_the_bucket_themselves(server, detect, data):
 
 
 def test_a_bucket_is_watched_and_its_removed_files_are_kept(server, detect, data, monkeypatch):
-    monkeypatch.setattr(intake, "BUCKET_POLL_S", 0.05)
+    monkeypatch.setattr(arrivals, "BUCKET_POLL_S", 0.05)
     write_series(data, 3)
     first, *others = sorted(data.rglob("*.wav"))
     server.client.mkdir("live")
@@ -268,5 +268,5 @@ def test_a_bucket_is_watched_and_its_removed_files_are_kept(server, detect, data
     folder = watching_in_process(detect, feed, monkeypatch, paths="s3://live/data")
     server.client.rm(f"live/data/a b/{first.name}")
     assert table(detect(paths="s3://live/data", threshold=0.51)) == table(detect("disk"))
-    kept = [audio_path(folder, storage.as_path(r["path"])) for r in rows(folder / "effort.csv")]
+    kept = [recording.audio for recording in read_results(folder).recordings.values()]
     assert [storage.is_remote(path) for path in kept] == [False, True, True]
