@@ -3,11 +3,15 @@
 Each takes `(batch, samples)` and returns float32 `(batch, d)`, in a layer named `features_name`.
 """
 
+import os
+from dataclasses import dataclass
+
+import keras
 from keras import KerasTensor, layers
 
+from narw_tf import arguments
 from narw_tf.layers import Spectrogram, Standardize
 from narw_tf.models.front_ends import DualContrast, FrameContrast, MedianContrast
-from narw_tf.models.kernels import LayerKit
 from narw_tf.models.transform import UPCALL_TRANSFORM, Transform
 
 _TRANSFORM = (192, 48, 5, 80)  # Window and hop; then the bands from 26 to 438 Hz.
@@ -32,6 +36,59 @@ _COMPACT_CONVOLUTIONS = (
     (64, (3, 3), (1, 1)),
     (64, (3, 3), (1, 1)),
 )
+
+
+@dataclass(frozen=True)
+class LayerKit:
+    """The precision and the layer classes of a backbone. `kernels.py` has faster ones."""
+
+    dtype: str = "float32"
+    conv: type[layers.Conv2D] = layers.Conv2D
+    batch_norm: type[layers.BatchNormalization] = layers.BatchNormalization
+
+
+PLAIN_LAYERS = LayerKit()
+
+
+def resnet18_backbone(
+    clip_samples: int,
+    *,
+    weights: str | os.PathLike[str] | None = "imagenet",
+    freeze_norm: bool | None = None,
+) -> keras.Model:
+    """Build the study's ResNet-18 on its spectrogram, for use in a Keras model of your own.
+
+    Args:
+        clip_samples: The length of a waveform. The study's are 3 s at 1 kHz.
+        weights: `"imagenet"` to fetch `microsoft/resnet-18` from huggingface.co, a folder with
+            that model's `model.safetensors`, or None for random weights.
+        freeze_norm: Whether the batch normalisation is kept as it is, since training it on few
+            calls destroys pretrained features. Default: unless `weights` is None.
+
+    Returns:
+        A model from waveforms `(batch, clip_samples)` to features `(batch, 512)`.
+
+    Raises:
+        InputError: If the weights cannot be had, or are not a ResNet-18's.
+
+    Example:
+        >>> resnet18_backbone(3000, weights=None).output_shape
+        (None, 512)
+    """
+    waveforms = keras.Input((arguments.positive_integer("clip_samples", clip_samples),))
+    model = keras.Model(waveforms, resnet18(waveforms, PLAIN_LAYERS, "features"), name="resnet18")
+    if weights is not None:
+        from narw_tf.models.imagenet import read_imagenet_weights  # Loads the hub's client.
+
+        source = "microsoft/resnet-18" if weights == "imagenet" else os.fspath(weights)
+        for name, arrays in read_imagenet_weights(source).items():
+            model.get_layer(name).set_weights(arrays)
+    if freeze_norm is None:
+        freeze_norm = weights is not None
+    for layer in model.layers:
+        if freeze_norm and isinstance(layer, layers.BatchNormalization):
+            layer.trainable = False
+    return model
 
 
 def field(

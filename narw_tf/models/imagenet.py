@@ -16,7 +16,7 @@ _WEIGHTS_FILE = "model.safetensors"
 _NORM_PARTS = ("weight", "bias", "running_mean", "running_var")  # In Keras's order.
 _REMEDY = (
     f"pass --imagenet_weights=FOLDER with the {_WEIGHTS_FILE} of microsoft/resnet-18, "
-    "or use --init=scratch"
+    "or use --init=scratch (for resnet18_backbone, weights=FOLDER or None)"
 )
 
 

@@ -14,6 +14,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from narw_tf.models.backbones import PLAIN_LAYERS, LayerKit
+
 # On maps with at most this many positions, oneDNN spends longer reordering a 3 × 3 kernel than
 # using it, and a plain matrix product is up to four times as fast.
 _SMALL_MAP_POSITIONS = 64
@@ -68,14 +70,6 @@ class SmallMapConv2D(keras.layers.Conv2D):
         return convolve(inputs, tf.convert_to_tensor(kernel))
 
 
-@dataclass(frozen=True)
-class LayerKit:
-    dtype: str = "float32"
-    conv: type[keras.layers.Conv2D] = keras.layers.Conv2D
-    batch_norm: type[keras.layers.BatchNormalization] = keras.layers.BatchNormalization
-
-
-PLAIN_LAYERS = LayerKit()
 CPU_TRAINING_LAYERS = LayerKit(conv=SmallMapConv2D, batch_norm=FusedBatchNormalization)
 
 

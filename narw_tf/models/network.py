@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from narw_tf.models import backbones
+from narw_tf.models.backbones import PLAIN_LAYERS, LayerKit
 from narw_tf.models.heads import PrependNone
 from narw_tf.models.imagenet import LayerWeights
-from narw_tf.models.kernels import PLAIN_LAYERS, LayerKit
 from narw_tf.models.transform import Transform
 
 EMBEDDING_SIZE = 512

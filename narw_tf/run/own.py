@@ -13,7 +13,7 @@ import numpy as np
 from narw_tf.errors import InputError
 from narw_tf.losses.arcface import ArcFaceLoss
 from narw_tf.losses.batch import EmbeddingLoss
-from narw_tf.models.kernels import LayerKit
+from narw_tf.models.backbones import LayerKit
 from narw_tf.models.network import EMBEDDING_SIZE
 from narw_tf.run.config import RunConfig
 from narw_tf.run.plan import Plan, make_plan

@@ -30,9 +30,10 @@ from narw_tf.metrics.clips import (
     fit_threshold,
     predictions_for,
 )
+from narw_tf.models.backbones import PLAIN_LAYERS
 from narw_tf.models.classifier import ClipClassifier
 from narw_tf.models.imagenet import LayerWeights
-from narw_tf.models.kernels import PLAIN_LAYERS, choose_hardware
+from narw_tf.models.kernels import choose_hardware
 from narw_tf.models.metadata import ModelMetadata
 from narw_tf.models.network import batched, build_network, set_fitting_weights
 from narw_tf.outputs import replaced_atomically

@@ -5,9 +5,9 @@ import pytest
 import safetensors.numpy
 
 from narw_tf import InputError, RunConfig
-from narw_tf.models.backbones import resnet18_of_images
+from narw_tf.models.backbones import PLAIN_LAYERS, resnet18_backbone, resnet18_of_images
 from narw_tf.models.imagenet import read_imagenet_weights
-from narw_tf.models.kernels import CPU_TRAINING_LAYERS, PLAIN_LAYERS
+from narw_tf.models.kernels import CPU_TRAINING_LAYERS
 from narw_tf.run.plan import make_plan
 from narw_tf.run.trainer import Trainer
 
@@ -39,6 +39,24 @@ def test_weights_from_a_folder_reach_every_layer_of_the_backbone(tmp_path, clips
     assert stem[1, 2, 0, 5] == pytest.approx(tensors["conv1.weight"][5, :, 1, 2].sum())
     variance = network.get_layer("stage3_block0_shortcut_norm").moving_variance
     np.testing.assert_array_equal(variance, tensors["layer4.0.downsample.1.running_var"])
+
+
+@pytest.mark.slow
+def test_the_public_backbone_has_the_weights_and_saves_within_a_users_model(tmp_path):
+    tensors = {name: array / 100 for name, array in random_timm_checkpoint().items()}
+    safetensors.numpy.save_file(tensors, tmp_path / "model.safetensors")
+    backbone = resnet18_backbone(500, weights=tmp_path)
+    kernel = backbone.get_layer("stage3_block1_second_conv").kernel
+    np.testing.assert_array_equal(kernel, tensors["layer4.1.conv2.weight"].transpose(2, 3, 1, 0))
+    assert {weight.name for weight in backbone.trainable_weights} == {"kernel"}
+    model = keras.Sequential([backbone, keras.layers.Dense(3)])
+    waveforms = np.random.default_rng(0).normal(size=(2, 500))
+    outputs = model(waveforms)
+    model.save(tmp_path / "mine.keras")
+    assert np.isfinite(outputs).all()
+    np.testing.assert_array_equal(
+        keras.saving.load_model(tmp_path / "mine.keras")(waveforms), outputs
+    )
 
 
 def test_a_deeper_resnet_is_refused(tmp_path):
