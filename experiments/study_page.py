@@ -21,15 +21,13 @@ from experiments.study.findings import (
     published_gap,
     weighted_sum,
 )
-from experiments.study.grids import GRIDS, IMBALANCED, SIZES, Cell, cell
+from experiments.study.grids import IMBALANCED, SIZES, Cell, cell
 from experiments.study.published import published
 from experiments.study.results import (
     DEFAULTS,
     JACKKNIFE_PARTS,
     SEARCHED,
-    SHORT,
     STUDY_CSV,
-    TRIAL,
     Results,
 )
 
@@ -41,23 +39,33 @@ _LOOKS = {"cross_entropy": ("#d55e00", "o", 0.95), "triplet": ("#0072b2", "^", 1
 
 
 def page(results: Results) -> str:
-    def figure(each: Cell, metric: str, protocol: str = SEARCHED) -> str:
-        values = results.rows(each, protocol)[metric].dropna()
+    def figure(point: Cell, metric: str, protocol: str = SEARCHED) -> str:
+        values = results.rows(point, protocol)[metric].dropna()
         return f"{values.mean():.3f}" if len(values) else "not run"
 
-    def with_interval(each: Cell, metric: str, protocol: str = SEARCHED) -> str:
-        if not (mean := weighted_sum([(each, 1)], metric, results, protocol)):
+    def with_interval(point: Cell, metric: str, protocol: str = SEARCHED) -> str:
+        mean = weighted_sum([(point, 1)], metric, results, protocol)
+        if not mean:
             return "not run"
         return f"{mean.value:.3f} ({max(mean.low, 0):.2f} to {min(mean.high, 1):.2f})"
 
-    def other_verdicts(finding: Finding) -> str:
-        """Those of the other measures, where they are not that of the finding's own."""
-        by_metric = {name: estimate(finding, name, results, SEARCHED) for name in METRIC_TITLES}
-        verdicts = {name: gap.verdict for name, gap in by_metric.items() if gap}
-        own = verdicts.get(finding.metric)
-        return "; ".join(f"{METRIC_TITLES[name]}: {v}" for name, v in verdicts.items() if v != own)
+    def judgement(finding: Finding) -> str:
+        """The verdict and its figures, then any other measure's verdict that is not the same."""
+        gaps = {name: estimate(finding, name, results, SEARCHED) for name in METRIC_TITLES}
+        own = gaps[finding.metric]
+        if own is None:
+            return "not run"
+        signs = "".join("+" if gap > 0 else "−" if gap < 0 else "0" for gap in own.by_seed)
+        parts = [f"**{own.verdict}**, {own.value:+.3f}±{own.high - own.value:.3f} ({signs})"]
+        for name, gap in gaps.items():
+            if gap and gap.verdict != own.verdict:
+                parts.append(f"{METRIC_TITLES[name]} {gap.verdict}")
+        return "; ".join(parts)
 
-    gaps = [(each, estimate(each, each.metric, results, SEARCHED)) for each in findings()]
+    claims: dict[str, list[Finding]] = {}
+    for finding in findings():
+        claims.setdefault(finding.claim, []).append(finding)
+    gaps = [estimate(finding, finding.metric, results, SEARCHED) for finding in findings()]
     template: jinja2.Template = jinja2.Template(
         (HERE / "study" / "page.md.jinja").read_text(encoding="utf-8"),
         trim_blocks=True,
@@ -68,18 +76,13 @@ def page(results: Results) -> str:
         grids=grids,
         running=running,
         cell=cell,
-        rows=results.rows,
-        short=SHORT,
         defaults=DEFAULTS,
         searched=SEARCHED,
-        trial=TRIAL,
-        searches=list(dict.fromkeys(map(running.searched_cell, GRIDS["manual"]))),
         figure=figure,
         with_interval=with_interval,
-        gaps=gaps,
-        other_verdicts=other_verdicts,
-        verdicts=Counter(gap.verdict for _, gap in gaps if gap),
-        published=published,
+        claims=list(claims.values()),
+        judgement=judgement,
+        verdicts=Counter(gap.verdict for gap in gaps if gap),
         published_gap=published_gap,
         titles=METRIC_TITLES,
         parts=JACKKNIFE_PARTS,
@@ -94,9 +97,9 @@ def plot(results: Results) -> Figure:
     for axes, scenario, title in zip(panels, IMBALANCED, titles, strict=True):
         for loss, (colour, marker, shift) in _LOOKS.items():
             cells = [cell(loss, "balanced", scenario, size) for size in SIZES]
-            theirs = np.array([published(each, "f1") for each in cells])
+            theirs = np.array([published(point, "f1") for point in cells])
             axes.plot(SIZES, theirs, "--", color=colour, alpha=0.6, label=f"{loss}: the study")
-            ours = pd.concat(results.rows(each, SEARCHED) for each in cells)
+            ours = pd.concat(results.rows(point, SEARCHED) for point in cells)
             label = f"{loss}: each of our seeds"
             axes.plot(ours["positives"] * shift, ours["f1"], marker, color=colour, label=label)
         axes.set(title=title, xscale="log", ylim=(-0.02, 1))

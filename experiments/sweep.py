@@ -2,7 +2,7 @@
 
   python -m experiments.sweep manual --data=../shared/data/clips
 
-findings   The cells that the study's eleven findings are judged on
+findings   The cells that the study's findings are judged on
 future     Acoustic pretraining, augmentation, and trained normalisation
 manual     Those two and triplet_pp_pa, from which `experiments.study_page` makes docs/study.md
 few_calls  From ImageNet weights: five losses at 16 calls, and cross-entropy at 64

@@ -1,7 +1,7 @@
 """The study's findings as differences between our runs, with intervals over seeds and clips."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import product, starmap
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -22,20 +22,27 @@ from experiments.study.published import published
 from experiments.study.results import Results, jackknife_error
 
 FEWEST_SEEDS = 3
+STARTS = ("scratch", "ImageNet")
 _AS_GOOD_WITHIN = 0.01
 _SCRATCH, _PRETRAINED = IMBALANCED
 _LOSSES = ("cross_entropy", "triplet")
+_FEW_CALLS, _MANY_CALLS = SIZES[:2], SIZES[-2:]
+
+Sides = tuple[list[Cell], list[Cell]]
 
 
 class Finding(NamedTuple):
     """The claim holds if the mean of `better`, plus `allowance`, exceeds the mean of `worse`.
 
     Attributes:
+        question: Its number in the study.
+        case: The start or the loss for which the claim is judged.
         metric: The one that the study argues from.
     """
 
+    question: int
+    case: str
     claim: str
-    comparison: str
     better: list[Cell]
     worse: list[Cell]
     metric: str = "accuracy"
@@ -58,82 +65,74 @@ class Estimate(NamedTuple):
         return "agrees" if min(ends) > 0 else "differs" if max(ends) < 0 else "cannot tell"
 
 
-def findings() -> Iterator[Finding]:
-    def cells(
-        losses: Iterable[str],
-        scenarios: Iterable[str],
-        sizes: Iterable[int],
-        sampling: str = "balanced",
-    ) -> list[Cell]:
-        return list(starmap(cell, product(losses, [sampling], scenarios, sizes)))
+def _cells(
+    losses: Iterable[str], scenario: str, sizes: Iterable[int], sampling: str = "balanced"
+) -> list[Cell]:
+    return [cell(loss, sampling, scenario, size) for loss, size in product(losses, sizes)]
 
-    entropy, triplet, contrastive = ["cross_entropy"], ["triplet"], ["contrastive"]
-    scratch, pretrained, few, many = [_SCRATCH], [_PRETRAINED], SIZES[:2], SIZES[-2:]
-    yield Finding(
-        "ImageNet weights help when calls are few",
-        "Their mean gain for cross-entropy and triplet loss, at 16 and 32 calls",
-        cells(_LOSSES, pretrained, few),
-        cells(_LOSSES, scratch, few),
-        "f1",
+
+def findings() -> Iterator[Finding]:
+    """Every claim, once for each start. Those that compare the starts, once for each loss."""
+    for case, losses in (*((loss, [loss]) for loss in _LOSSES), ("both", _LOSSES)):
+        few_gain, many_gain = (
+            (_cells(losses, _PRETRAINED, sizes), _cells(losses, _SCRATCH, sizes))
+            for sizes in (_FEW_CALLS, _MANY_CALLS)
+        )
+        yield Finding(1, case, "ImageNet weights help at 16 and 32 calls", *few_gain, "f1")
+        claim = "They help less at 512 and 1,024"
+        yield Finding(1, case, claim, *_crossed(few_gain, many_gain), "f1", scale=2)
+    entropy_gain, triplet_gain = (
+        (_cells([loss], _PRETRAINED, SIZES[3:]), _cells([loss], _SCRATCH, SIZES[3:]))
+        for loss in _LOSSES
     )
-    yield Finding(
-        "They help most when calls are few",
-        "That gain, less the one at 512 and 1,024",
-        cells(_LOSSES, pretrained, few) + cells(_LOSSES, scratch, many),
-        cells(_LOSSES, scratch, few) + cells(_LOSSES, pretrained, many),
-        "f1",
-        scale=2,
-    )
-    yield Finding(
-        "They help cross-entropy more than triplet loss",
-        "Cross-entropy's gain less triplet loss's, from 128 calls on",
-        cells(entropy, pretrained, SIZES[3:]) + cells(triplet, scratch, SIZES[3:]),
-        cells(entropy, scratch, SIZES[3:]) + cells(triplet, pretrained, SIZES[3:]),
-        "average_precision",
-        scale=2,
-    )
+    claim = "From 128 calls on, they help cross-entropy more"
+    sides = _crossed(entropy_gain, triplet_gain)
+    yield Finding(1, "both", claim, *sides, "average_precision", scale=2)
+    for start, imbalanced, balanced in zip(STARTS, IMBALANCED, BALANCED, strict=True):
+        yield from _findings_of_start(start, imbalanced, balanced)
+
+
+def _findings_of_start(start: str, imbalanced: str, balanced: str) -> Iterator[Finding]:
+    many, few = (_cells(_LOSSES, imbalanced, sizes) for sizes in (_MANY_CALLS, _FEW_CALLS))
+    yield Finding(2, start, "512 and 1,024 calls beat 16 and 32", many, few)
+    claim = f"With 512 calls, cross-entropy is within {_AS_GOOD_WITHIN} of `lenet` on all the data"
+    enough = _cells(["cross_entropy"], imbalanced, [512])
+    yield Finding(2, start, claim, enough, [BASELINE], "average_precision", _AS_GOOD_WITHIN)
+
+    costs = [
+        (_cells([loss], balanced, SMALL_SIZES), _cells([loss], imbalanced, SMALL_SIZES))
+        for loss in _LOSSES
+    ]
+    for name, sides in zip(("cross-entropy", "triplet loss"), costs, strict=True):
+        yield Finding(3, start, f"Imbalance harms {name}, at 16 and 128 calls", *sides)
+    yield Finding(3, start, "It harms triplet loss less", *_crossed(*costs), scale=2)
     for rival, sampling in (("random ones", "random"), ("oversampling to 90%", "oversample")):
         losses = RIVAL_SAMPLINGS[sampling]
-        yield Finding(
-            f"Balanced batches beat {rival}",
-            f"At {SOME} calls, over both starts and the {len(losses)} losses that have both",
-            cells(losses, IMBALANCED, [SOME]),
-            cells(losses, IMBALANCED, [SOME], sampling),
-        )
-    for claim, winner, loser, start in (
-        ("cross-entropy wins when pretrained", entropy, triplet, pretrained),
-        ("triplet loss wins from scratch", triplet, entropy, scratch),
+        claim = f"Balanced batches beat {rival}, over {len(losses)} losses at {SOME} calls"
+        rivals = _cells(losses, imbalanced, [SOME], sampling)
+        yield Finding(3, start, claim, _cells(losses, imbalanced, [SOME]), rivals)
+
+    entropy, triplet = (_cells([loss], imbalanced, SIZES[:-1]) for loss in _LOSSES)
+    sides = (triplet, entropy) if imbalanced == _SCRATCH else (entropy, triplet)
+    claim = "Under imbalance, triplet loss wins from scratch and cross-entropy from ImageNet"
+    yield Finding(4, start, claim, *sides)
+    for claim, *pair in (
+        ("On small balanced sets, triplet loss beats cross-entropy", "triplet", "cross_entropy"),
+        ("There cross-entropy beats contrastive loss", "cross_entropy", "contrastive"),
+        ("There triplet loss beats contrastive loss", "triplet", "contrastive"),
     ):
-        yield Finding(
-            f"Under imbalance, {claim}",
-            f"Against `{loser[0]}`, from 16 to 512 calls",
-            cells(winner, start, SIZES[:-1]),
-            cells(loser, start, SIZES[:-1]),
-        )
-    for claim, winner, loser in (
-        ("triplet loss beats cross-entropy", triplet, entropy),
-        ("contrastive loss is weaker than cross-entropy", entropy, contrastive),
-        ("contrastive loss is weaker than triplet loss", triplet, contrastive),
-    ):
-        yield Finding(
-            f"On small balanced sets, {claim}",
-            "At 16 and 128 clips of each class, over both starts",
-            cells(winner, BALANCED, SMALL_SIZES),
-            cells(loser, BALANCED, SMALL_SIZES),
-        )
-    yield Finding(
-        "512 calls are enough to match the baseline",
-        f"Pretrained cross-entropy, plus {_AS_GOOD_WITHIN}, less `lenet` on all the data",
-        cells(entropy, pretrained, [512]),
-        [BASELINE],
-        "average_precision",
-        _AS_GOOD_WITHIN,
-    )
+        winner, loser = (_cells([loss], balanced, SMALL_SIZES) for loss in pair)
+        yield Finding(4, start, claim, winner, loser)
+
+
+def _crossed(larger: Sides, smaller: Sides) -> Sides:
+    """The two sides of the claim that one difference exceeds another."""
+    return larger[0] + smaller[1], larger[1] + smaller[0]
 
 
 def estimate(finding: Finding, metric: str, results: Results, protocol: str) -> Estimate | None:
     sides = (finding.better, finding.scale), (finding.worse, -finding.scale)
-    terms = [(each, scale / len(cells)) for cells, scale in sides for each in cells]
+    terms = [(point, scale / len(cells)) for cells, scale in sides for point in cells]
     return weighted_sum(terms, metric, results, protocol, finding.allowance)
 
 
@@ -149,7 +148,7 @@ def weighted_sum(
     The interval adds, as squares, Student's interval over the seeds and the jackknife's over the
     test clips. Both are paired: a seed draws the same clips in every cell, and all share the test.
     """
-    tables = [(results.rows(each, protocol).set_index("seed"), weight) for each, weight in terms]
+    tables = [(results.rows(point, protocol).set_index("seed"), weight) for point, weight in terms]
     seeds = sorted(set.intersection(*(set(rows.index) for rows, _ in tables)))
     if not seeds:
         return None

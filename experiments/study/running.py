@@ -49,34 +49,36 @@ PRETRAINING: dict[str, Any] = {
 }
 
 
-def start_of(each: Cell) -> str:
-    return each.scenario.split("_")[-1]
+def start_of(point: Cell) -> str:
+    return point.scenario.split("_")[-1]
 
 
-def searched_cell(each: Cell) -> Cell:
+def searched_cell(point: Cell) -> Cell:
     """Where a cell's rate is chosen: once for each loss and start, with enough calls to judge."""
-    if each.variant == BASELINE.variant:
-        return each
-    scenario = {name.split("_")[-1]: name for name in IMBALANCED}.get(start_of(each), each.scenario)
-    sampling = "positive_only" if each.sampling == "positive_only" else "balanced"
-    return cell(each.loss, sampling, scenario, MANY)
+    if point.variant == BASELINE.variant:
+        return point
+    scenario = {name.split("_")[-1]: name for name in IMBALANCED}.get(
+        start_of(point), point.scenario
+    )
+    sampling = "positive_only" if point.sampling == "positive_only" else "balanced"
+    return cell(point.loss, sampling, scenario, MANY)
 
 
-def protocol_flags(each: Cell, protocol: str) -> dict[str, Any]:
+def protocol_flags(point: Cell, protocol: str) -> dict[str, Any]:
     """The flags by which a protocol differs from the defaults of `run`."""
-    backbone = VARIANTS[each.variant].get("backbone", "resnet18")
-    if protocol == DEFAULTS or each.scenario == "field":  # Its rate anneals over a set length.
+    backbone = VARIANTS[point.variant].get("backbone", "resnet18")
+    if protocol == DEFAULTS or point.scenario == "field":  # Its rate anneals over a set length.
         return {}
     flags = {"batch_size": BATCH_SIZE, "patience": PATIENCE, "steps_per_epoch": 20}
     flags["steps"] = (TRIAL_STEPS if protocol == TRIAL else MOST_STEPS)[backbone]
-    if start_of(each) == "pretrained":
+    if start_of(point) == "pretrained":
         flags["freeze_norm"] = True
-        is_quick = each.sampling != "random" and each.variant != "trained_norm"
+        is_quick = point.sampling != "random" and point.variant != "trained_norm"
         # These learn a few calls by heart within some 25 steps.
-        if is_quick and protocol != TRIAL and each.positives <= MANY:
-            is_few = each.positives < MANY // 2 and each.variant != "augmented"
+        if is_quick and protocol != TRIAL and point.positives <= MANY:
+            is_few = point.positives < MANY // 2 and point.variant != "augmented"
             flags["steps_per_epoch"] = 5 if is_few else 10
-    elif backbone == "resnet18" and each.positives > MANY:
+    elif backbone == "resnet18" and point.positives > MANY:
         flags["steps_per_epoch"] = 40  # They improve for long, with setbacks of up to 80 steps.
     return flags
 
@@ -93,16 +95,16 @@ def run_cell(
 ) -> list[Row]:
     """Train a cell with each seed that the table lacks. A search judges rates on the first seed."""
 
-    def run(protocol: str, each: Cell, seed: int, rate: float | None) -> Row:
-        flags = {name: value for name, value in each._asdict().items() if name != "variant"}
-        flags |= protocol_flags(each, protocol) | VARIANTS[each.variant]
-        if each.variant == "acoustic":
+    def run(protocol: str, point: Cell, seed: int, rate: float | None) -> Row:
+        flags = {name: value for name, value in point._asdict().items() if name != "variant"}
+        flags |= protocol_flags(point, protocol) | VARIANTS[point.variant]
+        if point.variant == "acoustic":
             # The bundled model has heard all of the calls, so this one hears simulated audio alone.
             config = narw_tf.RunConfig(**PRETRAINING, output_dir=work_dir / "pretraining")
             flags["init"] = narw_tf.train(config).output_dir
-        folder = work_dir / "-".join(map(str, (protocol, *each))) / f"seed_{seed}_rate_{rate}"
+        folder = work_dir / "-".join(map(str, (protocol, *point))) / f"seed_{seed}_rate_{rate}"
         flags |= {"seed": seed, "learning_rate": rate, "output_dir": folder}
-        return {"protocol": protocol, **each._asdict(), **_train(flags | settings, commit)}
+        return {"protocol": protocol, **point._asdict(), **_train(flags | settings, commit)}
 
     missing = [seed for seed in seeds if seed not in set(results.rows(wanted, protocol)["seed"])]
     if protocol == DEFAULTS:
@@ -147,9 +149,9 @@ def run_here(work: Work, cells: Sequence[Cell]) -> Finished:
     waiting = list(cells)
     while waiting:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            for each in waiting[:_CELLS_PER_PROCESS]:
+            for point in waiting[:_CELLS_PER_PROCESS]:
                 future = process.submit(work, waiting.pop(0))
-                yield each, future.exception() or future.result()
+                yield point, future.exception() or future.result()
                 if isinstance(future.exception(), BrokenProcessPool):
                     break
 
@@ -161,6 +163,6 @@ def run_on_dask(work: Work, cells: Sequence[Cell], scheduler: str) -> Finished:
         # A run seeds its whole process, so two must never share one.
         if max(client.nthreads().values(), default=1) > 1:
             raise narw_tf.InputError("start the Dask workers with --nthreads=1")
-        futures = {client.submit(work, each): each for each in cells}
+        futures = {client.submit(work, point): point for point in cells}
         for future in distributed.as_completed(futures):
             yield futures[future], future.exception() or future.result()

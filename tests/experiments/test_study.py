@@ -1,5 +1,6 @@
 import json
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import product
@@ -80,7 +81,7 @@ def test_the_manuals_cells_have_three_seeds_that_trained_until_validation_stoppe
     ],
 )
 def test_a_verdict_needs_the_clips_and_three_seeds_to_agree(tmp_path, wrong_clips, verdict):
-    results, finding = Results(tmp_path / "study.csv"), Finding("", "", CELLS[:1], CELLS[1:2])
+    results, finding = Results(tmp_path / "study.csv"), Finding(1, "", "", CELLS[:1], CELLS[1:2])
     results.add(rows(CELLS[0], [40] * 10))
     assert estimate(finding, "accuracy", results, SEARCHED) is None
     results.add(rows(CELLS[1], wrong_clips))
@@ -98,12 +99,23 @@ def test_one_seeds_interval_is_about_the_binomial_one(tmp_path):
 def test_the_page_gives_a_verdict_only_from_the_rerun(tmp_path):
     results = Results(tmp_path / "study.csv")
     results.add([row for cell in GRIDS["manual"] for row in rows(cell, [0] * 3, DEFAULTS)])
-    assert study_page.page(results).count("none yet") == 11
+    assert "0 agree with the study, 0 differ, and 0 cannot tell" in study_page.page(results)
     for cell in GRIDS["manual"]:
         results.add(rows(cell, [200 if cell.sampling == "random" else 40] * 3))
     page = study_page.page(results)
-    assert "none yet" not in page and "agrees with 2, differs on 0, and cannot tell for 9" in page
-    assert "| +0.40, +0.40, +0.40 | **agrees** |" in page
+    assert "4 agree with the study, 0 differ, and 25 cannot tell" in page
+    assert page.count("**agrees**, +0.400") == 2
+
+
+def test_starts_that_point_opposite_ways_each_get_their_verdict(tmp_path):
+    results = Results(tmp_path / "study.csv")
+    for cell in GRIDS["manual"]:
+        is_worse = (cell.loss == "triplet") == (cell.scenario == "balanced_scratch")
+        results.add(rows(cell, [160 if is_worse else 40] * 3))
+    (line,) = re.findall(".*triplet loss beats cross-entropy.*", study_page.page(results))
+    assert re.findall(r"\*\*(.*?)\*\*", line) == ["differs", "agrees"]
+    cases = {(finding.question, finding.case) for finding in findings()}
+    assert cases >= set(product((2, 3, 4), ("scratch", "ImageNet")))
 
 
 def test_the_page_of_another_table_names_a_measure_that_gives_another_verdict(tmp_path):
@@ -112,7 +124,7 @@ def test_the_page_of_another_table_names_a_measure_that_gives_another_verdict(tm
         made = rows(cell, [200 if cell.sampling == "random" else 40] * 3)
         results.add([row | {"average_precision": 0.5} for row in made])
     study_page.main([f"--results={results.path}", f"--output_dir={tmp_path}"])
-    assert "| **agrees** | AP: cannot tell |" in (tmp_path / "study.md").read_text(encoding="utf-8")
+    assert "(+++); AP cannot tell |" in (tmp_path / "study.md").read_text(encoding="utf-8")
     assert (tmp_path / "images" / "study.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -130,7 +142,8 @@ def test_the_manual_shows_the_committed_table():
 
 
 def test_a_finding_is_also_taken_from_the_studys_tables_where_they_hold_it():
-    first, *_, baseline = findings()
+    first = next(finding for finding in findings() if finding.case == "both")
+    baseline = next(finding for finding in findings() if "lenet" in finding.claim)
     gain = (0.8176 + 0.7972 + 0.8309 + 0.7766 - 0.4978 - 0.1812 - 0.6539 - 0.4874) / 4
     assert published_gap(first, "f1") == pytest.approx(gain)
     assert published_gap(first, "accuracy") is None
