@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from narw_tf.clips.classes import is_call_name, named
+from narw_tf.clips.classes import is_call_name, name_key, named
 from narw_tf.clips.clip_set import MAX_CLIP_S, MIN_CLIP_SAMPLES, ClipCounts
 from narw_tf.clips.selection import choose_clips
 from narw_tf.clips.sources import DEFAULT_CLIP_S, find_sources, stated_labels
@@ -29,6 +29,8 @@ _BARELY_HEARD, _WELL_HEARD = 0.25, 0.6
 _SAMPLES_PER_CLASS = 10**8  # 400 MB, where the rate is high.
 # The notch takes out what is steady for longer, and is too coarse for the lowest bands.
 _LONGEST_NOTCHED_SOUND_S, _LONGEST_NOTCHED_CLIP_S, _LOWEST_NOTCHED_RATE_HZ = 2, 4, 500
+
+Species = tuple[tuple[str, str, str], ...]  # Labels, with NOAA's codes of species and call type.
 
 
 @dataclass(frozen=True)
@@ -276,9 +278,9 @@ def read_training_data(
 
 
 def species_of(
-    data: TrainingData, config: RunConfig, notes: list[str]
-) -> tuple[tuple[str, str, str], ...]:
-    """The codes to store. Unlabelled or numbered rows are named upcall, whatever they mark."""
+    data: TrainingData, config: RunConfig, inherited: Species, notes: list[str]
+) -> Species:
+    """The codes to store: those of `--species`, or else those `inherited` from `--init`."""
     class_names = data.clips.train.class_names
     may_be_upcalls = data.is_named_upcalls or data.sounds_like_upcalls
     species = [
@@ -287,7 +289,12 @@ def species_of(
     ]
     if len({label for label, _, _ in species}) < len(species):
         raise InputError("--species gives one class two sets of codes; keep one")
-    name = class_names[1]
+    codes_by_key = {name_key(label): codes for label, *codes in inherited}
+    for name in class_names[1:]:
+        if name_key(name) in codes_by_key and name not in (label for label, _, _ in species):
+            code, call_type = codes_by_key[name_key(name)]
+            species.append((name, code, call_type))
+    name = class_names[1]  # Unlabelled or numbered rows are named upcall, whatever they mark.
     if is_upcall(name) and not may_be_upcalls and name not in (label for label, _, _ in species):
         species.append((name, "", ""))
         notes.append(

@@ -134,8 +134,11 @@ def make_plan(config: RunConfig, *, full_band: bool = False) -> Plan:
         model_input.band_hz,
         only_upcalls,
     )
+    notes += augmenter.notes
 
-    metadata = scanning_metadata(data, backbone) | {"species": species_of(data, config, notes)}
+    metadata = scanning_metadata(data, backbone) | {
+        "species": species_of(data, config, init.species, notes)
+    }
 
     anchors = _anchor_labels(config.anchor_classes, names)
     loss = LossOptions(

@@ -15,7 +15,7 @@ from narw_tf.models.metadata import (
     read_metadata,
     refusing_damage,
 )
-from narw_tf.run.model_input import ModelInput
+from narw_tf.run.model_input import ModelInput, Species
 from narw_tf.runtime import start_tensorflow
 
 _OF_UPCALLS = ModelInput()
@@ -32,6 +32,7 @@ class InitialWeights:
         imagenet_source: `--imagenet_weights`, for `imagenet`.
         file: The saved model, for `bundled` and `model`.
         fingerprint: A hash of that model's weights.
+        species: The codes that it states for its classes.
     """
 
     name: str
@@ -40,6 +41,7 @@ class InitialWeights:
     imagenet_source: str | None = None
     file: Path | None = None
     fingerprint: str | None = None
+    species: Species = ()
 
     def read(self, class_names: Sequence[str]) -> LayerWeights:
         """The weights of each layer that is of use to a model of these classes."""
@@ -89,4 +91,11 @@ def _saved_model(init: str) -> InitialWeights:
     model_input = ModelInput(metadata.sample_rate_hz, band_hz)
     if not model_input.is_upcall_band:  # The clip's length then decides the transform too.
         model_input = replace(model_input, clip_s=metadata.clip_s)
-    return InitialWeights(name, metadata.backbone, model_input, file=file, fingerprint=fingerprint)
+    return InitialWeights(
+        name,
+        metadata.backbone,
+        model_input,
+        file=file,
+        fingerprint=fingerprint,
+        species=metadata.species,
+    )

@@ -23,10 +23,11 @@ from narw_tf.outputs import (
     output_path,
     read_json,
     replaced_atomically,
+    write_csv,
 )
 from narw_tf.run.config import RunConfig
 from narw_tf.run.plan import Plan, make_plan
-from narw_tf.runtime import start_tensorflow
+from narw_tf.runtime import require_tensorflow, start_tensorflow
 
 if TYPE_CHECKING:
     from narw_tf.html.clip_report import ScoredClips
@@ -36,9 +37,10 @@ log = logging.getLogger(__name__)
 
 _MODEL, _FINAL_MODEL, _CHECKPOINT = "model.keras", "final_model.keras", "checkpoint.npz"
 _PREDICTIONS, _REPORT, _TENSORBOARD = "predictions.csv", "report.html", "tensorboard"
+_CLIPS = "clips.csv"
 _LOG_FILES = ("events.out.tfevents.*", "embeddings.tsv", "metadata.tsv", "projector_config.pbtxt")
 _LOGS = tuple(f"{_TENSORBOARD}/{pattern}" for pattern in _LOG_FILES)
-_PRODUCTS = (_MODEL, _FINAL_MODEL, _PREDICTIONS, _REPORT, _CHECKPOINT, *_LOGS)
+_PRODUCTS = (_MODEL, _FINAL_MODEL, _PREDICTIONS, _CLIPS, _REPORT, _CHECKPOINT, *_LOGS)
 _TRAINING_KEYS = ("notes", "device", "trained_in", "best_step", "history")
 _RECIPE_VERSION = 1  # Raise it in a release that changes a default, or how a run trains.
 
@@ -82,6 +84,7 @@ def train(
     if isinstance(backbone, str):
         flags["backbone"], backbone = backbone, None
     config = RunConfig.given(config, flags)
+    require_tensorflow()
     own = None
     if loss is not None or backbone is not None or callbacks:
         start_tensorflow()
@@ -119,7 +122,7 @@ def _train_once(config: RunConfig, own: "OwnParts | None") -> Result:
     folder = _run_folder(plan, config)
     _refuse_losing_a_model(config, folder.path)
     has_model = _is_model(folder.path / _MODEL)
-    files = [_PREDICTIONS] if config.metrics_only else [_PREDICTIONS, _REPORT]
+    files = [_PREDICTIONS, _CLIPS] if config.metrics_only else [_PREDICTIONS, _CLIPS, _REPORT]
     result = _result_of_earlier_release(folder, config) or folder.finished(files, TABLE_KEYS)
     if result and (config.metrics_only or has_model):
         log.info("This run has finished already; --overwrite repeats it.")
@@ -129,6 +132,9 @@ def _train_once(config: RunConfig, own: "OwnParts | None") -> Result:
         weights = plan.init.read(plan.class_names)
         with folder.claimed():
             start_tensorflow()
+            if not (folder.path / _CLIPS).exists():  # The user may have begun to edit it.
+                table = plan.clips.table
+                write_csv(folder.path / _CLIPS, list(table), table.fillna("").to_numpy().tolist())
             # Training again could give another model than the one that the user has scanned with.
             if _is_model(folder.path / _MODEL) and not (folder.path / _CHECKPOINT).exists():
                 metrics = _score_again(plan, config, folder.path)
@@ -136,6 +142,9 @@ def _train_once(config: RunConfig, own: "OwnParts | None") -> Result:
                 metrics = _train_and_score(plan, config, weights, own, folder.path)
             result = folder.finish(metrics)
             (folder.path / _CHECKPOINT).unlink(missing_ok=True)
+    if config.final_model and not _is_model(folder.path / _FINAL_MODEL):
+        with replace(folder, overwrite=False).claimed():
+            _fit_final_model(plan, own, result)
     return result
 
 
@@ -156,6 +165,9 @@ def _run_folder(plan: Plan, config: RunConfig) -> OutputFolder:
     replaced = [(path / name).resolve() for name in (_MODEL, _FINAL_MODEL)]
     if plan.init.file and plan.init.file.resolve() in replaced:
         raise InputError(f"the --init model in {path} would be replaced; use another --output_dir")
+    tables = {Path(str(table)).expanduser().resolve() for table in config.annotations}
+    if (path / _CLIPS).exists() and tables & {path.resolve(), (path / _CLIPS).resolve()}:
+        raise InputError(f"{path / _CLIPS} would be replaced; use another --output_dir")
     return OutputFolder(path, identity, record, _PRODUCTS, config.overwrite)
 
 
@@ -273,6 +285,46 @@ def _score_again(plan: Plan, config: RunConfig, folder: Path) -> dict[str, Any]:
         training = {name: stored[name] for name in _TRAINING_KEYS}
     scored = score(load_model(folder / _MODEL), plan.clips.test)
     return _write_results(plan, config, folder, scored, training)
+
+
+def _fit_final_model(plan: Plan, own: "OwnParts | None", tested: Result) -> None:
+    """Repeat a finished run's schedule on all its clips, and keep that run's thresholds."""
+    start_tensorflow()
+    import keras
+
+    from narw_tf.models.classifier import ClipClassifier
+    from narw_tf.run.own import OwnParts
+    from narw_tf.run.trainer import Trainer
+    from narw_tf.scoring import score
+
+    folder, history = tested.output_dir, tested.metrics.get("history")
+    if not history:
+        raise InputError(f"{folder} has lost the record of its training; pass --overwrite")
+    clips = plan.clips.for_final_fit()
+    plan = replace(
+        plan,
+        clips=clips,
+        augmenter=plan.augmenter and replace(plan.augmenter, clips=clips.train),
+        steps=tested.metrics["best_step"],
+        patience=None,
+        keeps_last=True,
+    )
+    # No clip is held out any more, so none can say when to lower the rate or to stop.
+    same_rates = keras.callbacks.LearningRateScheduler(
+        lambda epoch, _: history[epoch]["train/learning_rate"]
+    )
+    own = replace(own or OwnParts(), callbacks=[] if plan.anneals else [same_rates])
+    log.info("Training the final model on all %s clips.", f"{len(clips.train):,}")
+    trainer = Trainer(plan, plan.init.read(plan.class_names), own)
+    trainer.fit(None, after_epoch=lambda epoch: None)
+    model = ClipClassifier(trainer.best_classifier(), read_metadata(folder / _MODEL))
+    if score(model, clips.test).warnings and not tested.metrics["warnings"]:
+        raise InputError(
+            f"the final model has not learnt its own clips, so it is not kept; use "
+            f"{folder / _MODEL}, or train with more --steps or another --seed"
+        )
+    with replaced_atomically(folder / _FINAL_MODEL) as scratch:
+        model.save(scratch)
 
 
 def _write_results(

@@ -48,7 +48,7 @@ def test_prints_a_table_and_no_chatter_and_leaves_its_files(finished):
     assert "9/9" in process.stderr
     assert {path.name for path in folder.glob("[!.]*")} == {
         *("model.keras", "config.json", "metrics.json"),
-        *("predictions.csv", "report.html", "tensorboard"),
+        *("predictions.csv", "report.html", "tensorboard", "clips.csv"),
     }
 
 

@@ -2,6 +2,7 @@ import csv
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import soundfile
 
@@ -151,6 +152,48 @@ def test_a_model_that_learnt_nothing_gets_every_warning(tmp_path):
     assert "collapsed" in collapse
     assert "one class only" in one_class
     assert "collapsed" in (tmp_path / "run/report.html").read_text()
+
+
+def test_clips_csv_lists_every_clip_and_is_not_replaced_by_the_run_that_reads_it(
+    clips_folder, tmp_path
+):
+    train(clips_folder, tmp_path, steps=1, metrics_only=True)
+    table = pd.read_csv(tmp_path / "clips.csv")
+    assert list(table) == ["filename", "channel", "start", "end", "label", "split"]
+    assert table["split"].value_counts().to_dict() == {"train": 48, "validation": 12, "test": 20}
+    table.assign(split=table["split"].replace({"test": "validation", "validation": "test"})).to_csv(
+        tmp_path / "clips.csv", index=False
+    )
+    edited = {"annotations": tmp_path / "clips.csv", "steps": 1, "metrics_only": True}
+    with pytest.raises(InputError, match=r"clips\.csv would be replaced"):
+        train(clips_folder, tmp_path, overwrite=True, **edited)
+    assert len(rows(train(clips_folder, tmp_path / "swapped", **edited))) == 12
+
+
+def test_the_final_model_repeats_the_schedule_on_all_the_clips(clips_folder, tmp_path, monkeypatch):
+    validation_losses, trainers, fit = [0.2, 0.3, 0.3, 0.3, 0.1, 0.3], [], Trainer.fit
+    monkeypatch.setattr(Predictions, "balanced_brier", lambda _: validation_losses.pop(0))
+    monkeypatch.setattr(
+        Trainer, "fit", lambda self, *a, **k: trainers.append(self) or fit(self, *a, **k)
+    )
+    validation_losses += [0.5, 0.4, 0.3, 0.2, 0.3]  # Which would keep the first rate.
+    settings = {"steps": 30, "steps_per_epoch": 5, "learning_rate": 0.01}
+    tested = train(clips_folder, tmp_path, **settings)
+    model = (tmp_path / "model.keras").read_bytes()
+    for _ in range(2):
+        assert train(clips_folder, tmp_path, final_model=True, **settings) == tested
+    assert (tmp_path / "model.keras").read_bytes() == model
+
+    _, final = trainers
+    assert len(final.plan.clips.train) == 80
+    rates = [epoch["train/learning_rate"] for epoch in final.history]
+    assert rates == pytest.approx([0.01] * 4 + [0.003])
+    first, saved = (
+        narw_tf.load_model(tmp_path / f"{name}.keras") for name in ("model", "final_model")
+    )
+    assert saved.facts == first.facts
+    np.testing.assert_equal(saved.get_weights(), final.network.get_weights())
+    assert not np.array_equal(saved.get_weights()[0], first.get_weights()[0])
 
 
 def test_a_healthy_model_gets_no_warning():

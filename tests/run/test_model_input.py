@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import soundfile
 
+import narw_tf
 from narw_tf import InputError, RunConfig
 from narw_tf.run.plan import make_plan
 from tests.clips.recorded import has_note, write_table
@@ -147,3 +148,13 @@ def test_species_names_a_class_of_the_data(tmp_path):
 def test_mistaken_flags_are_named(flags, message):
     with pytest.raises(InputError, match=message):
         RunConfig(data="clips", **flags)
+
+
+def test_a_class_keeps_the_species_of_the_init_model_unless_told(clips_folder, tmp_path):
+    model = narw_tf.load_model("bundled")
+    model.species = [["Upcall", "HUWH", ""]]
+    model.save(tmp_path / "model.keras")
+    flags = {"data": clips_folder, "init": tmp_path}
+    assert make_plan(RunConfig(**flags)).metadata["species"] == (("upcall", "HUWH", ""),)
+    told = make_plan(RunConfig(species="upcall:SEWH:", **flags))
+    assert told.metadata["species"] == (("upcall", "SEWH", ""),)
