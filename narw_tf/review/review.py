@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from narw_tf.errors import InputError
 from narw_tf.presence import daily
-from narw_tf.presence.days import NO_DAY, Day
+from narw_tf.presence.days import NO_DAY, Calendar, Day
 from narw_tf.presence.rule import Rule
 from narw_tf.review import media
 from narw_tf.review.paging import Pager
