@@ -120,13 +120,13 @@ def parse_label_map(label_map: str | Mapping[str, str] | None) -> dict[str, str]
             raise InputError(
                 f"--label_map has {shown('='.join(pair))}; write it as old=new,old2=new2"
             )
-        if renames.setdefault(_key(pair[0]), _tidy(pair[1])) != _tidy(pair[1]):
+        if renames.setdefault(label_key(pair[0]), _tidy(pair[1])) != _tidy(pair[1]):
             raise InputError(f"--label_map renames {shown(pair[0])} twice; keep one")
     return renames
 
 
 def renamed(label: str, renames: Mapping[str, str]) -> str:
-    return renames.get(_key(label), label)
+    return renames.get(label_key(label), label)
 
 
 def final_labels(cells: pd.Series, renames: Mapping[str, str], notes: list[str]) -> pd.Series:
@@ -136,16 +136,16 @@ def final_labels(cells: pd.Series, renames: Mapping[str, str], notes: list[str])
     cells = cells.fillna(DEFAULT_LABEL) if has_labels else pd.Series(DEFAULT_LABEL, cells.index)
     # Of spellings that are as common, the one in lower case sorts last and wins.
     ranked = sorted(cells.value_counts().items(), key=lambda item: (item[1], item[0]))
-    keys = {cell: _key(cell) for cell, _ in ranked}
+    keys = {cell: label_key(cell) for cell, _ in ranked}
     spellings = {key: _tidy(cell) for cell, key in keys.items()}
     unused = [shown(old) for old in renames if old not in spellings]
     if keys and unused:
         present = ", ".join(shown(label) for label in sorted(spellings.values())[:20])
         notes.append(f"No row has {', '.join(unused)} of --label_map; the labels are {present}.")
-    spellings |= {_key(new): new for new in renames.values()}
+    spellings |= {label_key(new): new for new in renames.values()}
     return cells.map(
         {
-            cell: spellings[_key(renames[key]) if key in renames else key]
+            cell: spellings[label_key(renames[key]) if key in renames else key]
             for cell, key in keys.items()
         }
     )
@@ -293,5 +293,6 @@ def _tidy(label: str) -> str:
     return re.sub(r"^(-?\d+)[.,]0$", r"\1", text)  # Ketos's class 1, after a pass as a float.
 
 
-def _key(label: str) -> str:
+def label_key(label: str) -> str:
+    """What all spellings of a label share."""
     return unicodedata.normalize("NFKC", _tidy(label)).casefold().removesuffix(".")

@@ -92,7 +92,7 @@ def _overlap_in_time(rows: pd.DataFrame, others: pd.DataFrame, catalogue: Catalo
 def _on_other_recorder(rows: pd.DataFrame, others: pd.DataFrame, catalogue: Catalogue) -> Mask:
     reach_s = catalogue.clip_samples / catalogue.rate_hz + ARRAY_DELAY_S
     own = _count_near(rows, others, reach_s, same_recorder=True)
-    return _count_near(rows, others, reach_s, same_recorder=False) > own
+    return np.asarray(_count_near(rows, others, reach_s, same_recorder=False) > own)
 
 
 def _count_near(

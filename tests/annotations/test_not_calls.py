@@ -17,7 +17,7 @@ APLOSE = "filename,start_time,end_time,start_frequency,end_frequency,annotation,
 @pytest.mark.parametrize("column", ["is_box,0,1", "type,WEAK,BOX", "is_box,False,True"])
 def test_aplose_weak_rows_are_no_calls_and_without_a_box_no_background(load, tmp_path, column):
     header, weak, box = column.split(",")
-    lines = [f"{APLOSE},{header}", f"a,0,10,0,500,upcall,x,{weak}", f"b,0,9,0,500,upcall,x,{weak}"]
+    lines = [f"{APLOSE},{header}", f"a,0,10,0,500,Upcall,x,{weak}", f"b,0,9,0,500,upcall,x,{weak}"]
     rows, notes, _ = load("\n".join([*lines, f"a,2,3,80,220,upcall,x,{box}"]))
     assert rows == [["b", 1, 0, 9, ""], ["a", 1, 2, 3, "upcall"]]
     assert "2 rows are weak" in notes

@@ -1,7 +1,6 @@
 """The conventions of NOAA, Ketos, Audacity and Excel, and the tables that narw_tf writes."""
 
 import io
-import os
 import tracemalloc
 
 import openpyxl
@@ -142,7 +141,7 @@ def test_odd_names_come_back_from_our_own_tables(tmp_path, folder):
         'a"b',
         "a\nb",
     ]
-    names = [f"{stem}.wav" for stem in [*stems, os.fsdecode(b"caf\xe9")]]
+    names = [f"{stem}.wav" for stem in [*stems, "caf\udce9"]]
     write_csv(tmp_path / "calls.csv", ["filename", "time"], [(folder + n, 1) for n in names])
     recordings = {name: tmp_path / name for name in names}
     calls = read_annotations(tmp_path / "calls.csv", recordings=recordings)

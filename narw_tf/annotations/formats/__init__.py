@@ -7,6 +7,7 @@ from datetime import tzinfo
 import pandas as pd
 
 from narw_tf.annotations import columns
+from narw_tf.annotations.labels import label_key
 from narw_tf.annotations.table import Table, shown
 from narw_tf.annotations.times import has_date, has_hours, read_moments, read_seconds
 
@@ -226,9 +227,10 @@ def _aplose_rows(table: Table) -> Table:
     if numbers is not None and corrected is not None:
         is_kept &= ~numbers.isin(set(corrected.str.removesuffix(".0")) - {""})
 
-    sounds = [table.column(kind) for kind in (columns.FILE, ("label", "annotation"))]
-    keys = [column for column in sounds if column is not None]
-    has_box = is_located.groupby(keys).transform("any") if len(keys) == 2 else is_located
+    files, labels = table.column(columns.FILE), table.column(("label", "annotation"))
+    has_box = is_located
+    if files is not None and labels is not None:
+        has_box = is_located.groupby([files, labels.map(label_key)]).transform("any")
     if is_weak.any():
         table.notes.append(
             f"{table.path}: {is_weak.sum():,} rows are weak labels of a whole file, and no calls."
