@@ -16,7 +16,8 @@ from scipy import stats
 
 from narw_tf.compare.config import CompareConfig
 from narw_tf.errors import InputError
-from narw_tf.html.figures import data_url, report_style, write_page
+from narw_tf.html.figures import data_url, report_style
+from narw_tf.html.pages import write_page
 from narw_tf.html.table import COMPARED, METRIC_TITLES, RETRIEVAL_TITLES, TABLE_KEYS, compared
 from narw_tf.metrics.clips import score_intervals
 from narw_tf.outputs import (

@@ -31,6 +31,7 @@ from narw_tf.metrics.events import (
 )
 from narw_tf.outputs import OutputFolder, Result, output_path
 from narw_tf.recordings.storage import as_path, is_remote
+from narw_tf.scan.results import ScanResults
 from narw_tf.settings import is_url
 
 log = logging.getLogger(__name__)
@@ -168,38 +169,42 @@ def evaluate_events(config: EvaluateEventsConfig | None = None, **flags: Any) ->
             path / _REPORT_FILE,
             metrics,
             settings={**record, **config.values(deciding=True)},
-            next_steps=_next_steps(config, metrics, list(scans)),
+            next_steps=_next_steps(config, metrics, scans),
             **list_mistakes(*by_class[label], files, matches[label], config.threshold),
         )
         return folder.finish(metrics)
 
 
 def _next_steps(
-    config: EvaluateEventsConfig, metrics: dict[str, Any], scans: list[Path]
+    config: EvaluateEventsConfig, metrics: dict[str, Any], scans: dict[Path, ScanResults]
 ) -> list[NextStep]:
     data, annotations, detections = (
         tuple(path if is_url(path) else Path(path).expanduser() for path in map(str, paths))
         for paths in cast(Any, (config.data, config.annotations, config.detections))
     )
     review = shell_command("review", "NEW_FOLDER", detections=detections[0], recordings=data[0])
+    if scans:
+        review = shell_command("review", next(iter(scans)).parent)
     steps = [
         NextStep(
             "Listen to the false alarms with the best scores, as they may be calls that the "
             "annotations lack. If so, add them and score again.",
-            shell_command("review", scans[0].parent) if scans else review,
+            review,
         )
     ]
     point = metrics["at_false_per_hour"]
-    if scans and point["threshold"] is not None:
-        threshold = point["threshold"]
-        if len(metrics["per_class"]) > 1:
-            threshold = f"{metrics['label']}:{threshold}"
+    classes = [sound for scan in scans.values() for sound in scan.classes]
+    scored = [sound for sound in classes if sound.label == metrics["label"] or len(classes) == 1]
+    if len(scored) == 1 and scored[0].model_file and point["threshold"] is not None:
+        threshold = f"{scored[0].label}:{point['threshold']}"
         steps.append(
             NextStep(
                 f"For about {point['wanted']:g} false alarms per hour, scan other recordings from "
-                "this site with this threshold, adding any --model that you used. Report its "
-                "figures on those, as it flatters the recordings that chose it.",
-                shell_command("detect", "RECORDINGS", threshold=threshold),
+                "this site with this threshold. Report its figures on those, as it flatters the "
+                "recordings that chose it.",
+                shell_command(
+                    "detect", "RECORDINGS", model=scored[0].model_file, threshold=threshold
+                ),
             )
         )
     if metrics["calls"]:

@@ -10,7 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from narw_tf.html.figures import data_url, report_style, write_page
+from narw_tf.html.figures import data_url, report_style
+from narw_tf.html.pages import write_page
 from narw_tf.html.table import NextStep
 
 EVENT_TITLES = {

@@ -15,9 +15,10 @@ from narw_tf.annotations.table import shown
 from narw_tf.clips.classes import is_background_name, is_call_name, name_key
 from narw_tf.errors import InputError
 from narw_tf.evaluate.effort import Effort
+from narw_tf.scan.database import DATABASE_FILE
+from narw_tf.scan.exports import DETECTIONS_FILE
 from narw_tf.scan.results import ScanResults, read_results
 
-_SCORES_FILE, _DETECTIONS_FILE = "scores.sqlite", "detections.csv"
 _LIKELY_CUT = 0.25
 _DTYPES = {"filename": str, "channel": "int64", "centre_s": float, "score": float, "label": str}
 
@@ -123,13 +124,13 @@ def rows_to_score(events: Events, label: str | None, channel: int | None) -> pd.
 def read_scans(paths: Sequence[Path]) -> dict[Path, ScanResults]:
     """Read the scans whose folders or tables of detections are among `paths`, by their database."""
     folders = [path.parent if path.name.startswith("detections.") else path for path in paths]
-    databases = [folder / _SCORES_FILE for folder in folders]
+    databases = [folder / DATABASE_FILE for folder in folders]
     return {path: read_results(path.parent) for path in databases if path.is_file()}
 
 
 def detections_file(path: Path) -> Path:
     """Return the one file to read of a scan's folder, which holds its detections several times."""
-    files = [path / _SCORES_FILE, path / _DETECTIONS_FILE]
+    files = [path / DATABASE_FILE, path / DETECTIONS_FILE]
     return next(filter(Path.is_file, files), path)
 
 

@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 from sklearn.metrics import precision_recall_curve
 
-from narw_tf.html.figures import data_url, draw_spectrogram, report_style, write_page
+from narw_tf.html.figures import data_url, draw_spectrogram, report_style
+from narw_tf.html.pages import write_page
 from narw_tf.html.table import METRIC_TITLES, NextStep, cautions
 from narw_tf.metrics.clips import Predictions
 

@@ -1,21 +1,17 @@
-"""What the reports share: the style of plots, pictures of sounds, and writing a page."""
+"""What the reports share: the style of plots, and pictures of sounds."""
 
 import base64
 import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
 
-import jinja2
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from narw_tf.audio.spectrogram import POWER_FLOOR, power_spectrogram
-from narw_tf.outputs import write_text
 
 _STYLE = {
     "text.parse_math": False,  # A class may have dollar signs in its name.
@@ -24,16 +20,6 @@ _STYLE = {
     "font.size": 10,
 }
 _PICTURE_SHAPE, _SHOWN_PERCENTILES = (128, 100), (20, 99.9)
-
-
-def write_page(path: Path, template: str, **values: Any) -> None:
-    """Fill one of `templates/`, with all text escaped."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("narw_tf.html"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    write_text(path, environment.get_template(template).render(**values))
 
 
 @contextmanager

@@ -6,9 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from narw_tf.clips.config import ClipsConfig
-from narw_tf.compare.config import CompareConfig as CompareConfig
 from narw_tf.errors import InputError
-from narw_tf.evaluate.config import EvaluateConfig as EvaluateConfig
 from narw_tf.models.metadata import BACKBONES
 from narw_tf.run.methods import METHODS, SAMPLINGS, SCENARIOS
 from narw_tf.settings import PathLike, Paths, setting

@@ -37,7 +37,8 @@ class TensorBoardLog:
             # Given no list of columns, TensorBoard takes every run's and leads with those that
             # differ. Without a trial's name it would merge runs with equal settings.
             values = {name: "none" if value is None else value for name, value in settings.items()}
-            hparams.hparams(values, trial_id=str(folder.parent.resolve()))
+            run = folder.parent.resolve()  # A narrow column shows only the name's beginning.
+            hparams.hparams(values, trial_id=f"{run.name} in {run.parent}")
             if self._audio:
                 tf.summary.text("data", "All audio in this run is **simulated**.")
         for epoch in history:

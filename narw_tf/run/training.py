@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from narw_tf import __version__
 from narw_tf.errors import InputError
-from narw_tf.evaluate.clips import evaluate_clips as evaluate_clips
 from narw_tf.html.table import TABLE_KEYS, NextStep, shell_command
 from narw_tf.models.imagenet import LayerWeights
 from narw_tf.models.metadata import read_metadata
@@ -165,7 +164,7 @@ def _run_folder(plan: Plan, config: RunConfig) -> OutputFolder:
     replaced = [(path / name).resolve() for name in (_MODEL, _FINAL_MODEL)]
     if plan.init.file and plan.init.file.resolve() in replaced:
         raise InputError(f"the --init model in {path} would be replaced; use another --output_dir")
-    tables = {Path(str(table)).expanduser().resolve() for table in config.annotations}
+    tables = {Path(str(table)).expanduser().resolve() for table in cast(Any, config.annotations)}
     if (path / _CLIPS).exists() and tables & {path.resolve(), (path / _CLIPS).resolve()}:
         raise InputError(f"{path / _CLIPS} would be replaced; use another --output_dir")
     return OutputFolder(path, identity, record, _PRODUCTS, config.overwrite)

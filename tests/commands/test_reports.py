@@ -87,4 +87,7 @@ def test_scored_detections_lead_to_their_review(advice, trained, tmp_path, detec
     _, (review, *others) = advice(result.output_dir)
     assert follow(review, "--noserve") == 0
     threshold = result.metrics["at_false_per_hour"]["threshold"]
-    assert others[0].endswith(f"--threshold={threshold}") == (detections == NAME)
+    assert others[0].endswith(f"--threshold=upcall:{threshold}") == (detections == NAME)
+    if detections == NAME:
+        assert follow(others[0], "--output_dir=strict") == 0
+        assert len((tmp_path / "strict/detections.csv").read_text().splitlines()) == 2

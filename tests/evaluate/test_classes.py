@@ -4,21 +4,29 @@ import soundfile
 
 import narw_tf
 from narw_tf.evaluate.page import event_table
+from tests.scans import write_scan
+
+FOUND = [
+    ("a.wav", 1, 10, 11, "Fin", 0.9),
+    ("a.wav", 1, 30, 31, "Fin", 0.8),
+    ("a.wav", 1, 10, 11, "sei", 0.7),
+]
 
 
 @pytest.fixture
-def score(tmp_path, monkeypatch):
+def score(tmp_path):
     soundfile.write(tmp_path / "a.wav", np.random.default_rng(0).normal(0, 0.1, 60_000), 1000)
     (scan := tmp_path / "scan").mkdir()
     calls = ["a.wav,10,11,fin", "a.wav,10,11,sei", "a.wav,30,31,sei", "a.wav,50,51,blue"]
     (tmp_path / "calls.csv").write_text("\n".join(["filename,start,end,label", *calls]))
-    found = ["a.wav,10,11,Fin,0.9", "a.wav,30,31,Fin,0.8", "a.wav,10,11,sei,0.7"]
-    (scan / "detections.csv").write_text("\n".join(["filename,start,end,label,score", *found]))
+    lines = [",".join(map(str, row)) for row in FOUND]
+    header = "filename,channel,start,end,label,score"
+    (scan / "detections.csv").write_text("\n".join([header, *lines]))
 
     def call(threshold=None, **settings):
         if threshold is not None:
-            cuts = dict.fromkeys(["Fin", "sei", "blue"], threshold)
-            monkeypatch.setattr("narw_tf.evaluate.tables.scan_thresholds", lambda *_: cuts)
+            classes = [{"label": name, "threshold": threshold} for name in ("Fin", "sei", "blue")]
+            write_scan(scan, tmp_path, FOUND, classes=classes)
         tables = {"detections": scan, "annotations": tmp_path / "calls.csv"}
         places = {"data": tmp_path / "a.wav", "output_dir": tmp_path / "out", "overwrite": True}
         return narw_tf.evaluate_events(

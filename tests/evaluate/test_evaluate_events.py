@@ -154,7 +154,7 @@ def test_a_full_disk_gets_one_line_and_a_repeat_finishes(flags, monkeypatch, cap
 
     monkeypatch.setattr("narw_tf.evaluate.page._pictures", lambda metrics: {})
     with monkeypatch.context() as full:
-        full.setattr("narw_tf.html.figures.write_text", fail)
+        full.setattr("narw_tf.html.pages.write_text", fail)
         assert evaluate.main(command(flags())) == 2
     assert "No space left" in capsys.readouterr().err.splitlines()[-1]
     assert evaluate.main(command(flags())) == 0
@@ -214,6 +214,8 @@ def test_a_scan_gives_its_detections_its_effort_and_its_present_threshold(flags,
     assert "left out 0.025 h" in metrics["warnings"][1]
     assert "threshold of 0.6," in scan_and_score(0.6)["warnings"][0]
     assert "0.61" not in (tmp_path / "scores/report.html").read_text().split("<h2>")[0]
+    (tmp_path / "scan/detections.csv").write_text(HEADER)  # An export, which is not read back.
+    assert narw_tf.evaluate_events(**settings).metrics["hits"] == 1
 
 
 def test_an_unreadable_recording_is_left_out_with_its_rows(score, tmp_path):

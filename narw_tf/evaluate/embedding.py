@@ -1,3 +1,0 @@
-"""Moved."""
-
-from narw_tf.evaluate.clips import embed as embed
