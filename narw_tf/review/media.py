@@ -118,7 +118,7 @@ def read_excerpt(
             f"{path} has no audio at {start_s + span_s / 2:g} s on channel {channel}; point to the "
             "folder that holds the recording that was scanned"
         )
-    is_cached = path.suffix.lower() in _LOSSY_SUFFIXES and 0 <= first <= total - samples
+    is_cached = str(path).lower().endswith(_LOSSY_SUFFIXES) and 0 <= first <= total - samples
     if is_cached and total * info.channels <= _MAX_DECODED_VALUES:
         with _decoding:
             signal = _decoded(path, info, rate_hz)[first : first + samples, channel - 1].copy()

@@ -143,7 +143,7 @@ def records_json(review: Review, ids: Iterable[str]) -> Json:
     """For each call: what each reviewer says, and what that comes to, and whether it is gone."""
     records: Json = {}
     for call in ids:
-        opinions = review.verdicts.opinions(call)
+        opinions = review.verdicts.said.get(call, {})
         records[call] = {
             "by": {reviewer: said._asdict() for reviewer, said in opinions.items()},
             "result": combined(opinions)._asdict(),
@@ -154,7 +154,6 @@ def records_json(review: Review, ids: Iterable[str]) -> Json:
 
 def status_json(review: Review, label: str) -> Json:
     """All that a verdict in any tab, or a new scan, can change. The days are one class's."""
-    judged = {name: int(is_judged.sum()) for name, is_judged in review.judged_by.items()}
     return {
         "counts": review.verdict_counts(),
         "days": list(map(_day_json, review.presence[label])),
@@ -168,7 +167,7 @@ def status_json(review: Review, label: str) -> Json:
         },
         "detections": len(review.scan.detections),
         "other_labels": review.other_labels(),
-        "reviewers": {name: count for name, count in judged.items() if count},
+        "reviewers": dict(+review.verdicts.votes),
         "agreement": review.agreement(),
         "disputed": int(review.among(DISPUTED).sum()),
         "views": [_view_json(label, view) for label, view in review.views.items()],

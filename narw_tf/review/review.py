@@ -5,7 +5,7 @@ import hashlib
 import logging
 import platform
 import threading
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -34,7 +34,15 @@ from narw_tf.scan.excerpts import ScanAudio
 from narw_tf.scan.folder import relocate, upgrade
 from narw_tf.scan.results import ScanResults, read_results, revision
 from narw_tf.scan.review_log import ABSENCE_AUDIT, AUDIT, BOX, STATES, Entry, Opinion
-from narw_tf.scan.verdicts import REJECTED, UNREVIEWED, Key, Verdicts, call_id, read_verdicts
+from narw_tf.scan.verdicts import (
+    REJECTED,
+    UNREVIEWED,
+    Key,
+    Verdicts,
+    call_id,
+    keys_of,
+    read_verdicts,
+)
 
 # What the page can show besides the calls of one of the `STATES`.
 DISPUTED, NOT_MINE, ADDED = GROUPS = ("disputed", "not_mine", "added")
@@ -115,8 +123,9 @@ class Review:
     def holds(self, name: str, sound: str) -> bool:
         """Whether a name still stands for the sound that a tab knows it by. A file may grow."""
         recording = self.scan.recordings[name]
-        found = self.scan.find_recording(sound, recording.start, recording.recorder)
-        return sound in ("", recording.sound) or found == recording
+        if sound in ("", recording.sound):
+            return True
+        return self.scan.find_recording(sound, recording.start, recording.recorder) == recording
 
     def states(self) -> NDArray[np.int8]:
         """Each call's verdict, as a position in `STATES`."""
@@ -130,9 +139,13 @@ class Review:
         """Which calls have one of the `STATES`, or are in one of the `GROUPS`."""
         if name in STATES:
             return np.asarray(self.states() == STATES.index(name))
-        if name == NOT_MINE:
-            return ~self.judged_by.get(reviewer, np.zeros(len(self.calls), bool))
-        return self._is_disputed if name == DISPUTED else self.calls["is_added"].to_numpy()
+        if name != NOT_MINE:
+            return self.calls["is_disputed" if name == DISPUTED else "is_added"].to_numpy()
+        is_open = np.ones(len(self.calls), bool)
+        for call, said in self.verdicts.said.items():
+            if reviewer in said and said[reviewer].verdict != UNREVIEWED:
+                is_open[self.verdicts.rows[call]] = False
+        return is_open
 
     def verdict_counts(self) -> dict[str, int]:
         counts = np.bincount(self.states()[self.is_listed()], minlength=len(STATES))
@@ -140,13 +153,14 @@ class Review:
 
     def agreement(self) -> dict[str, int]:
         """The calls that several reviewers have judged, and those on which they agree."""
-        is_compared = sum(self.judged_by.values(), np.zeros(len(self.calls), np.int16)) > 1
-        agreed = np.count_nonzero(is_compared & ~self._is_disputed)
+        is_compared = self.calls["votes"].to_numpy() > 1
+        agreed = np.count_nonzero(is_compared & ~self.among(DISPUTED))
         return {"compared": int(is_compared.sum()), "agreed": int(agreed)}
 
     def other_labels(self) -> list[str]:
         """What reviewers have called rejected detections, the commonest first."""
-        return [label for label, _ in Counter(self._other_labels.values()).most_common()]
+        labels = Counter(filter(None, self.calls["other_label"].to_numpy()[self.among(REJECTED)]))
+        return [label for label, _ in labels.most_common()]
 
     def judge(
         self, request_id: str, reviewer: str, changes: Sequence[Change], seen: Seen
@@ -166,7 +180,7 @@ class Review:
             elif not outcome.refusal:
                 entries[outcome.id] = entry
             outcomes.append(outcome)
-        self._append(list(entries.values()), entries)
+        self._append(list(entries.values()))
         return outcomes
 
     def set_reviewer(self, name: str, *, adopts: bool) -> None:
@@ -177,9 +191,13 @@ class Review:
         if adopts:
             standing = review_log.standing_entries(self.verdicts.entries)
             unnamed = [entry for entry in standing if not entry.reviewer]
-            self._append(
-                [e._replace(id=f"{e.id}-{suffix}", replaces=e.id, reviewer=name) for e in unnamed]
-            )
+            named = [
+                entry._replace(id=f"{entry.id}-{suffix}", replaces=entry.id, reviewer=name)
+                for entry in unnamed
+            ]
+            review_log.append(self.folder, named)
+            self._take_scan(Verdicts(self.scan, [*self.verdicts.entries, *named]))
+            self._try_to_write_tables()
 
     def point_to(self, folder: Path) -> int:
         """Look for the recordings under a folder, and return how many are there."""
@@ -219,7 +237,7 @@ class Review:
         if entry.kind in (AUDIT, ABSENCE_AUDIT):
             return self._checked_stretch(key, entry._replace(verdict=change.verdict or UNREVIEWED))
         call = self.verdicts.find(key, is_box=entry.kind == BOX)
-        now, then = self.verdicts.opinions(call), seen.get(call, seen.get(call_id(key), {}))
+        now, then = self.verdicts.said.get(call, {}), seen.get(call, seen.get(call_id(key), {}))
         own, refusal = now.get(entry.reviewer, Opinion()), ""
         if change.note is not None:
             if own.note != then.get(entry.reviewer, Opinion()).note:
@@ -255,17 +273,19 @@ class Review:
         refusal = f"first judge the {left:,} detection(s) left in this stretch" if is_early else ""
         return Outcome(call_id(key), refusal), entry._replace(replaces=" ".join(earlier))
 
-    def _append(self, entries: Sequence[Entry], ids: Collection[str] = ()) -> None:
-        """Log entries, which are about the calls with these ids if any are given."""
+    def _append(self, entries: Sequence[Entry]) -> None:
         if not entries:
             return
         review_log.append(self.folder, entries)
         self._entry_ids.update(entry.id for entry in entries)
-        if ids and self.verdicts.update(entries):
-            rows = self._tally(ids)
+        changed, table = self.verdicts.update(entries), self._tables[reviewed_table.REVIEWED_FILE]
+        if self.verdicts.calls is self.calls:
+            rows = [self.verdicts.rows[call] for call in changed if call in self.verdicts.rows]
             self._count_days(set(self.calls["day"].to_numpy()[rows]) - {NO_DAY})
         else:
-            self._take_verdicts(Verdicts(self.scan, [*self.verdicts.entries, *entries]))
+            table.update(dict.fromkeys(keys_of(self.calls[len(self.scan.detections) :]), ()))
+            self._take_calls()
+        table.update(self.verdicts.table_rows(changed))
         self._try_to_write_tables()
 
     def _take_scan(self, verdicts: Verdicts) -> None:
@@ -274,56 +294,35 @@ class Review:
         if pinned:
             review_log.append(self.folder, pinned)
             verdicts = Verdicts(verdicts.scan, [*verdicts.entries, *pinned])
-        self.scan = scan = verdicts.scan
+        self.verdicts, self.scan = verdicts, verdicts.scan
+        scan = self.scan
+        self._entry_ids = {entry.id for entry in verdicts.entries}
         self.audio = ScanAudio(scan)
         self.examples = shown_examples(self.folder, scan)
         self.views = media.class_views(scan)
         self.calendar = Calendar.of(scan, self.settings.get("timezone"))
         self.rule = Rule.of(self.settings)
         self.days: list[Day] = []
-        self._take_verdicts(verdicts)
+        self._take_calls()
+        rows = verdicts.table_rows(verdicts.standing) | verdicts.table_rows_elsewhere()
+        self._tables[reviewed_table.REVIEWED_FILE].reset(rows)
         self.look_for_recordings()
 
-    def _take_verdicts(self, verdicts: Verdicts) -> None:
-        self.verdicts, self.calls = verdicts, verdicts.calls
-        self._entry_ids = {entry.id for entry in verdicts.entries}
-        days, placed = self.calendar.place(self.calls)
-        self.calls[["day", "moment_s"]] = placed[["day", "moment_s"]]
+    def _take_calls(self) -> None:
+        self.calls = calls = self.verdicts.calls
+        days, placed = self.calendar.place(calls)
+        calls[["day", "moment_s"]] = placed[["day", "moment_s"]]
         if not days or days != self.days:
-            self.days, self.counter = (
-                days,
-                daily.Presence(self.scan, self.calendar, days, self.rule),
-            )
-        self.pager = Pager(self.calls)
-        self.labels: list[str] = sorted(self.calls["label"].unique())
-        count = len(self.calls)
-        self._is_reserve = np.zeros(count, bool)
-        if "is_reserve" in self.calls:
-            self._is_reserve = self.calls["is_reserve"].eq(True).to_numpy()
-        self.judged_by: dict[str, NDArray[np.bool_]] = defaultdict(lambda: np.zeros(count, bool))
-        self._is_disputed, self._other_labels = np.zeros(count, bool), dict[int, str]()
-        self._tables[reviewed_table.REVIEWED_FILE].reset(verdicts.table_rows_elsewhere())
-        self._tally(verdicts.standing)
-        self.presence = self.counter.count(self.calls)
+            self.days = days
+            self.counter = daily.Presence(self.scan, self.calendar, days, self.rule)
+        self.pager = Pager(calls)
+        self.labels: list[str] = sorted(calls["label"].unique())
+        self._is_reserve = np.zeros(len(calls), bool)
+        if "is_reserve" in calls:
+            self._is_reserve = calls["is_reserve"].eq(True).to_numpy()
+        self.presence = self.counter.count(calls)
         self._tables[daily.PRESENCE_FILE].reset({})
         self._list_days(range(len(days)))
-
-    def _tally(self, ids: Collection[str]) -> list[int]:
-        """Bring what is counted over all calls up to date with some. Returns their rows."""
-        rows = {call: self.verdicts.rows[call] for call in ids if call in self.verdicts.rows}
-        for is_judged in self.judged_by.values():
-            is_judged[list(rows.values())] = False
-        for call, row in rows.items():
-            opinions = self.verdicts.opinions(call)
-            for reviewer in review_log.given(opinions):
-                self.judged_by[reviewer][row] = True
-            self._is_disputed[row] = review_log.is_disputed(self.verdicts.standing[call])
-            self._other_labels.pop(row, None)
-            other_label = review_log.combined(opinions).other_label
-            if other_label:
-                self._other_labels[row] = other_label
-        self._tables[reviewed_table.REVIEWED_FILE].update(self.verdicts.table_rows(rows))
-        return list(rows.values())
 
     def _count_days(self, changed: set[int]) -> None:
         """Count some days anew. A call at midnight may be one with a call of the day before."""
@@ -344,7 +343,10 @@ class Review:
         for name, table in self._tables.items():
             # The table of an earlier `detect` in a search's folder would pass for a current one.
             is_wanted = name != daily.PRESENCE_FILE or self.scan.has_presence
-            table.write() if is_wanted else table.remove()
+            if is_wanted:
+                table.write()
+            else:
+                table.remove()
         digests = {name: table.digest for name, table in self._tables.items() if table.digest}
         if not digests.items() <= self.settings.items():
             review_log.append(self.folder, **digests)

@@ -1,5 +1,6 @@
 """Opening a folder for review, and serving its page."""
 
+import gc
 import logging
 import os
 import socket
@@ -63,7 +64,8 @@ def serve_review(config: ReviewConfig | None = None, **flags: Any) -> Result:
     with ExitStack() as stack:
         # The port first, as a command that is refused must have changed nothing.
         listener = stack.enter_context(_listening(config.port)) if config.serve else None
-        review = _open(config, stack)
+        with _without_collector():
+            review = _open(config, stack)
         for warning in _warnings(review):
             _log.warning(f"Warning: {warning}")
         if listener:
@@ -160,6 +162,18 @@ def _open(config: ReviewConfig, stack: ExitStack) -> Review:
     for note in notes:
         _log.info(note)
     return Review(folder, reviewer, Opened(verdicts, revision))
+
+
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """Opening makes many objects and no garbage, and looking for that takes a fifth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _import(config: ReviewConfig, folder: Path, recordings: Path) -> None:

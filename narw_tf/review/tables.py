@@ -72,7 +72,7 @@ class Table:
                 self.path.unlink()
 
     def _line(self, row: Sequence[object]) -> bytes:
-        line: str = self._writer.writerow(map(as_text, row))
+        line: str = self._writer.writerow([cell and as_text(cell) for cell in row])
         return line.encode(errors="backslashreplace")
 
     def _stamp_on_disk(self) -> tuple[int, int]:

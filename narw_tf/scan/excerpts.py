@@ -1,5 +1,6 @@
 """Reading a scan's recordings across their joins, and never other audio in their place."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -36,7 +37,7 @@ class ScanAudio:
         if self.is_missing(filename):
             raise InputError(f"{filename} is missing; point to the folder that now holds it")
         # Files that trade names may have one size and one time, but they keep their inodes.
-        stamp = None if storage.is_remote(path) else (storage.stat(path), path.stat().st_ino)
+        stamp = (storage.stat(path), os.stat(path).st_ino) if isinstance(path, Path) else None
         if filename not in self._checked or self._checked[filename][0] != stamp:
             self._checked[filename] = stamp, self._check(filename)
         self._names[path] = filename

@@ -6,13 +6,13 @@ double a call nor leave a verdict behind.
 
 import hashlib
 from bisect import bisect, insort
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,7 @@ from narw_tf.scan.review_log import (
     Opinion,
     combined,
     given,
+    is_disputed,
     opinions,
     printable,
     read_log,
@@ -42,7 +43,7 @@ from narw_tf.scan.review_migration import read_old_log
 Key = tuple[str, int, int, int, str]  # The `KEY` of a call, in the names of the present scan.
 
 _SAME_WINDOW_CLIPS = 0.25  # Windows whose centres are this near show the same sound.
-_APART_MS = 10**10  # On the scan's one axis, between recordings that are not joined.
+_APART_MS = 10**9  # On the scan's one axis, between recordings that are not joined.
 
 
 class _Mark(NamedTuple):
@@ -57,45 +58,42 @@ class Verdicts:
 
     Attributes:
         calls: The scan's detections, and then the calls that only reviewers know: boxes, and
-            detections that are gone. It adds the columns `id`, `is_added`, `verdict` and
-            `other_label`, and has a box's `low_hz` and `high_hz`.
+            detections that are gone. It adds the columns `id`, `is_added`, `verdict`,
+            `other_label`, `votes` and `is_disputed`, and has a box's `low_hz` and `high_hz`. It
+            changes in place, and is a new frame only when it has gained or lost a row.
         rows: The position in `calls` of each id.
         standing: The entries that nothing has replaced, by the id of their call.
-        elsewhere: Those on recordings that the scan does not hold, by call.
+        said: What each reviewer says in them, likewise.
+        votes: How many of the `calls` each reviewer has judged.
+        elsewhere: The standing entries on recordings that the scan does not hold, by call.
         audits: Those on audited stretches of the scan, each with its place.
     """
 
     def __init__(self, scan: ScanResults, entries: Iterable[Entry]) -> None:
         self.scan, self.entries = scan, list(entries)
         self.classes = {sound.label: sound for sound in scan.classes}
-        self._names: dict[tuple[str, ...], str | None] = {}
+        self.names = {printable(name): name for name in scan.recordings}
         ids = list(map(call_id, keys_of(scan.detections)))
         self.rows = dict(zip(ids, range(len(ids)), strict=True))
+        self.calls = _unjudged(scan.detections.assign(is_added=False), ids)
         self.standing: dict[str, list[Entry]] = {}
+        self.said: dict[str, dict[str, Opinion]] = {}
+        self.votes: Counter[str] = Counter()
         self.elsewhere: dict[tuple[object, ...], list[Entry]] = {}
         self.audits: list[tuple[Key, Entry]] = []
         self._detection_ids = ids
-        placed = []
-        for entry in standing_entries(self.entries):
-            key = self.key_of(entry)
-            if entry.kind not in (DETECTION, BOX):
-                self.audits += [(key, entry)] if key else []
-            elif key:
-                placed.append((key, entry))
-            else:
-                place = entry.sound, entry.filename, entry.channel, entry.start_ms, entry.end_ms
-                self.elsewhere.setdefault((*place, entry.label), []).append(entry)
-        own_rows = []
-        # In an order that depends on the entries alone, as the first gives a call its place.
-        for key, entry in sorted(placed, key=lambda p: (p[1].verdict == UNREVIEWED, p[0], p[1].id)):
-            found = self.find(key, is_box=entry.kind == BOX)
-            if found not in self.rows and entry.verdict != UNREVIEWED:
-                self.rows[found] = len(ids) + len(own_rows)
-                own_rows.append((key, entry))
-                insort(self._marks[key[1], key[4]], self._mark(key, entry.kind == BOX, found))
-            self.standing.setdefault(found, []).append(entry)
-        self.calls = self._frame(own_rows)
-        self._count(self.standing)
+        self._names: dict[tuple[str, ...], str | None] = {}
+        # The entries that are on no detection, the calls that they make, and where those lie.
+        self._loose: list[tuple[Key, Entry]] = []
+        self._loose_ids: set[str] = set()
+        self._own_calls: list[tuple[object, ...]] = []
+        self._own_marks: dict[tuple[int, str], list[_Mark]] = {}
+        self._take(standing_entries(self.entries))
+
+    def update(self, entries: Sequence[Entry]) -> set[str]:
+        """Take entries that replace only those on their own calls. Returns the calls' ids."""
+        self.entries += entries
+        return self._take(entries)
 
     @property
     def warnings(self) -> list[str]:
@@ -129,7 +127,7 @@ class Verdicts:
         rows: dict[tuple[object, ...], tuple[object, ...]] = {}
         for key, call, *details in zip(keys_of(calls), *columns, strict=True):
             recording = self.scan.recordings[key[0]]
-            rows[key] = reviewed_table.cells(key, self.opinions(call), recording, *details)
+            rows[key] = reviewed_table.cells(key, self.said[call], recording, *details)
         return rows
 
     def table_rows_elsewhere(self) -> dict[tuple[object, ...], tuple[object, ...]]:
@@ -173,53 +171,8 @@ class Verdicts:
         return None if name is None else (name, entry.channel, entry.start_ms, entry.end_ms, label)
 
     def find(self, key: Key, *, is_box: bool = False) -> str:
-        """Return the id of the call at a place, which is a new one if there is no call yet.
-
-        This alone decides what is one call. Two windows are if their centres are near, and a box
-        and another mark are if the centre of either lies within the other.
-        """
-        own_id = call_id(key)
-        if own_id in self.rows:
-            return own_id
-        mark, marks = self._mark(key, is_box, own_id), self._marks[key[1], key[4]]
-        sound = self.classes.get(key[4]) or next(iter(self.classes.values()))
-        after = bisect(marks, mark)
-        near = marks[max(after - 1, 0) : after + 1]
-        for other in sorted(near, key=lambda other: abs(other.centre_ms - mark.centre_ms)):
-            reach_ms = _SAME_WINDOW_CLIPS * sound.clip_s * 1000
-            if mark.is_box or other.is_box:
-                reach_ms = max(mark.length_ms, other.length_ms) / 2
-            if abs(other.centre_ms - mark.centre_ms) <= reach_ms:
-                return other.id
-        return own_id
-
-    def opinions(self, call: str) -> dict[str, Opinion]:
-        """Return what each reviewer says of the call with this id."""
-        return opinions(self.standing.get(call, ()))
-
-    def update(self, entries: Sequence[Entry]) -> bool:
-        """Take new entries in place, or return False if they may add, move or remove a call."""
-        changed: dict[str, list[Entry]] = {}
-        audits = self.audits
-        for entry in entries:
-            key, replaced = self.key_of(entry), entry.replaces.split()
-            if not key:
-                return False
-            if entry.kind not in (DETECTION, BOX):
-                audits = [*((k, old) for k, old in audits if old.id not in replaced), (key, entry)]
-                continue
-            call = self.find(key, is_box=entry.kind == BOX)
-            before = changed.get(call, self.standing.get(call, []))
-            changed[call] = [*(old for old in before if old.id not in replaced), entry]
-            if self.rows.get(call, np.inf) >= len(self._detection_ids):
-                places = {(self.key_of(old), old.kind) for old in (*before, entry)}
-                if call not in self.rows or len(places) > 1 or entry.verdict == UNREVIEWED:
-                    return False
-        self.entries += entries
-        self.audits = audits
-        self.standing |= changed
-        self._count(changed)
-        return True
+        """Return the id of the call at a place, which is a new one if there is no call yet."""
+        return self._find_detection(key, is_box) or self._find_own(key, is_box)
 
     @cached_property
     def offsets_ms(self) -> dict[str, int]:
@@ -239,28 +192,129 @@ class Verdicts:
         offsets_ms = calls["filename"].map(self.offsets_ms).astype(float)
         return offsets_ms + (calls["start_ms"] + calls["end_ms"]) / 2
 
+    def _take(self, entries: Sequence[Entry]) -> set[str]:
+        replaced = {old for entry in entries for old in entry.replaces.split()}
+        self.audits = [(key, old) for key, old in self.audits if old.id not in replaced]
+        changed, loose = set(), []
+        for entry in entries:
+            key = self.key_of(entry)
+            if entry.kind not in (DETECTION, BOX):
+                self.audits += [(key, entry)] if key else []
+            elif key is None:
+                place = entry.sound, entry.filename, entry.channel, entry.start_ms, entry.end_ms
+                self.elsewhere.setdefault((*place, entry.label), []).append(entry)
+            elif call := self._find_detection(key, entry.kind == BOX):
+                kept = [old for old in self.standing.get(call, ()) if old.id not in replaced]
+                self.standing[call] = [*kept, entry]
+                changed.add(call)
+            else:
+                loose.append((key, entry))
+        for call in self.said.keys() & (changed | self._loose_ids if loose else changed):
+            self.votes.subtract(list(given(self.said[call])))
+        if loose:
+            self._loose = [(k, old) for k, old in self._loose if old.id not in replaced] + loose
+            self._group_loose()
+            changed |= self._loose_ids
+        self._count(changed)
+        return changed
+
+    def _group_loose(self) -> None:
+        """Make calls anew of all the entries that are on no detection."""
+        for call in self._loose_ids:
+            del self.standing[call], self.said[call]
+            self.rows.pop(call, None)
+        self._loose_ids, self._own_marks = set(), defaultdict(list)
+        first_row, own_calls = len(self._detection_ids), list[tuple[object, ...]]()
+        # In an order that depends on the entries alone, as the first gives a call its place.
+        self._loose.sort(key=lambda pair: (pair[1].verdict == UNREVIEWED, pair[0], pair[1].id))
+        for key, entry in self._loose:
+            is_box = entry.kind == BOX
+            call = self._find_own(key, is_box)
+            if call not in self.rows and entry.verdict != UNREVIEWED:
+                self.rows[call] = first_row + len(own_calls)
+                own_calls.append((*key, entry.score, entry.low_hz, entry.high_hz, is_box, call))
+                insort(self._own_marks[key[1], key[4]], self._mark(key, is_box, call))
+            self.standing.setdefault(call, []).append(entry)
+            self._loose_ids.add(call)
+        if own_calls != self._own_calls:
+            columns = [*KEY, "score", "low_hz", "high_hz", "is_added", "id"]
+            own = pd.DataFrame(own_calls, columns=columns, dtype=object)
+            own = _unjudged(own.astype(self.calls.dtypes[columns]), own["id"].tolist())
+            self.calls = pd.concat([self.calls.iloc[:first_row], own], ignore_index=True)
+            self._own_calls = own_calls
+
+    def _count(self, ids: Collection[str]) -> None:
+        results = {}
+        for call in ids:
+            standing = self.standing[call]
+            self.said[call] = said = opinions(standing)
+            voters, result = given(said), combined(said)
+            for reviewer in voters:
+                self.votes[reviewer] += 1
+            if call in self.rows:
+                is_split = len(standing) > 1 and is_disputed(standing)
+                results[self.rows[call]] = result.verdict, result.other_label, len(voters), is_split
+        rows = np.array(list(results))
+        columns = ("verdict", "other_label", "votes", "is_disputed")
+        for name, values in zip(columns, zip(*results.values(), strict=True), strict=False):
+            self.calls.loc[rows, name] = list(values)
+
+    def _find_detection(self, key: Key, is_box: bool) -> str | None:
+        own_id = call_id(key)
+        if self.rows.get(own_id, np.inf) < len(self._detection_ids):
+            return own_id
+        mark = self._mark(key, is_box, own_id)
+        centres_ms, lengths_ms, rows = self._lanes.get((key[1], key[4]), np.empty((3, 0)))
+        after = int(np.searchsorted(centres_ms, mark.centre_ms))
+        near = [
+            _Mark(centres_ms[n], lengths_ms[n], False, self._detection_ids[int(rows[n])])
+            for n in range(max(after - 1, 0), min(after + 1, len(rows)))
+        ]
+        return self._same_call(mark, near, key[4])
+
+    def _find_own(self, key: Key, is_box: bool) -> str:
+        mark = self._mark(key, is_box, call_id(key))
+        if mark.id in self.rows:
+            return mark.id
+        marks = self._own_marks.get((key[1], key[4]), [])
+        after = bisect(marks, mark)
+        return self._same_call(mark, marks[max(after - 1, 0) : after + 1], key[4]) or mark.id
+
+    def _same_call(self, mark: _Mark, near: Iterable[_Mark], label: str) -> str | None:
+        """The nearest mark that is of the same call. This alone decides what is one call.
+
+        Two windows are if their centres are near, and a box and another mark are if the centre of
+        either lies within the other.
+        """
+        sound = self.classes.get(label) or self.scan.classes[0]
+        for other in sorted(near, key=lambda other: abs(other.centre_ms - mark.centre_ms)):
+            reach_ms = _SAME_WINDOW_CLIPS * sound.clip_s * 1000
+            if mark.is_box or other.is_box:
+                reach_ms = max(mark.length_ms, other.length_ms) / 2
+            if abs(other.centre_ms - mark.centre_ms) <= reach_ms:
+                return other.id
+        return None
+
     @cached_property
-    def _marks(self) -> dict[tuple[int, str], list[_Mark]]:
-        """The calls of each channel and label, in order along the axis."""
-        marks = defaultdict(list)
-        for key, call in zip(keys_of(self.scan.detections), self._detection_ids, strict=True):
-            marks[key[1], key[4]].append(self._mark(key, False, call))
-        for lane in marks.values():
-            lane.sort()
-        return marks
+    def _lanes(self) -> dict[Any, np.ndarray]:
+        """The centres, lengths and rows of the detections of each channel and label, in order."""
+        found = self.scan.detections
+        lengths_ms = found["end_ms"] - found["start_ms"]
+        marks = np.stack([self.centres_ms(found), lengths_ms, np.arange(len(found))])
+        lanes = found.groupby(["channel", "label"]).indices.items()
+        return {lane: marks[:, rows[marks[0, rows].argsort(kind="stable")]] for lane, rows in lanes}
 
     def _mark(self, key: Key, is_box: bool, call: str) -> _Mark:
         name, _, start_ms, end_ms, _ = key
         centre_ms = self.offsets_ms[name] + (start_ms + end_ms) / 2
         return _Mark(centre_ms, end_ms - start_ms, is_box, call)
 
-    @cached_property
-    def names(self) -> dict[str, str]:
-        """The scan's name of each recording, by its `printable` one."""
-        return {printable(name): name for name in self.scan.recordings}
-
     def _name_of(self, sound: str, start: str, recorder: str, filename: str) -> str | None:
         namesake = self.scan.recordings.get(self.names.get(filename, ""))
+        if namesake and namesake.name not in self.scan.copies:
+            now = Entry().on(namesake)
+            if (now.sound, now.recording_start, now.recorder) == (sound, start, recorder):
+                return namesake.name
         if sound:
             moment = None
             with suppress(ValueError):
@@ -270,28 +324,6 @@ class Verdicts:
                 return recording.name
         # The name is all there is to go by where the audio was gone before it had a digest.
         return namesake.name if namesake and not (sound and namesake.sound) else None
-
-    def _frame(self, own_rows: Sequence[tuple[Key, Entry]]) -> pd.DataFrame:
-        calls = self.scan.detections.assign(is_added=False)
-        if own_rows:
-            columns = [*KEY, "score", "low_hz", "high_hz", "is_added"]
-            cells = [(*key, e.score, e.low_hz, e.high_hz, e.kind == BOX) for key, e in own_rows]
-            own = pd.DataFrame(cells, columns=columns, dtype=object).astype(calls.dtypes[columns])
-            calls = pd.concat([calls, own])
-        calls = calls.reset_index(drop=True)
-        ids = [*self._detection_ids, *(call_id(key) for key, _ in own_rows)]
-        return calls.assign(
-            id=pd.Series(ids, dtype=object),
-            verdict=pd.Categorical.from_codes(np.zeros(len(calls), np.int8), STATES),
-            other_label=pd.Series("", calls.index, dtype=object),
-        )
-
-    def _count(self, ids: Iterable[str]) -> None:
-        results = {self.rows[i]: combined(self.opinions(i)) for i in ids if i in self.rows}
-        if results:
-            verdicts, other_labels, _ = zip(*results.values(), strict=True)
-            self.calls.loc[list(results), "verdict"] = list(verdicts)
-            self.calls.loc[list(results), "other_label"] = list(other_labels)
 
 
 def read_verdicts(folder: Path, scan: ScanResults) -> Verdicts:
@@ -314,5 +346,15 @@ def call_id(key: Key) -> str:
     return hashlib.blake2b(repr(key).encode(), digest_size=8).hexdigest()
 
 
+def _unjudged(calls: pd.DataFrame, ids: Sequence[str]) -> pd.DataFrame:
+    return calls.reset_index(drop=True).assign(
+        id=pd.Series(ids, dtype=object),
+        verdict=pd.Categorical.from_codes(np.zeros(len(calls), np.int8), STATES),
+        other_label=pd.Series([""] * len(calls), dtype=object),
+        votes=0,
+        is_disputed=False,
+    )
+
+
 def keys_of(calls: pd.DataFrame) -> list[Key]:
-    return list(zip(*(calls[name].tolist() for name in KEY), strict=True))
+    return list(zip(*(np.asarray(calls[name]).tolist() for name in KEY), strict=True))

@@ -284,7 +284,8 @@ def test_the_clips_of_a_deleted_recording_are_shown_but_not_audited(tmp_path):
     (tmp_path / "audio" / FIRST).unlink()
     tab = Tab(tmp_path / "out")
     assert not tab.status(look=1)["missing"]["count"]
-    assert brightest(picture(tab, 0))[1] == pytest.approx(100, rel=0.05)
+    top_hz = tab.status()["views"][0]["high_hz"]
+    assert brightest(picture(tab, 0), top_hz)[1] == pytest.approx(100, rel=0.05)
     assert tab.client.get("/api/audit").json["next"] is None
 
 

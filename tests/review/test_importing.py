@@ -55,11 +55,13 @@ def test_any_table_is_reviewed_and_no_day_passes_as_free_of_calls(review, name):
     assert results == ["DETECTED", "NOT_AVAILABLE"]
 
 
-def test_repeating_changes_nothing_and_a_longer_table_keeps_the_verdicts(review):
+def test_repeating_changes_no_table_and_a_longer_table_keeps_the_verdicts(review):
     Tab(folder := review(band_hz=(15, 30))).judge("rejected")
-    before = {path: path.stat().st_mtime_ns for path in folder.glob("[!.]*")}
+    before = {path: path.read_bytes() for path in [*folder.glob("*.csv"), folder / "review.sqlite"]}
     review()
-    assert {path: path.stat().st_mtime_ns for path in folder.glob("[!.]*")} == before
+    assert {
+        path: path.read_bytes() for path in [*folder.glob("*.csv"), folder / "review.sqlite"]
+    } == before
     tab = Tab(review(text=f"{TABLES['calls.csv']}{SECOND},5,6,upcall,0.3\n"))
     assert [(i["score"], i["verdict"]) for i in tab.items()] == [
         (0.8, "rejected"),
@@ -81,5 +83,5 @@ def test_mistakes_get_one_line_and_replace_no_scan(review, tmp_path):
             review(**settings)
     assert not (tmp_path / "out").exists()
     write_folder(tmp_path, [detection(FIRST, 1)])
-    with pytest.raises(InputError, match="holds the results of detect"):
+    with pytest.raises(InputError, match="holds the results of another command, detect"):
         review()

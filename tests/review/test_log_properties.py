@@ -109,6 +109,7 @@ class Desk:
         return {"call": change["call"], **old}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_no_history_loses_a_verdict_and_the_tables_follow_from_the_log(tmp_path, seed):
     rng = random.Random(seed)

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from narw_tf import InputError, read_annotations
+from narw_tf.scan.folder import write_tables
 from tests.clips.recorded import everywhere, has_note, plan_for, write_recording, write_table
 from tests.review.folders import Tab, detection, write_folder
 from tests.support import write_clip_folders
@@ -94,6 +95,7 @@ def test_a_review_that_is_too_early_to_train_on_says_what_it_lacks(
 
 
 def test_the_reviewed_folder_does_not_pass_for_its_verdicts(reviewed):
+    write_tables(reviewed["annotations"].parent)
     with pytest.raises(InputError, match=r"give --annotations=.*reviewed\.csv"):
         plan_for(**reviewed | {"annotations": reviewed["annotations"].parent})
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from narw_tf import DetectConfig, InputError, scan_recordings
+from narw_tf.outputs import as_text
 from narw_tf.scan.results import read_results
 from narw_tf.scan.review_log import read_log, read_settings
 from narw_tf.scan.review_migration import migrate_review
@@ -241,11 +242,11 @@ def test_a_copy_of_the_folder_holds_the_verdicts(folder, tmp_path):
 
 @pytest.mark.parametrize("name", ["=1+1.wav", "a'; DROP TABLE verdicts;--.wav", 'é,"x".wav', "007"])
 def test_names_and_labels_stay_text(tmp_path, name):
-    folder = write_folder(tmp_path, [detection(name, 1, label=name)])
+    folder = write_folder(tmp_path, [detection(name, 1, label=name)], class_names=["noise", name])
     Tab(folder).judge("confirmed")
     (item,) = Tab(folder).items()
     assert (item["filename"], item["label"], item["verdict"]) == (name, name, "confirmed")
-    assert read_csv(folder / "reviewed.csv")[0]["filename"] == "'" * (name[0] == "=") + name
+    assert read_csv(folder / "reviewed.csv")[0]["filename"] == as_text(name)
 
 
 def test_odd_names_keep_their_own_verdicts_also_when_the_log_is_lost(tmp_path):
