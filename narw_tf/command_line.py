@@ -1,7 +1,6 @@
 """What the commands share: absl flags made from a config class, and how they end."""
 
 import logging
-import shlex
 import sys
 import textwrap
 from collections.abc import Callable, Sequence
@@ -10,7 +9,7 @@ from typing import Any, TypeVar
 from absl import flags
 
 from narw_tf.errors import InputError
-from narw_tf.html.table import CHANCE_WARNING, comparison_table, result_table
+from narw_tf.html.table import CHANCE_WARNING
 from narw_tf.outputs import Result
 from narw_tf.settings import Config, settings_of
 
@@ -31,21 +30,6 @@ def print_result(result: Result, summary: str) -> int:
         rule = f"{'!' * 80}\n" * warning.startswith(CHANCE_WARNING)
         print(f"{rule}Warning: {warning}\n{rule}", end="", file=sys.stderr)
     return 3 if result.metrics.get("faulty_files") else 0
-
-
-def print_clip_result(result: Result) -> int:
-    folder = result.output_dir
-    summary = f"\n{result_table(result.metrics)}\n"
-    for title, name in (("Report:", "report.html"), ("Model: ", "model.keras")):
-        summary += f"\n{title} {folder / name}" * (folder / name).exists()
-    if (board := folder / "tensorboard").is_dir():
-        summary += f"\nCurves: tensorboard --logdir {shlex.quote(str(board))}"
-    return print_result(result, summary)
-
-
-def print_comparison(result: Result) -> int:
-    table, report = comparison_table(result.metrics["rows"]), result.output_dir / "report.html"
-    return print_result(result, f"\nMeans, with 95% intervals\n{table}\n\nReport: {report}")
 
 
 def run_command(

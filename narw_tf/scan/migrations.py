@@ -236,7 +236,8 @@ def _as_listed(scan: Scan, entry: Entry, listed: set[Path] | None) -> Entry:
 
 
 def _copies(effort: pd.DataFrame) -> dict[str, str]:
-    found = (re.match(r"a copy of (.*), which counts", text) for text in effort["message"])
+    messages = effort.get("message", [""] * len(effort))  # An empty column is left out.
+    found = (re.match(r"a copy of (.*), which counts", text) for text in messages)
     return {name: match[1] for name, match in zip(effort["filename"], found, strict=True) if match}
 
 

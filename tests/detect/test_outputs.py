@@ -131,3 +131,24 @@ def test_a_scan_with_nothing_to_hear_still_has_all_its_outputs(detect, data):
     assert (folder / "detections.csv").read_text().startswith("filename,channel,start,end,label,sc")
     assert json.loads((folder / "metrics.json").read_text())["statuses"] == {"too_short": 1}
     assert "shorter than the model's window" in page(folder).text
+
+
+def test_a_dead_week_stands_out_and_the_report_says_what_to_do_next(detect, data, open_page):
+    for day in range(10, 24):
+        dead = np.random.default_rng(day).integers(-2, 3, 60_000).astype(np.int16)
+        live = audio(30, [5], seed=day) * np.repeat(np.random.default_rng(day).uniform(1, 3, 30), 2000)
+        write(data / f"202405{day}_120000.wav", dead if day >= 17 else live)
+    tab = open_page(detect() / "report.html")
+    deaf = tab.locator("rect[fill='#b3261e'] > title").all_text_contents()
+    assert [title[8:10] for title in deaf] == [str(day) for day in range(17, 24)]
+    assert tab.locator("rect.deaf").count() == 7 and tab.get_by_text("could not hear (").is_visible()
+    assert tab.locator("pre").first.inner_text() == "python -m narw_tf.review ."
+
+
+def test_false_alarms_are_quoted_only_at_the_threshold_that_they_were_measured_at(
+    detect, data, open_page
+):
+    write(data / "a.wav", audio(10, [5]))
+    assert "about 1 false alarms an hour" in open_page(detect() / "report.html").inner_text("body")
+    text = open_page(detect(threshold=0.02) / "report.html").inner_text("body")
+    assert "false alarms an hour" not in text and "have not been measured" in text
