@@ -1,4 +1,6 @@
 import logging
+import os
+import shutil
 from pathlib import Path
 
 import hypothesis
@@ -15,12 +17,19 @@ SLOW_PATHS = (
     *("commands/*", "experiments/*", "export/*", "run/*"),
     *("clips/test_batches.py", "detect/test_real_models.py", "layers/test_spectrogram.py"),
     *("models/test_sliding.py", "contract/*", "losses/test_gradients.py", "release/test_stored.py"),
-    *("review/*", "report/*", "search/*", "evaluate/*", "detect/test_detecting.py", "detect/test_moves.py"),
+    *(
+        "review/*",
+        "report/*",
+        "search/*",
+        "evaluate/*",
+        "detect/test_detecting.py",
+        "detect/test_moves.py",
+    ),
     *("detect/test_live.py", "detect/test_buckets.py", "detect/test_outputs.py"),
     *("clips/test_recordings.py", "clips/test_deployments.py", "clips/test_mixed_sources.py"),
     *("clips/test_databases.py", "clips/test_ketos_labels.py"),
 )
-SLOW_FIXTURES = {"shared_data", "tiny_backbone"}
+SLOW_FIXTURES = {"browser", "shared_data", "tiny_backbone"}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -40,6 +49,32 @@ def _log_as_a_library():
     log = logging.getLogger("narw_tf")
     log.handlers, log.propagate = [], True
     log.setLevel(logging.NOTSET)
+
+
+# Not for the whole session, as Playwright's event loop would be in the way of Dask's.
+@pytest.fixture(scope="module")
+def browser():
+    chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
+    if not chromium:
+        (pytest.fail if "CI" in os.environ else pytest.skip)("there is no chromium on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        arguments = ["--mute-audio", "--disable-background-networking", "--disable-gpu"]
+        yield playwright.chromium.launch(executable_path=chromium, args=arguments)
+
+
+@pytest.fixture
+def open_page(browser):
+    """Opens an HTML file in a new tab."""
+    with browser.new_context() as context:
+
+        def open_page(path):
+            page = context.new_page()
+            page.goto(path.as_uri())
+            return page
+
+        yield open_page
 
 
 @pytest.fixture(scope="session")

@@ -22,6 +22,7 @@ def test_tiles_give_soxrs_samples_and_any_part_gives_the_same_bits(from_hz, to_h
     np.testing.assert_array_equal(part(signal, from_hz, to_hz, wanted), whole[wanted.start : -5])
     expected = soxr.resample(signal, from_hz, to_hz)
     assert whole.shape == expected.shape
-    # The two treat the silence beyond the ends differently.
-    errors = (whole - expected)[250:-250]
-    assert 20 * np.log10(errors.std() / expected.std()) < -75
+    # In the band that soxr passes, and away from the ends, beyond which the two differ.
+    taper, band = np.hanning(total)[:, None] ** 2, slice(int(0.45 * total))
+    errors, spectrum = (np.fft.rfft(x * taper, axis=0)[band] for x in (whole - expected, expected))
+    assert 20 * np.log10(np.linalg.norm(errors) / np.linalg.norm(spectrum)) < -75
