@@ -1,6 +1,7 @@
 """What the commands share: absl flags made from a config class, and how they end."""
 
 import logging
+import re
 import sys
 import textwrap
 from collections.abc import Callable, Sequence
@@ -60,7 +61,8 @@ def run_command(
     except KeyboardInterrupt:
         print("\nInterrupted; repeat the command, without --overwrite, to go on.", file=sys.stderr)
         return 130
-    print(f"Error: {' '.join(message.splitlines())}", file=sys.stderr)
+    # One line, but for a list of mistakes, whose lines are indented.
+    print("Error:", re.sub(r"\r?\n(?!  )|\r", " ", message), file=sys.stderr)
     return 2
 
 

@@ -1,4 +1,4 @@
-"""How recordings stand to file other: joins, copies, overlaps and clocks that were reset."""
+"""How recordings stand to each other: joins, copies, overlaps and clocks that were reset."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping

@@ -49,18 +49,20 @@ class GapFinder:
 
     def add(self, samples: NDArray[np.float32]) -> None:
         """Take the next samples, at the file's own rate: resampling makes silence ring."""
-        # A dropout would hold four of these in a row, so most blocks need a look at the ends only.
+        # A dropout would hold four of these in a row, so most blocks need only their ends seen.
         edge = math.ceil(self._min_run)
         sparse = samples[:: edge // 4]
         repeats = sparse[1:] == sparse[:-1]
         if len(samples) < 64 * edge or (repeats[2:] & repeats[1:-1] & repeats[:-2]).any():
             self._add_closely(samples)
             return
-        self._add_closely(samples[:edge])
-        self._end_run(self._frames)
-        self._frames += len(samples) - 2 * edge
-        self._run_start, self._last_value = self._frames, np.float32(np.nan)
-        self._add_closely(samples[-edge:])
+        if samples[0] == self._last_value:
+            self._end_run(self._frames + int(np.argmax(samples[:edge] != samples[0])))
+        else:
+            self._end_run(self._frames)
+        self._frames += len(samples)
+        self._run_start = self._frames - int(np.argmax(samples[: -edge - 1 : -1] != samples[-1]))
+        self._last_value = samples[-1]
 
     def _add_closely(self, samples: NDArray[np.float32]) -> None:
         if samples[0] != self._last_value:

@@ -135,9 +135,9 @@ def test_a_scan_with_nothing_to_hear_still_has_all_its_outputs(detect, data):
 
 def test_a_dead_week_stands_out_and_the_report_says_what_to_do_next(detect, data, open_page):
     for day in range(10, 24):
-        dead = np.random.default_rng(day).integers(-2, 3, 60_000).astype(np.int16)
-        live = audio(30, [5], seed=day) * np.repeat(
-            np.random.default_rng(day).uniform(1, 3, 30), 2000
+        dead = np.random.default_rng(day).integers(-2, 3, 600_000).astype(np.int16)
+        live = audio(300, [5], seed=day) * np.repeat(
+            np.random.default_rng(day).uniform(1, 3, 30), 20_000
         )
         write(data / f"202405{day}_120000.wav", dead if day >= 17 else live)
     tab = open_page(detect() / "report.html")
