@@ -50,9 +50,11 @@ test-light:
 	KERAS_BACKEND=$(BACKEND) $(LIGHT)/bin/pytest --noconftest --override-ini=pythonpath= \
 		tests/losses/test_pml.py tests/losses/test_addons.py
 
+# Under Wine, Python cannot start if its output goes straight to a file.
+test-windows: SHELL := bash -o pipefail
 test-windows: $(WINDOWS)/.installed
 	$(ONE_THREAD) $(WINE) $(WINDOWS)/python/python.exe -m pytest -p tests.without_tensorflow \
-		--hypothesis-profile=quick $(WINDOWS_TESTS)
+		--hypothesis-profile=quick $(WINDOWS_TESTS) < /dev/null 2>&1 | cat
 
 test-torch: $(VENV)/.torch
 	$(BIN)/python -m pytest -m torch
