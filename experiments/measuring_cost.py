@@ -24,8 +24,9 @@ from experiments.scan_speed import write_recordings
 TIMED = {
     "narw_tf.scan.noise.NoiseMeter.add": "conditions",
     "narw_tf.scan.noise.NoiseMeter.finish": "conditions",
-    "narw_tf.scan.folder.write_conditions": "conditions",
-    "narw_tf.scan.detections._boxes": "calls",
+    "narw_tf.scan.results.listening_conditions": "conditions",
+    "narw_tf.scan.scoring.measure_call": "calls",
+    "narw_tf.scan.detections._measured": "calls",
 }
 
 

@@ -1,14 +1,14 @@
 """Speed and peak memory of `python -m narw_tf.detect`, start-up and report included.
 
-  python -m experiments.scan_speed [memory] [speed] [high_rate] [--model=bundled]
+  python -m experiments.scan_speed [memory] [speed] [short_files] [--model=bundled]
   python -m experiments.scan_speed beside --checkout=FOLDER
   python -m experiments.scan_speed two_models --second_model=MODEL
 
-speed      24 h at 2 kHz, against a plain float32 ResNet-18 on windows every 0.5 s
-high_rate  48 kHz audio, against only decoding and resampling it
-memory     2 h, 24 h, and 10,000 files of many lengths, all contiguous
-beside     24 h at 2 kHz, in turns with another checkout of narw_tf and its bundled model
-two_models 12 h at 48 kHz with two models at once, against a scan with each
+speed        24 h at 2 kHz, against a plain float32 ResNet-18 on windows every 0.5 s
+short_files  6 h at 2 kHz in one file and in files of 10 s: their scores and processor time
+memory       2 h, 24 h, and 10,000 files of many lengths, all contiguous
+beside       24 h at 2 kHz and 12 h at 48 kHz, in turns with another checkout of narw_tf
+two_models   12 h at 48 kHz with two models at once, against a scan with each
 
 The audio is simulated: noise, with a rising sweep every minute.
 """
@@ -33,15 +33,6 @@ import soundfile
 TURNS = 3
 BASELINE_STEP_S = 0.5
 BASELINE_BATCH, BASELINE_BATCHES = 64, 20
-# The libraries alone, and all the work that reading needs: nothing of narw_tf is in it.
-ONLY_READING = """
-import pathlib, sys, soundfile, soxr
-for path in sorted(pathlib.Path(sys.argv[1]).iterdir()):
-    with soundfile.SoundFile(path) as file:
-        resampler = soxr.ResampleStream(file.samplerate, 1000, 1)
-        for block in file.blocks(2**18, dtype="float32"):
-            resampler.resample_chunk(block)
-"""
 
 
 class Cost(NamedTuple):
@@ -128,16 +119,20 @@ def speed(scratch: Path, flags: argparse.Namespace) -> None:
 
 
 def beside(scratch: Path, flags: argparse.Namespace) -> None:
-    folder = write_recordings(scratch / "day", 2000, [900] * 96)
+    high = write_recordings(scratch / "high", 48_000, [3600])
+    link_hours(high, 12)
+    folders = {"2 kHz": write_recordings(scratch / "day", 2000, [900] * 96), "48 kHz": high}
     sides = {"theirs": ("bundled", flags.checkout), "ours": (flags.model, None)}
-    costs: dict[str, list[Cost]] = {side: [] for side in sides}
-    for _ in range(TURNS):
-        for side, (model, checkout) in sides.items():
-            costs[side].append(detect(folder, model, checkout=checkout))
-            shutil.rmtree(f"{folder}_out")
-    theirs, ours = (np.median(costs[side], axis=0) for side in sides)
-    for name, their_cost, our_cost in zip(Cost._fields, theirs, ours, strict=True):
-        print(f"{name}: {our_cost:.1f} against {their_cost:.1f}; ratio {our_cost / their_cost:.2f}")
+    for title, folder in folders.items():
+        costs: dict[str, list[Cost]] = {side: [] for side in sides}
+        for _ in range(TURNS):
+            for side, (model, checkout) in sides.items():
+                costs[side].append(detect(folder, model, checkout=checkout))
+                shutil.rmtree(f"{folder}_out")
+        theirs, ours = (np.median(costs[side], axis=0) for side in sides)
+        for name, their_cost, our_cost in zip(Cost._fields, theirs, ours, strict=True):
+            ratio = their_cost / our_cost
+            print(f"{title}, {name}: {our_cost:.1f} against {their_cost:.1f}; {ratio:.2f} x")
 
 
 def link_hours(folder: Path, hours: int) -> None:
@@ -162,17 +157,25 @@ def two_models(scratch: Path, flags: argparse.Namespace) -> None:
     )
 
 
-def high_rate(scratch: Path, flags: argparse.Namespace) -> None:
-    folder = write_recordings(scratch / "high", 48_000, [3600])
-    for hours in 1, 24:
-        link_hours(folder, hours)
-        reading = run("-c", ONLY_READING, folder)
-        scan = detect(folder, flags.model, "--overwrite")
-        print(
-            f"{hours} h at 48 kHz: {scan.seconds:.1f} s ({scan.cpu_seconds:.1f} s of CPU); only "
-            f"decoding and resampling: {reading.seconds:.1f} s; "
-            f"ratio {scan.seconds / reading.seconds:.2f}"
+def short_files(scratch: Path, flags: argparse.Namespace) -> None:
+    whole = write_recordings(scratch / "whole", 2000, [6 * 3600])
+    (cut := scratch / "cut").mkdir()
+    blocks = soundfile.blocks(next(whole.iterdir()), 10 * 2000, dtype="int16")
+    for number, block in enumerate(blocks):
+        start = datetime(2024, 3, 1) + timedelta(seconds=10 * number)
+        soundfile.write(cut / f"{start:%Y%m%d_%H%M%S}.wav", block, 2000)
+    cpu_s, scores = [], []
+    for folder in whole, cut:
+        costs = [detect(folder, flags.model, "--overwrite") for _ in range(TURNS)]
+        cpu_s.append(np.median([cost.cpu_seconds for cost in costs]))
+        scores.append(
+            np.loadtxt(f"{folder}_out/detections.csv", delimiter=",", skiprows=1, usecols=5)
         )
+    print(
+        f"One file: {cpu_s[0]:.1f} s of CPU; files of 10 s: {cpu_s[1]:.1f} s; ratio "
+        f"{cpu_s[1] / cpu_s[0]:.2f}. The scores of their {len(scores[0]):,} and "
+        f"{len(scores[1]):,} detections differ by up to {np.abs(scores[0] - scores[1]).max():g}."
+    )
 
 
 def memory(scratch: Path, flags: argparse.Namespace) -> None:
@@ -188,7 +191,7 @@ def memory(scratch: Path, flags: argparse.Namespace) -> None:
 
 def main() -> None:
     # Memory comes first, as a child's peak counts from its parent's.
-    parts = {part.__name__: part for part in (memory, speed, high_rate, beside, two_models)}
+    parts = {part.__name__: part for part in (memory, speed, short_files, beside, two_models)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )

@@ -301,16 +301,14 @@ def decoding() -> Iterator[None]:
 
 
 def packed(values: NDArray[Any], level: int = 0) -> bytes:
-    """Return an array as bytes with a checksum. Level 1 compresses, which pays for scores."""
-    buffer = io.BytesIO()
-    np.save(buffer, values, allow_pickle=False)
-    return zlib.compress(buffer.getbuffer(), level)
+    """Return an array in NumPy's format, through zlib. Level 1 compresses, which pays for scores."""
+    header = _header_of(values.shape, values.dtype)
+    return zlib.compress(header + values.tobytes(), level)
 
 
 def unpacked(content: bytes) -> NDArray[Any]:
     with decoding():
         stream = io.BytesIO(zlib.decompress(content))
-        # Parsing the header takes longer than all the rest, and few headers differ.
         end = 10 + int.from_bytes(stream.getvalue()[8:10], "little")
         shape, is_fortran, dtype = _array_header(stream.read(end))
         return np.frombuffer(stream.read(), dtype).reshape(shape, order="F" if is_fortran else "C")
@@ -338,6 +336,15 @@ def audacity_name(filename: str, channel: int | None) -> str:
     if len(encoded) + len(ending) > _MAX_NAME_BYTES:
         name = f"{encoded[:200].decode(errors='ignore')}~{zlib.crc32(encoded):08x}"
     return f"{AUDACITY_FOLDER}/{folder}{slash}{name}{ending}"
+
+
+# For a short file, `np.save` and `np.load` spend most of their time on the header.
+@lru_cache(256)
+def _header_of(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
+    buffer, description = io.BytesIO(), np.lib.format.dtype_to_descr(dtype)
+    fields = {"descr": description, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(buffer, fields)
+    return buffer.getvalue()
 
 
 @lru_cache(256)

@@ -119,6 +119,10 @@ def take_in(scan: Scan, files: Files) -> None:
     with scan.changing():
         scan.save_entries([scan.entries[id_]._replace(is_present=False) for id_ in leaving])
         scan.save_entries(_moved_along(scan.entries.values(), moves))
+        for entry in looked_at:
+            stored = scan.entries[entry.id].info
+            if stored and entry.info and stored != entry.info:  # An earlier release misread it.
+                scan.forget_scores(entry)
         scan.save_entries(looked_at)
 
 
