@@ -11,8 +11,6 @@ from narw_tf.annotations.table import Table, shown
 from narw_tf.errors import InputError
 from narw_tf.outputs import from_text
 
-without_formula_guard = from_text
-
 DEFAULT_LABEL = "upcall"
 _CHOOSE = "choose the labels with --label_column"
 # Columns of text that describe where, when or by whom, and not what.

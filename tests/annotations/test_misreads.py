@@ -84,7 +84,7 @@ def test_an_empty_table_with_a_column_of_files_marks_its_recording(load):
 
 @pytest.mark.parametrize("path", ["~no_such_user/x", "x" * 300])
 def test_impossible_paths(path):
-    with pytest.raises(InputError, match="path=|check the path"):
+    with pytest.raises(InputError, match=r"path=|check the path"):
         read_annotations(path)
     with pytest.raises(InputError, match="recordings="):
         read_annotations("calls.csv", recordings=path)
