@@ -79,7 +79,8 @@ def _overlap(rows: pd.DataFrame, others: pd.DataFrame, key: str, samples: int) -
     both = pd.concat([rows[[key, "start"]], others[[key, "start"]]])
     places = pd.factorize(both[key])[0] * RECORDING_SPACING + both["start"].to_numpy()
     ours, theirs = places[: len(rows)], places[len(rows) :]
-    return overlaps(ours, samples, theirs, theirs + samples) & (rows[key] != "").to_numpy()
+    is_placed = (rows[key] != "").to_numpy()
+    return np.asarray(overlaps(ours, samples, theirs, theirs + samples) & is_placed)
 
 
 def _overlap_in_time(rows: pd.DataFrame, others: pd.DataFrame, catalogue: Catalogue) -> Mask:
