@@ -18,7 +18,7 @@ from narw_tf.html.clip_report import ScoredClips
 from narw_tf.html.figures import draw_spectrogram, report_style
 from narw_tf.outputs import write_text
 
-_EXAMPLES_PER_CLASS = 4
+_EXAMPLES_PER_CLASS = 3
 _PR_THRESHOLDS = 201
 _LONGEST_TITLE = 36
 
@@ -126,10 +126,10 @@ def _as_os_error() -> Iterator[None]:
 
 def _spectrograms(clips: Clips, band_hz: tuple[float, float], caption: str) -> np.ndarray:
     """An RGBA picture of some clips, each under its name."""
-    figure = Figure((6, 4.5), dpi=100, layout="constrained")
-    figure.suptitle(caption)
+    figure = Figure((3.5, 5.5), dpi=100, layout="constrained")  # As wide as TensorBoard's card.
+    figure.suptitle(caption, fontsize=10, wrap=True)
     for index, (waveform, name) in enumerate(zip(clips.waveforms, clips.filenames, strict=True)):
-        axes = figure.add_subplot(2, 2, index + 1)
+        axes = figure.add_subplot(_EXAMPLES_PER_CLASS, 1, index + 1)
         draw_spectrogram(axes, waveform, clips.rate_hz, band_hz)
         axes.set_title(name[-_LONGEST_TITLE:].encode(errors="replace").decode(), fontsize=8)
     canvas = FigureCanvasAgg(figure)
