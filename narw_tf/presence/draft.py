@@ -12,8 +12,8 @@ import numpy as np
 from narw_tf.presence.record import Record
 from narw_tf.recordings.deployment import JOIN_TOLERANCE_S, LONGEST_PAUSE
 from narw_tf.recordings.effort import Span
-from narw_tf.scan.deployments import Period
-from narw_tf.scan.sheet_cells import END, FORMS, START, ZONE
+from narw_tf.scan.deployments import END, START, ZONE, Period
+from narw_tf.scan.sheet_cells import FORMS
 
 DEPLOYMENTS_FILE = "deployments.csv"
 METADATA_FIELDS = (

@@ -218,7 +218,9 @@ def _lasting_steps(levels_db: np.ndarray) -> Iterator[tuple[int, float]]:
         size_db = float(np.median(after) - np.median(before))
         quieter, louder = (before, after) if size_db > 0 else (after, before)
         # One loud day at either end of a record is as likely a ship's.
-        is_lasting = len(louder) > 1 and louder.min() > quieter.max()
+        is_lasting = len(louder) > 1 and louder.min() > max(
+            quieter.max(), np.median(quieter) + _STEP_DB / 2
+        )
         if is_lasting and abs(size_db) > _STEP_DB and jumps_db[at] == jumps_db[nearby].max():
             yield at, size_db
 

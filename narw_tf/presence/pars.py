@@ -11,8 +11,8 @@ from narw_tf.presence.daily import DETECTED, NOT_AVAILABLE, POSSIBLY_DETECTED
 from narw_tf.presence.days import midnights_s, with_gaps_filled
 from narw_tf.presence.draft import METADATA_FIELDS, as_cell, audio_fields, clock_time, period_span_s
 from narw_tf.presence.record import Record
-from narw_tf.scan.deployments import Period, Sheet
-from narw_tf.scan.sheet_cells import END, FORMS, PLACEHOLDER, START, ZONE
+from narw_tf.scan.deployments import END, START, ZONE, Period, Sheet
+from narw_tf.scan.sheet_cells import FORMS, PLACEHOLDER
 
 Row = dict[str, Any]
 

@@ -221,7 +221,11 @@ def _describe_hours(
 
     stretch = _stretch_numbers(hours, counts)
     stretches = hydrophone.describe_stretches(
-        minutes, stretch[minute_hours], stretch[-1] + 1, noise.frames_of(grid), grid.rate_hz
+        minutes,
+        stretch[minute_hours],
+        np.bincount(stretch[counts > 0], minlength=stretch[-1] + 1),
+        noise.frames_of(grid),
+        grid.rate_hz,
     )
     return hours.assign(stretch=stretch), stretches
 

@@ -20,8 +20,9 @@ from narw_tf.errors import InputError
 from narw_tf.recordings.clock import parse_zone
 from narw_tf.recordings.effort import Span
 from narw_tf.recordings.recording import Recording, steady, with_zone
-from narw_tf.scan.sheet_cells import END, START, ZONE, read_rows
 from narw_tf.settings import PathLike
+
+START, END, ZONE = "monitoring_start_datetime", "monitoring_end_datetime", "recording_timezone"
 
 Gaps = Mapping[int, Sequence[Span]]  # By channel, in seconds from the file's start.
 
@@ -157,6 +158,8 @@ def read_sheet(path: PathLike) -> Sheet:
     Raises:
         InputError: With every mistake in it, each with its row and an example of a good value.
     """
+    from narw_tf.scan.sheet_cells import read_rows  # Slow to import, and most scans need none.
+
     file = Path(path).expanduser().absolute()
     rows, mistakes, warnings = read_rows(file)
     by_recorder = defaultdict(list)

@@ -18,7 +18,8 @@ Flags = NDArray[np.bool_]
 
 JUDGED_FRAMES = 140  # Just under five minutes. Shorter hours are judged together with their day's.
 
-_FEWEST_FRAMES = 24  # Less audio is never called dead.
+_FEWEST_FRAMES = 24  # Less audio is not called dead by itself.
+_BENDING_FRAMES = 90  # With fewer, a calm sea cannot be told from any curve but a level one.
 _MAINS_HZ = np.array([50, 60])
 _WIDEST_LINE_BINS = 7  # To either side.
 _SMOOTH_DB = 0.25  # How far, beyond chance, electronic noise lies from a smooth curve.
@@ -26,7 +27,8 @@ _ALIKE_SHAPE_DB, _ALIKE_LEVEL_DB = 1.5, 6.0
 _FAR_BELOW_DB = 10.0
 _RESTLESS, _PLAINLY_RESTLESS = 1.5, 4.0
 _BLOCK_STEPS = 5  # About 10 s.
-_ELECTRONIC_DRIFT_DB = 0.04  # As with the temperature or the battery.
+# How far electronics drift, as with the temperature: within an hour, and from hour to hour.
+_DRIFT_DB, _HOURLY_DRIFT_DB = 0.04, 0.15
 _COMPARED = 1000  # At most so many stretches stand for a recorder's others.
 
 
@@ -65,9 +67,15 @@ def quantiles(rows: Floats, shares: tuple[float, ...]) -> list[Floats]:
 
 
 def describe_stretches(
-    minutes: NDArray[np.void], groups: Indices, count: int, frames: Frames, rate_hz: int
+    minutes: NDArray[np.void], groups: Indices, hours: Indices, frames: Frames, rate_hz: int
 ) -> Stretches:
-    """Describe `count` stretches from their `MINUTE`s, which are in order, each with its group."""
+    """Describe stretches from their `MINUTE`s, which are in order.
+
+    Args:
+        groups: The stretch of each minute.
+        hours: From how many clock hours each stretch was gathered.
+    """
+    count = len(hours)
     weights = (~np.isnan(minutes["level_db"])).sum(axis=1)
     known = np.bincount(groups, weights, count)
     # The meter sets lifted frames aside, but a disk may lift a whole minute, or a short file.
@@ -81,14 +89,13 @@ def describe_stretches(
     detail_db = _sums(minutes["detail"], minutes["detail_frames"] * is_quiet, groups, count)
     detail_db *= noise.DETAIL_STEP_DB / detail_frames.clip(1)[:, None]
     chance_db = np.sqrt(frames.part_variance_db2[PARTS] * BINS / detail_frames.clip(1))
-    is_line, may_bend = _lines(detail_db, chance_db), known >= JUDGED_FRAMES
+    is_line, may_bend = _lines(detail_db, chance_db), quiet_frames >= _BENDING_FRAMES
     is_smooth, is_lined = (
         _is_smooth(detail_db, chance_db, lines, may_bend, frames) & (detail_frames > 0)
         for lines in (is_line & _is_mains(frames, rate_hz), is_line)
     )
     is_smooth |= (detail_frames == 0) & _has_smooth_parts(spectrum_db, quiet_frames, frames)
-    is_smooth &= known >= _FEWEST_FRAMES
-    restlessness = _restlessness(minutes, groups, count)
+    restlessness = _restlessness(minutes, groups, np.where(hours > 1, _HOURLY_DRIFT_DB, _DRIFT_DB))
     return Stretches(known, spectrum_db, *restlessness, is_smooth, is_lined & may_bend)
 
 
@@ -96,31 +103,44 @@ def find_dead(stretches: Stretches) -> tuple[Flags, Flags]:
     """Return which of a period's stretches of one channel are dead, and which plainly alive."""
     level_db = stretches.spectrum_db.mean(axis=1)
     shape_db = stretches.spectrum_db - level_db[:, None]
-    is_judged, freedom = stretches.frames >= _FEWEST_FRAMES, stretches.freedom
-    is_alive = is_judged & (stretches.restlessness > _PLAINLY_RESTLESS + 3 * _chance(freedom))
+    is_alive = stretches.restlessness > _PLAINLY_RESTLESS + 3 * _chance(stretches.freedom)
+    frames, restlessness, chance = _with_likes(stretches, level_db, shape_db, ~is_alive)
+    is_alive |= restlessness > _RESTLESS + 2 * chance
+    seems_steady = ~is_alive & (restlessness < _RESTLESS)
+    is_steady = ~is_alive & (restlessness + chance < _RESTLESS)
 
-    # Five calm minutes prove little, but all the stretches that sound like them do.
-    doubtful, others = np.flatnonzero(is_judged & ~is_alive), _some(is_judged)
+    is_judged = (stretches.frames >= _FEWEST_FRAMES) | (frames >= _BENDING_FRAMES)
+    is_dead = seems_steady & stretches.is_smooth & is_judged
+    is_dead |= ~is_alive & stretches.is_lined & (restlessness + 3 * chance < _RESTLESS)
+    if is_alive.any():
+        is_long = np.where(is_steady, frames, stretches.frames) >= JUDGED_FRAMES
+        rest, sea = np.flatnonzero(~is_alive & is_long), _some(is_alive)
+        is_foreign = _distance_db(shape_db[rest], shape_db[sea]).min(axis=1) > _ALIKE_SHAPE_DB
+        is_far_below = level_db[rest] < np.percentile(level_db[sea], 10) - _FAR_BELOW_DB
+        # One sign is too little: a change of gain, or a calm, gives one.
+        signs = [is_foreign, is_far_below, is_steady[rest], stretches.is_smooth[rest]]
+        is_dead[rest] |= np.sum(signs, axis=0) >= np.where(seems_steady[rest], 2, 3)
+    # A calm that only seems to stir must still count, or a ship's hours would be the quiet ones.
+    is_stirring = ~seems_steady & ~stretches.is_smooth & (stretches.frames >= JUDGED_FRAMES)
+    return is_dead, is_alive | (is_stirring & ~is_dead)
+
+
+def _with_likes(
+    stretches: Stretches, level_db: Floats, shape_db: Floats, is_doubtful: Flags
+) -> tuple[Floats, Floats, Floats]:
+    """Five calm minutes prove little, but all the stretches that sound like them do.
+
+    Returns the frames, the restlessness and its chance of each stretch together with its likes.
+    """
+    doubtful, others = np.flatnonzero(is_doubtful), _some(stretches.frames > 0)
     is_alike = _distance_db(shape_db[doubtful], shape_db[others]) < _ALIKE_SHAPE_DB
     is_alike &= abs(level_db[doubtful, None] - level_db[others]) < _ALIKE_LEVEL_DB
     is_alike &= stretches.is_smooth[doubtful, None] == stretches.is_smooth[others]
     is_alike &= doubtful[:, None] != others
-    sums = np.column_stack([stretches.restlessness.clip(max=_PLAINLY_RESTLESS) * freedom, freedom])
-    sums[doubtful] += is_alike.astype(np.float32) @ sums[others].astype(np.float32)
-    pooled, chance = sums[:, 0] / sums[:, 1].clip(1), _chance(sums[:, 1])
-    is_alive |= is_judged & (pooled > _RESTLESS + 2 * chance)
-
-    is_dead = ~is_alive & stretches.is_smooth & (pooled < _RESTLESS)
-    is_dead |= ~is_alive & stretches.is_lined & (pooled + 3 * chance < _RESTLESS)
-    if is_alive.any():
-        rest, sea = np.flatnonzero(~is_alive & (stretches.frames >= JUDGED_FRAMES)), _some(is_alive)
-        is_foreign = _distance_db(shape_db[rest], shape_db[sea]).min(axis=1) > _ALIKE_SHAPE_DB
-        is_far_below = level_db[rest] < np.percentile(level_db[sea], 10) - _FAR_BELOW_DB
-        is_steady = (pooled + chance)[rest] < _RESTLESS
-        # One sign is too little: a change of gain, or a calm, gives one.
-        signs = [is_foreign, is_far_below, is_steady, stretches.is_smooth[rest]]
-        is_dead[rest] |= np.sum(signs, axis=0) >= 2
-    return is_dead, is_alive
+    squares = stretches.restlessness.clip(max=_PLAINLY_RESTLESS) * stretches.freedom
+    sums = np.column_stack([stretches.frames, squares, stretches.freedom]).astype(np.float32)
+    sums[doubtful] += is_alike.astype(np.float32) @ sums[others]
+    return sums[:, 0], sums[:, 1] / sums[:, 2].clip(1), _chance(sums[:, 2])
 
 
 def _chance(freedom: Floats) -> Floats:
@@ -148,8 +168,10 @@ def _sums(values: NDArray[np.number], weights: Floats, groups: Indices, count: i
     return sums
 
 
-def _restlessness(minutes: NDArray[np.void], groups: Indices, count: int) -> tuple[Floats, Floats]:
-    is_known = ~np.isnan(minutes["floor_db"])
+def _restlessness(
+    minutes: NDArray[np.void], groups: Indices, drift_db: Floats
+) -> tuple[Floats, Floats]:
+    count, is_known = len(drift_db), ~np.isnan(minutes["floor_db"])
     steps = is_known.sum(axis=1)
     floors_db = padded(minutes["floor_db"][is_known], np.repeat(groups, steps), count)
     total_db2 = np.bincount(groups, minutes["floor_variance_db2"] * steps, count)
@@ -166,7 +188,7 @@ def _restlessness(minutes: NDArray[np.void], groups: Indices, count: int) -> tup
     squares = (sums_db**2 / sizes.clip(1)).sum(axis=1)
     squares -= sums_db.sum(axis=1) ** 2 / sizes.sum(axis=1).clip(1)
     freedom = (np.count_nonzero(sizes, axis=1) - 1).clip(0)
-    expected_db2 = variance_db2 + _BLOCK_STEPS * _ELECTRONIC_DRIFT_DB**2
+    expected_db2 = variance_db2 + _BLOCK_STEPS * drift_db**2
     return squares / freedom.clip(1) / expected_db2, freedom.astype(float)
 
 

@@ -17,8 +17,8 @@ from narw_tf.annotations.table import shown
 from narw_tf.errors import InputError
 from narw_tf.outputs import from_text
 from narw_tf.recordings.clock import parse_zone
+from narw_tf.scan.deployments import END, START, ZONE
 
-START, END, ZONE = "monitoring_start_datetime", "monitoring_end_datetime", "recording_timezone"
 # The columns that change a scan's tables. The others have their names in NOAA's PARS 1.0.
 MAIN_COLUMNS = ("recorder", "site_code", START, END, ZONE, "clock_offset_s", "sensitivity_db")
 PLACEHOLDER = re.compile(r"N/?A|NULL|-|#N/A", re.I)

@@ -2,137 +2,102 @@
 
 import pytest
 
-from narw_tf import InputError
-from narw_tf.outputs import write_csv
-from tests.presence.test_daily import C, presence
-from tests.review.folders import Tab, detection, scanned, update, write_folder
-
-HEADER = "recorder channel start_time seconds state noise_rise_db level_p50_db level_re"
-HEADER += " low_hz high_hz filename offset_s"
-
-
-def name(day, hour=0):
-    return f"buoy/202405{day:02}T{hour:02}0000Z.wav"
-
-
-def hour(day, hour=0, state="ok", rise_db=0, seconds=3600, channel=1, band_hz=(26, 438)):
-    start = f"2024-05-{day:02}T{hour:02}:00:00+00:00"
-    return "buoy", channel, start, seconds, state, rise_db, -60, "full scale", *band_hz, "", ""
-
-
-def measured(root, hours, detections=(), effort=(), **config):
-    files = {(name(int(h[2][8:10]), int(h[2][11:13])), h[3], h[1]) for h in hours}
-    effort = [*(scanned(*each) for each in sorted(files)), *effort]
-    folder = write_folder(root, detections, effort, sensitivity_db=None, **config)
-    write_csv(folder / "conditions.csv", HEADER.split(), hours)
-    return folder
+from tests.presence.seasons import FIN, UPCALL, C, call, heard, name, presence, season
 
 
 def test_a_day_that_could_not_hear_has_no_result_and_says_why(tmp_path):
-    hours = [hour(1), hour(2, state="dead"), hour(3, state="masked"), hour(4, state="clipped")]
-    update(folder := measured(tmp_path, [*hours, hour(6, seconds=5)]))
+    days = {name(n): heard(3600, how) for n, how in enumerate([0, "dead", 20, "clipped"], 1)}
+    folder = season(tmp_path, days | {name(6): heard(60)})
     short = "too little usable effort: 0 s of the 30 min needed"
-    assert presence(folder, "result", "usable_hours", "listening_area", "reason") == [
-        ("NOT_DETECTED", "1.0000", "1.0000", ""),
-        ("NOT_AVAILABLE", "0.0000", "0.0000", f"hydrophone dead for 1.0 h; {short}"),
-        ("NOT_AVAILABLE", "0.0000", "0.0000", f"masked by noise for 1.0 h; {short}"),
-        ("NOT_AVAILABLE", "0.0000", "0.0000", f"clipped for 1.0 h; {short}"),
-        ("NOT_AVAILABLE", "0.0000", "", "no effort"),
-        ("NOT_AVAILABLE", "0.0014", "1.0000", short.replace("0 s", "5 s")),
+    assert presence(folder, "result", "usable_hours", "reason") == [
+        ("NOT_DETECTED", "1.0000", ""),
+        ("NOT_AVAILABLE", "0.0000", f"hydrophone dead for 1.0 h; {short}"),
+        ("NOT_AVAILABLE", "0.0000", f"masked by noise for 1.0 h; {short}"),
+        ("NOT_AVAILABLE", "0.0000", f"clipped for 1.0 h; {short}"),
+        ("NOT_AVAILABLE", "0.0000", "no effort"),
+        ("NOT_AVAILABLE", "0.0167", short.replace("0 s", "60 s")),
     ]
+    assert presence(folder, "listening_area")[:5] == ["1.0000", *["0.0000"] * 3, ""]
 
 
 def test_a_duty_cycled_day_needs_half_of_its_usual_effort_unless_told(tmp_path):
-    hours = [hour(day, h, seconds=120) for day, n in [(1, 11), (2, 24), (3, 12)] for h in range(n)]
-    update(folder := measured(tmp_path, hours))
+    names = [name(day, hour) for day, count in [(1, 11), (2, 24), (3, 12)] for hour in range(count)]
+    folder = season(tmp_path, {filename: heard(120) for filename in names})
     assert presence(folder, "result") == ["NOT_AVAILABLE", "NOT_DETECTED", "NOT_DETECTED"]
-    for settings in ({"min_effort_hours": 0.5}, {}):
-        update(folder, **settings)
-        assert presence(folder, "result") == ["NOT_AVAILABLE", "NOT_DETECTED", "NOT_AVAILABLE"]
+    results = presence(folder, "result", min_effort_hours=0.5)
+    assert results == ["NOT_AVAILABLE", "NOT_DETECTED", "NOT_AVAILABLE"]
 
 
-def test_seconds_of_audio_never_show_absence_by_default(tmp_path):
-    update(folder := measured(tmp_path, [hour(1, seconds=60), hour(2, seconds=60)]))
-    assert presence(folder, "result") == ["NOT_AVAILABLE"] * 2
+def test_a_recorder_that_takes_minutes_a_day_is_told_a_remedy_that_works(tmp_path):
+    folder = season(tmp_path, {name(1): heard(180), name(2): heard(180)})
+    (result, reason), _ = presence(folder, "result", "reason")
+    hours = float(reason.partition("--min_effort_hours=")[2])
+    assert (result, hours) == ("NOT_AVAILABLE", 0.025)
+    assert (
+        presence(folder, "result", "reason", min_effort_hours=hours) == [("NOT_DETECTED", "")] * 2
+    )
 
 
-@pytest.mark.parametrize(("spreading", "area"), [(None, "0.1585"), (20, "0.2512"), (10, "0.0631")])
-def test_noise_shrinks_the_listening_area(tmp_path, spreading, area):
-    update(folder := measured(tmp_path, [hour(1, rise_db=6)]), spreading=spreading)
-    assert presence(folder, "listening_area") == [area]
+def test_noise_shrinks_the_listening_area_and_under_a_tenth_is_named(tmp_path):
+    folder = season(tmp_path, {name(n): heard(600, db) for n, db in enumerate([0, 6, 0, 13, 0], 1)})
+    areas = [presence(folder, "listening_area", spreading=n)[1] for n in (15, 20, 10)]
+    assert areas == ["0.1585", "0.2512", "0.0631"]
+    assert presence(folder, "reason") == ["", "", "", "noise left 2% of the listening area", ""]
 
 
-def test_confirmed_calls_count_on_a_masked_day(tmp_path):
-    calls = [detection(name(1), s) for s in (1, 11, 21)]
-    Tab(folder := measured(tmp_path, [hour(1, state="masked")], calls)).judge(C, C, C)
-    assert presence(folder, "result") == ["DETECTED"]
+@pytest.mark.parametrize(
+    ("levels_db", "step", "named"),
+    [
+        ([20] * 7 + [0] * 7, "down by 20 dB on 2024-05-08", range(7)),
+        ([0, 2, 1, 13, 11, 12, 14], "up by 12 dB on 2024-05-04", range(3, 7)),
+        ([20] * 5 + [0], "down by 20 dB on 2024-05-06", range(5)),
+        ([0] * 5 + [20, 20] + [0] * 5, "steps", []),
+        ([0] * 5 + [20], "steps", []),
+    ],
+)
+def test_a_lasting_step_is_named_on_the_days_that_it_spoils(tmp_path, levels_db, step, named):
+    folder = season(tmp_path, {name(n): heard(600, db) for n, db in enumerate(levels_db, 1)})
+    assert [n for n, text in enumerate(presence(folder, "reason")) if step in text] == list(named)
+
+
+def test_a_threshold_above_the_models_own_shows_no_absence(tmp_path):
+    classes = [UPCALL | {"threshold": 0.8, "own_threshold": 0.5}]
+    classes.append(FIN | {"threshold": 0.5, "own_threshold": 0.5})
+    assert presence(season(tmp_path, [name(1)], (), classes), "result", "reason") == [
+        ("NOT_AVAILABLE", "the threshold 0.8 is above the model's own 0.5"),
+        ("NOT_DETECTED", ""),
+    ]
+
+
+def test_confirmed_calls_count_on_a_dead_day(tmp_path):
+    calls = [call(name(1), s, C) for s in (1, 11, 21)]
+    assert presence(season(tmp_path, {name(1): heard(600, "dead")}, calls), "result") == [
+        "DETECTED"
+    ]
 
 
 def test_an_array_hears_as_well_as_its_best_channel(tmp_path):
-    channels = [("dead", ""), ("ok", 7.5), ("masked", 20), ("ok", 9)]
-    hours = [hour(1, 0, *each, channel=n) for n, each in enumerate(channels, 1)]
-    update(folder := measured(tmp_path, hours))
-    assert presence(folder, "usable_hours", "listening_area") == [("1.0000", "0.1000")]
+    days = {name(1): heard(3600, 0, 0, 0, 0), name(2): heard(3600, "dead", 6, 20, 9)}
+    assert presence(season(tmp_path, days), "usable_hours", "listening_area")[1] == (
+        "1.0000",
+        "0.1585",
+    )
 
 
 def test_an_hour_that_spans_midnight_is_shared_between_its_days(tmp_path):
-    folder = measured(tmp_path, [hour(1, 17, "dead"), hour(1, 18), hour(1, 19, "dead")])
-    update(folder, timezone="+05:30")
-    assert presence(folder, "effort_hours", "usable_hours") == [("1.5000", "0.5000")] * 2
+    hours = {name(1, n): heard(3600, how) for n, how in enumerate(["dead", 0, "dead"], 17)}
+    days = presence(season(tmp_path, hours), "effort_hours", "usable_hours", timezone="+05:30")
+    assert days == [("1.5000", "0.5000")] * 2
 
 
-def test_a_day_with_an_unreadable_file_says_so(tmp_path):
-    update(
-        folder := measured(
-            tmp_path, [hour(1)], effort=[scanned(name(1, 5), 0, status="unreadable")]
-        )
-    )
-    assert presence(folder, "result", "reason") == [("NOT_DETECTED", "1 file unreadable")]
+@pytest.mark.parametrize(
+    ("failure", "words"), [("unreadable", "unreadable"), ("not_fetched", "could not be fetched")]
+)
+def test_a_day_with_a_lost_file_says_so(tmp_path, failure, words):
+    folder = season(tmp_path, {name(1): heard(), name(1, 9): {"info": None, "failure": failure}})
+    assert presence(folder, "result", "reason") == [("NOT_DETECTED", f"1 file {words}")]
 
 
-def test_each_class_has_the_conditions_of_its_band_its_effort_and_its_models_codes(tmp_path):
-    classes = [
-        {"label": "upcall", "band_hz": [26, 438], "species": "", "call_type": ""},
-        {"label": "fin", "band_hz": [15, 28], "species": "FIWH", "call_type": "FIWH_20HZ"},
-    ]
-    hours = [hour(1), hour(1, state="masked", band_hz=(15, 28)), hour(2, band_hz=(15, 28))]
-    more = {"unscanned_labels": ["", '["upcall"]']}
-    names = ["noise", "upcall", "fin"]
-    update(folder := measured(tmp_path, hours, more=more, classes=classes, class_names=names))
-    assert presence(folder, "label", "species", "effort_hours", "result") == [
-        ("upcall", "", "1.0000", "NOT_DETECTED"),
-        ("fin", "FIWH", "1.0000", "NOT_AVAILABLE"),
-        ("upcall", "", "0.0000", "NOT_AVAILABLE"),
-        ("fin", "FIWH", "1.0000", "NOT_DETECTED"),
-    ]
-
-
-@pytest.mark.parametrize(("label", "species"), [("Up-call", "RIWH"), ("positive", ""), ("1", "")])
-def test_an_earlier_scan_is_of_right_whales_only_if_its_class_is_the_upcall(
-    tmp_path, label, species
-):
-    update(folder := write_folder(tmp_path, [], [scanned(name(1))], class_names=["noise", label]))
-    assert presence(folder, "species") == [species]
-
-
-@pytest.mark.parametrize(("max_delay_s", "calls"), [(None, "6"), (3, "4"), (5, "2")])
-def test_arrivals_within_the_delay_are_one_call(tmp_path, max_delay_s, calls):
-    arrivals = [(s + delay_s, n) for s in (10, 40) for n, delay_s in enumerate((0, 2.4, 5.2), 1)]
-    folder = write_folder(tmp_path, [detection(name(1), s, channel=n) for s, n in arrivals])
-    Tab(folder).judge(*[C] * 6)
-    update(folder, max_delay_s=max_delay_s)
-    assert presence(folder, "detection_n_validated") == [calls]
-
-
-def test_lost_or_damaged_conditions_are_refused(tmp_path):
-    folder = measured(tmp_path, [hour(1, state="fine")])
-    with pytest.raises(InputError, match="row 2: 'state' is 'fine'"):
-        update(folder)
-    (folder / "conditions.csv").unlink()
-    with pytest.raises(InputError, match=r"conditions\.csv cannot be read"):
-        update(folder)
-
-
-def test_hours_that_were_removed_from_the_conditions_are_not_usable(tmp_path):
-    update(folder := measured(tmp_path, [hour(1)], effort=[scanned(name(2), 3600)]))
-    assert presence(folder, "result") == ["NOT_DETECTED", "NOT_AVAILABLE"]
+def test_effort_whose_conditions_are_unknown_says_so(tmp_path):
+    folder = season(tmp_path, {name(1): {"duration_s": 600}})
+    assert presence(folder, "usable_hours", "reason") == [("", "conditions not measured")]
