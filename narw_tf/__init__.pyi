@@ -18,6 +18,7 @@ from .evaluate.config import EvaluateEventsConfig as EvaluateEventsConfig
 from .evaluate.events import evaluate_events as evaluate_events
 from .export.config import ExportConfig as ExportConfig
 from .export.exporting import export_model as export_model
+from .models.backbones import resnet18_backbone as resnet18_backbone
 from .models.classifier import load_model as load_model
 from .notebook import open_scan as open_scan
 from .outputs import Result as Result

@@ -301,7 +301,7 @@ def decoding() -> Iterator[None]:
 
 
 def packed(values: NDArray[Any], level: int = 0) -> bytes:
-    """Return an array in NumPy's format, through zlib. Level 1 compresses, which pays for scores."""
+    """Return an array in NumPy's format, through zlib. Level 1 pays for scores, mostly 0."""
     header = _header_of(values.shape, values.dtype)
     return zlib.compress(header + values.tobytes(), level)
 

@@ -132,8 +132,12 @@ def test_the_bundled_models_scores_do_not_depend_on_where_files_are_cut(tmp_path
         )
         found.append(read_results(result.output_dir).detections)
     assert len(found[0]) >= 8 and found[0]["score"].nunique() >= 8
-    for column in "score", "peak_hz", "snr_db":
-        np.testing.assert_array_equal(found[0][column], found[1][column])
+    np.testing.assert_array_equal(found[0]["score"], found[1]["score"])
+    # A box is cut to its file, which leaves nothing of a sound that lies beyond the join.
+    measured = found[1].dropna().index
+    assert len(measured) >= 8
+    for column in "peak_hz", "snr_db":
+        np.testing.assert_array_equal(found[0][column][measured], found[1][column][measured])
 
 
 def test_a_moved_or_renamed_recording_is_not_scanned_again_and_keeps_its_sound(
