@@ -29,7 +29,7 @@ setup(
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     packages=find_packages(include=["narw_tf", "narw_tf.*"]),
-    package_data={"": ["*.pyi", "py.typed", "templates/*", "static/*", "*.keras"]},
+    package_data={"": ["*.pyi", "py.typed", "templates/*", "static/*", "*.keras", "*.npz"]},
     python_requires=">=3.11",
     install_requires=[
         "absl-py>=2.1,<3",

@@ -1,5 +1,6 @@
 """What a user can ask of `adapt`."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from narw_tf.errors import InputError
@@ -15,6 +16,12 @@ class AdaptConfig(Config):
         "model",
         help="The model to start from. Default: the one that the scan used, the first of several, "
         "or bundled for another tool's detections.",
+    )
+    species: str | Iterable[str] = setting(
+        (),
+        "LABEL:CODE:CALL_TYPE: NOAA's codes for a class, such as fin:FIWH:FIWH_20HZ. Can be "
+        "repeated. Default: those of the model.",
+        tuple,
     )
     output_dir: PathLike | None = shared_setting("output_dir")
     overwrite: bool = shared_setting("overwrite")

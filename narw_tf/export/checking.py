@@ -76,6 +76,6 @@ def _has_tied_neighbours(model: ClipClassifier, clips: np.ndarray) -> np.ndarray
         return np.zeros(len(clips), bool)
     embed = keras.Model(model.input, model.get_layer("embedding").output)
     references = np.asarray(decision.references, float)
-    squared = [np.square(references - each).sum(axis=1) for each in np.asarray(embed(clips))]
+    squared = [np.square(references - row).sum(axis=1) for row in np.asarray(embed(clips))]
     ranked = np.sort(squared, axis=1)
     return np.asarray(ranked[:, decision.k] - ranked[:, decision.k - 1] < _TIE_SQUARED_DISTANCE)

@@ -23,31 +23,34 @@ log = logging.getLogger(__name__)
 _METRICS = (*STORED_FIELDS[:7], "file", "runtime", "clips", "ties", "largest_difference", "notes")
 
 
-def export_model(config: ExportConfig) -> Result:
+def export_model(config: ExportConfig | None = None, **flags: Any) -> Result:
     """Write a model in another format, once that format's runtime has reproduced its scores.
 
     Args:
         config: The model, the format and the output folder.
+        **flags: The same settings as keywords.
 
     Raises:
         InputError: If the model or the output folder cannot be used, a converter is missing, or
             the export does not agree with the model.
 
     Example:
-        result = export_model(ExportConfig(model="runs/first", format="onnx"))
+        result = export_model(model="runs/first", format="onnx")
         print(result.output_dir / result.metrics["file"])
     """
+    config = ExportConfig.given(config, flags)
     metadata, name = read_metadata(config.model), config.format
     identity = {"command": "export", "format": name, "model_fingerprint": metadata.sha256[:16]}
     folder = OutputFolder(
         output_path(config.output_dir, name, identity),
         identity,
         config.values(deciding=False),
-        [each.file for each in FORMATS.values()],
+        [format_.file for format_ in FORMATS.values()],
         config.overwrite,
     )
     product, notes = folder.path / FORMATS[name].file, _notes(name, metadata)
-    if result := folder.finished([product.name], _METRICS):
+    result = folder.finished([product.name], _METRICS)
+    if result:
         log.info("This export has finished already; --overwrite repeats it.")
         if result.metrics["notes"] != notes:
             log.warning("It is from another narw_tf, with other settings; pass --overwrite.")
@@ -77,14 +80,14 @@ def _notes(name: str, model: ModelMetadata) -> list[str]:
     notes = ["The model was trained on simulated audio alone."] * model.simulated
     if name != "pamguard":
         return notes
-    thresholds = model.detection_thresholds
+    thresholds, hop_s = model.detection_thresholds, model.window_samples / model.sample_rate_hz / 4
     by_class = ", ".join(f"{value:.6g} for {label}" for label, value in thresholds.items())
     return [
         "The zip follows PAMGuard's source code, and has not been opened in PAMGuard.",
         "PAMGuard does not take these from the zip, so set them once it is loaded:",
         f'1. Turn on "Use default segment length", which makes it {model.clip_s:g} s.',
-        f"2. Then set the hop to {model.clip_s / 4:g} s, in samples of your audio: "
-        f"{model.clip_s / 4 * 48_000:.0f} at 48 kHz.",
+        f"2. Then set the hop to {hop_s:g} s, in samples of your audio: "
+        f"{hop_s * 48_000:.0f} at 48 kHz.",
         f'3. Set the threshold, "Min. prediction", to {min(thresholds.values()):.6g}.'
         + f" It takes only one; the classes' own are {by_class}."
         * (len({*thresholds.values()}) > 1),

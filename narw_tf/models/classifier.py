@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 import narw_tf.layers  # These register the layers that a saved model names.
 import narw_tf.models.front_ends
+import narw_tf.models.general
 import narw_tf.models.heads
 import narw_tf.models.residual_layer  # noqa: F401
 from narw_tf.errors import InputError

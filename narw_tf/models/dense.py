@@ -1,19 +1,20 @@
 """A saved model's layers as NumPy matrix products, from the options and weights in its file.
 
 TensorFlow computes these layers no faster, and needs as long to start as this needs for 10 hours
-of audio. Any layer or option that is not listed here is left to Keras.
+of audio. A head with a layer that is not listed here is left to Keras.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from narw_tf.audio.spectrogram import POWER_FLOOR, fourier_kernel, periodic_hann
-from narw_tf.models.convolution import MAX_KERNEL_FRAMES, Floats, Step, convolution, runs
+from narw_tf.models.convolution import Floats, Step, convolution, runs
+from narw_tf.models.embedding import embedding_step, unit_length
 from narw_tf.models.metadata import SavedLayer
+from narw_tf.models.picture import picture_step
 from narw_tf.models.residual import residual_step
 
 _FRAMES_PER_PASS = 512
@@ -21,7 +22,14 @@ _HIGHEST_LEVEL = 6.0  # As in `front_ends`.
 
 
 def front_end(layer: SavedLayer, context_samples: int) -> Step:
-    """The arithmetic of `FrameContrast` or `DualContrast`, from samples to their maps.
+    """The function from samples to the maps of a model's first layer."""
+    if layer.kind == "RelativePicture":
+        return picture_step(layer)
+    return _contrast(layer, context_samples)
+
+
+def _contrast(layer: SavedLayer, context_samples: int) -> Step:
+    """The arithmetic of `FrameContrast` or `DualContrast`.
 
     In the place of a clip's own median, the second channel has a running one. It spans half of
     `context_samples`, and is renewed every quarter.
@@ -68,18 +76,15 @@ def _running_median(levels: Floats, period_frames: int) -> Floats:
 
 
 def is_known(layer: SavedLayer) -> bool:
-    """Whether `step_of` can compute the layer."""
-    kind = _KINDS.get(layer.kind)
-    if layer.kind == "Conv2D" and layer.config["kernel_size"][0] > MAX_KERNEL_FRAMES:
-        return False
-    if layer.kind == "Dense" and str(layer.config["activation"]) not in _ACTIVATIONS:
-        return False
-    return kind is not None and all(layer.config.get(k, v) == v for k, v in kind.requires.items())
+    """Whether `step_of` can compute a layer of a head."""
+    if layer.kind == "Dense":
+        return str(layer.config["activation"]) in _ACTIVATIONS and len(layer.weights) == 2
+    return layer.kind in _OF_HEADS
 
 
 def step_of(layer: SavedLayer) -> Callable[..., Floats]:
     """The function from a layer's inputs to its output. Maps have no axis for the batch."""
-    return _KINDS[layer.kind].build(layer)
+    return (_SHARED | _OF_HEADS)[layer.kind](layer)
 
 
 def folded(layers: Sequence[SavedLayer]) -> list[SavedLayer]:
@@ -104,11 +109,6 @@ def _scale_and_shift(norm: SavedLayer) -> tuple[Floats, Floats]:
     gamma, beta, mean, variance = norm.weights
     scale = gamma / np.sqrt(variance + norm.config["epsilon"])
     return scale, beta - mean * scale
-
-
-def _normalisation(layer: SavedLayer) -> Step:
-    scale, shift = _scale_and_shift(layer)
-    return lambda maps: maps * scale + shift
 
 
 def _relu(maps: Floats) -> Floats:
@@ -141,32 +141,20 @@ def _sigmoid(logits: Floats) -> Floats:
     return np.asarray(np.exp(-np.logaddexp(0, -logits.astype(np.float64))))
 
 
-def unit_length(rows: Floats) -> Floats:
-    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
-    return np.asarray(rows / np.maximum(lengths, 1e-12))
-
-
-class _Kind(NamedTuple):
-    build: Callable[[SavedLayer], Callable[..., Floats]]
-    requires: dict[str, Any]
-
-
+_Build = Callable[[SavedLayer], Callable[..., Floats]]
 _ACTIVATIONS: dict[str, Step] = {"softmax": _softmax, "sigmoid": _sigmoid, "linear": lambda x: x}
-_UNPADDED = {"padding": "valid", "data_format": "channels_last"}
-_KINDS = {
-    "Conv2D": _Kind(
-        _convolution, {**_UNPADDED, "activation": "linear", "dilation_rate": [1, 1], "groups": 1}
-    ),
-    "BatchNormalization": _Kind(_normalisation, {"axis": -1, "center": True, "scale": True}),
-    "ReLU": _Kind(
-        lambda _: _relu,
-        {"max_value": None, "negative_slope": 0, "threshold": 0},
-    ),
-    "MaxPooling2D": _Kind(_max_pooling, _UNPADDED),
-    "Flatten": _Kind(lambda _: lambda maps: maps.reshape(len(maps), -1), {}),
-    "Dense": _Kind(_dense, {"use_bias": True}),
-    "PrependNone": _Kind(lambda _: lambda calls: np.c_[np.prod(1 - calls, axis=1), calls], {}),
-    "KernelResidual": _Kind(residual_step, {}),
-    "UnitNormalization": _Kind(lambda _: unit_length, {"axis": -1}),
-    **dict.fromkeys(["Dropout", "Identity"], _Kind(lambda _: lambda values: values, {})),
+# The layers of the backbones that scan in one pass, once their normalisations are `folded`.
+_SHARED: dict[str, _Build] = {
+    "Conv2D": _convolution,
+    "ReLU": lambda _: _relu,
+    "MaxPooling2D": _max_pooling,
+    "SoundEmbedding": embedding_step,
+}
+_OF_HEADS: dict[str, _Build] = {
+    "Flatten": lambda _: lambda maps: maps.reshape(len(maps), -1),
+    "Dense": _dense,
+    "PrependNone": lambda _: lambda calls: np.c_[np.prod(1 - calls, axis=1), calls],
+    "KernelResidual": residual_step,
+    "UnitNormalization": lambda _: unit_length,
+    **dict.fromkeys(["Dropout", "Identity"], lambda _: lambda values: values),
 }

@@ -9,21 +9,26 @@ import re
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from narw_tf.errors import InputError
-from narw_tf.models.layer_graph import LayerJson, shared_layers, sources, time_stride
 from narw_tf.settings import is_url
 
+LayerJson = dict[str, Any]  # One layer of a functional model, as Keras serialises it.
+
 BUNDLED = "bundled"
-BUNDLED_1 = "bundled-1"  # The model that `bundled` stood for in format 1.
+GENERAL = "general"  # The backbone of a search's model, which is no choice of `--backbone`.
 FORMAT_VERSION = 2  # Version 1 lacks the fields after `format_version`, and gets their defaults.
+GENERAL_FORMAT_VERSION = 3  # The same fields, and layers that a reader of version 2 does not know.
 UPCALL_RATE_HZ = 1000  # The rate of a new model. A saved model states its own.
 CONTEXT_FRAMES = 96  # As far as the notch and then the running median reach, together.
+PICTURE_CONTEXT_FRAMES = 256  # As far as the background of a search's picture reaches.
+PICTURE_MARGIN_FRAMES = 8  # What a search's model sees on either side of its window.
 _FEW_FALSE_ALARMS = 10
 STORED_FIELDS = (
     *("class_names", "sample_rate_hz", "clip_samples", "threshold", "detection_threshold"),
@@ -104,8 +109,10 @@ class ModelMetadata:
         band_hz: The lowest and highest frequency that the model hears.
         context_samples: How much audio on either side of a window a scan uses for the background.
             A whole number of steps, and of the periods at which the background is renewed.
-        backbone: A name in `BACKBONES`, or None for a network of the user's own.
-        step_samples: The step between the windows of a scan.
+        backbone: A name in `BACKBONES`, `GENERAL`, or None for a network of the user's own.
+        window_samples: The length of a scan's windows. That is the clip's, except that a search's
+            model has the length of its sound, which is the middle of its clip.
+        step_samples: The step between the windows.
         frame_samples: The step between the frames of the spectrogram, if a scan shares it.
         shared_layers: How many layers after the input a scan runs once for all windows.
         source: An absolute path, or `bundled`, which each installation finds for itself.
@@ -129,6 +136,7 @@ class ModelMetadata:
     band_hz: tuple[float, float] = (0, math.inf)
     context_samples: int = 0
     backbone: str | None = None
+    window_samples: int = 0
     step_samples: int = 0
     frame_samples: int = 0
     shared_layers: int = 0
@@ -136,6 +144,7 @@ class ModelMetadata:
     sha256: str = ""
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "window_samples", self.window_samples or self.clip_samples)
         object.__setattr__(self, "class_names", tuple(self.class_names))
         object.__setattr__(self, "class_thresholds", tuple(self.class_thresholds))
         object.__setattr__(self, "species", tuple(map(tuple, self.species)))
@@ -165,11 +174,6 @@ class ModelMetadata:
         return self.clip_samples / self.sample_rate_hz
 
     @property
-    def window_samples(self) -> int:
-        """The length of a scan's windows."""
-        return self.clip_samples
-
-    @property
     def is_one_pass(self) -> bool:
         """Whether one pass over a long signal scores all of its windows."""
         return self.shared_layers > 0
@@ -181,29 +185,50 @@ class ModelMetadata:
 
     def with_layers(self, layers: Sequence[LayerJson]) -> Self:
         """A copy with the fields that follow from a model's layers, the input first."""
-        names, front_end = {layer["name"] for layer in layers}, layers[1]["config"]
+        front_end = layers[1]["config"]
+        if layers[1]["class_name"] == "RelativePicture":
+            return self._with_picture(front_end)
+        names = {layer["name"] for layer in layers}
         backbone = next((name for name, row in BACKBONES.items() if row.first_layer in names), None)
         band_hz = (0.0, self.sample_rate_hz / 2)
         if "first_band" in front_end:
             bin_hz = self.sample_rate_hz / front_end["window_samples"]
             low_hz = front_end["first_band"] * bin_hz
             band_hz = (low_hz, low_hz + (front_end["bands"] - 1) * bin_hz)
-        shared = shared_layers(layers)
-        step = math.prod(time_stride(layer["config"]) for layer in shared)
-        is_allowed = backbone is None or BACKBONES[backbone].is_one_pass
+        step = min(self.sample_rate_hz, self.clip_samples) // 2
+        model = replace(self, band_hz=band_hz, backbone=backbone, step_samples=step)
+        if not (backbone and BACKBONES[backbone].is_one_pass):
+            return model
+        shared = list(takewhile(lambda layer: layer["class_name"] != "Flatten", layers[1:]))
+        frame = front_end["hop_samples"] * front_end.get("pooled_frames", 1)
+        step = frame * math.prod(layer["config"].get("strides", [1])[0] for layer in shared)
         # With a longer step, a call could lie across the ends of two windows and in neither.
-        if not (shared and is_allowed and step <= self.clip_samples // 2):
-            shared, step = [], min(self.sample_rate_hz, self.clip_samples) // 2
-        frame, context = time_stride(front_end) if shared else 0, 0
-        if shared and (self.notch or shared[0]["class_name"] == "DualContrast"):
+        if step > self.clip_samples // 2:
+            return model
+        context = 0
+        if self.notch or shared[0]["class_name"] == "DualContrast":
             least = math.lcm(CONTEXT_FRAMES * frame, step)
             context = least * math.ceil(2 * self.clip_samples / least)
-        sizes: dict[str, Any] = {
-            "step_samples": step,
-            "frame_samples": frame,
-            "context_samples": context,
-        }
-        return replace(self, band_hz=band_hz, backbone=backbone, shared_layers=len(shared), **sizes)
+        return replace(
+            model,
+            step_samples=step,
+            frame_samples=frame,
+            context_samples=context,
+            shared_layers=len(shared),
+        )
+
+    def _with_picture(self, picture: dict[str, Any]) -> Self:
+        frame = picture["hop_samples"] * picture["pooled_frames"]
+        return replace(
+            self,
+            band_hz=tuple(picture["band_hz"]),
+            backbone=GENERAL,
+            window_samples=2 * PICTURE_MARGIN_FRAMES * frame,
+            step_samples=2 * frame,
+            frame_samples=frame,
+            context_samples=PICTURE_CONTEXT_FRAMES * frame,
+            shared_layers=2,
+        )
 
 
 class SavedLayer(NamedTuple):
@@ -220,10 +245,24 @@ def is_upcall(label: str) -> bool:
     return bool(re.fullmatch("(narw|rw|riwh|rightwhale)?upcalls?", letters))
 
 
+def parse_species(texts: Iterable[str]) -> list[tuple[str, str, str]]:
+    """Read the values of `--species` as labels, codes and call types."""
+    codes = []
+    for text in filter(None, ",".join(texts).split(",")):
+        found = re.fullmatch(r"(.+): *([A-Za-z]\w*) *: *(\w*) *", text)
+        if not found:
+            raise InputError(
+                f"--species={text} is not allowed; give LABEL:CODE:CALL_TYPE, such as "
+                "fin:FIWH:FIWH_20HZ"
+            )
+        codes.append((found[1].strip(), found[2].upper(), found[3].upper()))
+    return codes
+
+
 def model_file(path: str | os.PathLike[str]) -> Path:
     """The `model.keras` that a path, a run folder or the word `bundled` stands for."""
-    if path in (BUNDLED, BUNDLED_1):
-        return Path(__file__).with_name(f"{path}.keras")
+    if path == BUNDLED:
+        return Path(__file__).with_name("bundled.keras")
     if is_url(str(path)):
         raise InputError(f"the model {path} is a URL; copy it to a disk, and give that file")
     file = Path(path).expanduser()
@@ -252,7 +291,7 @@ def read_metadata(path: str | os.PathLike[str]) -> ModelMetadata:
     with refusing_damage(file), file.open("rb") as content:
         sha256 = hashlib.file_digest(content, "sha256").hexdigest()
         config = _read_config(file)
-        source = str(path) if path in (BUNDLED, BUNDLED_1) else str(file.absolute())
+        source = str(path) if path == BUNDLED else str(file.absolute())
         metadata = ModelMetadata(**config["facts"], source=source, sha256=sha256)
         return metadata.with_layers(config["graph"]["layers"])
 
@@ -262,24 +301,40 @@ def read_layers(path: str | os.PathLike[str]) -> list[SavedLayer]:
     import h5py  # Here, as `--help` imports this module and must not wait for it.
 
     file = model_file(path)
-    weights: dict[str, list[Any]] = defaultdict(list)
+    weights: dict[str, dict[int, Any]] = defaultdict(dict)
 
     def take(name: str, item: Any) -> None:
         if isinstance(item, h5py.Dataset):
             # Keras's safe mode refuses these too: they would read other files, or fill the memory.
             if item.external or item.is_virtual or item.nbytes > len(content):
                 raise ValueError(f"{name} is not stored in the file")
-            weights[item.parent.attrs["name"]].append(item[...].astype("float32"))
+            number = int(name.rpartition("/")[2])
+            weights[item.parent.attrs["name"]][number] = item[...].astype("float32")
 
     with refusing_damage(file), zipfile.ZipFile(file) as archive:
         layers = _read_config(file)["graph"]["layers"]
         content = archive.read("model.weights.h5")
         with h5py.File(io.BytesIO(content)) as stored:
             stored.visititems(take)
-        return [
-            SavedLayer(e["name"], sources(e), e["class_name"], e["config"], weights[e["name"]])
-            for e in layers
-        ]
+        saved = []
+        for layer in layers:
+            name, kind = layer["name"], layer["class_name"]
+            arrays = [array for _, array in sorted(weights[name].items())]
+            saved.append(SavedLayer(name, sources(layer), kind, layer["config"], arrays))
+        return saved
+
+
+def sources(layer: LayerJson) -> list[str]:
+    """The names of the layers whose outputs a layer takes, however its arguments are nested."""
+
+    def names(part: Any) -> Iterator[str]:
+        if isinstance(part, dict) and "keras_history" in part:
+            yield part["keras_history"][0]
+        elif isinstance(part, dict | list | tuple):
+            for inner in part.values() if isinstance(part, dict) else part:
+                yield from names(inner)
+
+    return list(names(layer["inbound_nodes"]))
 
 
 @contextmanager
@@ -307,7 +362,7 @@ _DAMAGE = (
 def _read_config(file: Path) -> dict[str, Any]:
     with zipfile.ZipFile(file) as archive:
         config: dict[str, Any] = json.loads(archive.read("config.json"))["config"]
-    if (version := config["facts"]["format_version"]) > FORMAT_VERSION:
+    if (version := config["facts"]["format_version"]) > GENERAL_FORMAT_VERSION:
         raise InputError(
             f"{file} has model format {version}, from a newer narw_tf; upgrade narw_tf"
         )

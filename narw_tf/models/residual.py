@@ -1,11 +1,12 @@
-"""What verdicts add to a model's log-odds: a Gaussian process classifier on its embedding.
+"""The one learner: a Gaussian process classifier on a model's embedding.
 
-The prior mean is the model's own calibrated logit, so far from every verdict its score stands.
-Needs no TensorFlow; `residual_layer.py` has the same arithmetic as a layer.
+It gives a search its likeness to the examples, the review page its order, and `adapt` its model.
+What it learns is a residual, which is added to the log-odds that a model had before. Needs no
+TensorFlow; `residual_layer.py` has the same arithmetic as a layer.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,38 +18,28 @@ Floats = NDArray[np.floating]
 MAX_SHIFT = 20.0  # Of the log-odds. It keeps the odds finite in float32.
 SHORTEST = 1e-6  # An embedding this near the centre has no direction.
 
-_STEEPEST, _SUREST, _MIDPOINT_OVER_THRESHOLD = 2.5, 6.0, 0.5
-_UNLIKELY = -8.0  # Detections with lower log-odds are plain background, and set no centre.
+_NARROWEST_LOGITS, _MIDPOINT_OVER_THRESHOLD = 2.4, 0.5
+_HIGHEST_FLOOR = 0.125
+_RIVALS = 32  # The best detections, among which the first verdicts have to choose.
 _EXPLAINED = 1e-3  # The variance under which a verdict's sound needs no reference of its own.
 _ROWS_AT_ONCE = 1024  # With more, the kernel falls out of the processor's cache.
 
 
 class Kernel(NamedTuple):
-    """The covariance of two sounds' residuals is variance × exp(sharpness × (cosine − 1))."""
+    """The covariance of two sounds' residuals is variance × exp(sharpness × (cosine − 1)).
+
+    Attributes:
+        surest: The log-odds that a model's best scores are taken for, before any verdict.
+    """
 
     variance: float
     sharpness: float
+    surest: float = 6.0
 
 
-# A model's mistakes lose calls, while those of an order only delay them.
-CAUTIOUS, BOLD = Kernel(2.0, 5.0), Kernel(8.0, 3.0)
-
-
-class Calibration(NamedTuple):
-    """A straight line from the logit of a model's score to the log-odds of a call."""
-
-    slope: float
-    midpoint: float
-
-    @classmethod
-    def of(cls, scores: Floats, threshold: float) -> Self:
-        """Label smoothing keeps logits small, so they are stretched, unless they are wide."""
-        midpoint = float(_logits(np.array(threshold))) + _MIDPOINT_OVER_THRESHOLD
-        top = np.quantile(_logits(scores), 0.99) if len(scores) else midpoint
-        return cls(_SUREST / max(float(top) - midpoint, _SUREST / _STEEPEST), midpoint)
-
-    def log_odds(self, scores: Floats) -> Floats:
-        return self.slope * (_logits(scores) - self.midpoint)
+# A trained model's mistakes lose calls. Those of an order only delay them, and a search's scores
+# rest on a few examples, so there the verdicts count for much more.
+CAUTIOUS, BOLD = Kernel(2.0, 5.0, 6.0), Kernel(32.0, 2.0, 1.5)
 
 
 class Residual(NamedTuple):
@@ -65,15 +56,48 @@ class Residual(NamedTuple):
         weights = self.weights * np.float32(np.exp(-self.sharpness))
         for first in range(0, len(embeddings), _ROWS_AT_ONCE):
             part = slice(first, first + _ROWS_AT_ONCE)
-            exponents = _directions(embeddings[part], self.centre) @ scaled
+            exponents = directions(embeddings[part], self.centre) @ scaled
             shifts[part] = np.exp(exponents, out=exponents) @ weights
         return shifts.clip(-MAX_SHIFT, MAX_SHIFT)
 
 
-def centre_of(embeddings: Floats, log_odds: Floats) -> Floats:
-    """The mean embedding of a scan's detections, much the same however low its threshold was."""
-    is_likely = log_odds >= min(_UNLIKELY, np.sort(log_odds)[-10:][0])
-    return np.asarray(is_likely.astype(np.float32) @ embeddings / np.float32(is_likely.sum()))
+class Learner(NamedTuple):
+    """Learns from verdicts on the detections of one class.
+
+    Attributes:
+        slope: From the logit of a score, less the `midpoint`, to the log-odds of a call.
+        centre: The mean embedding of the best detections. Seen from there, a call and its
+            look-alike lie in opposite directions, so rejecting the one does not sink the other.
+    """
+
+    kernel: Kernel
+    slope: float
+    midpoint: float
+    centre: Floats
+
+    @classmethod
+    def of(
+        cls, kernel: Kernel, embeddings: Floats, scores: Floats, threshold: float, verdicts: int
+    ) -> Self:
+        """From some detections that include the `rivals` of so many verdicts."""
+        best = np.argsort(-scores, kind="stable")[: rivals(verdicts)]
+        midpoint = float(logits(np.array(threshold))) + _MIDPOINT_OVER_THRESHOLD
+        # Label smoothing keeps logits small, so they are stretched, unless they are wide.
+        width = max(float(np.quantile(logits(scores[best]), 0.9)) - midpoint, _NARROWEST_LOGITS)
+        return cls(kernel, kernel.surest / width, midpoint, embeddings[best].mean(axis=0))
+
+    def fit(
+        self, embeddings: Floats, scores: Floats, is_call: NDArray[np.bool_], references: int = 512
+    ) -> Residual:
+        """Return what one or more verdicts add to the logits of the scores."""
+        log_odds = self.slope * (logits(scores) - self.midpoint)
+        residual = fit_residual(embeddings, log_odds, is_call, self.centre, self.kernel, references)
+        return residual._replace(weights=residual.weights / np.float32(self.slope))
+
+
+def rivals(verdicts: int) -> int:
+    """How many of the best detections a `Learner` has to know."""
+    return _RIVALS + verdicts
 
 
 def fit_residual(
@@ -83,27 +107,27 @@ def fit_residual(
     centre: Floats,
     kernel: Kernel = CAUTIOUS,
     max_references: int = 512,
+    trust: Floats | float = 1.0,
 ) -> Residual:
     """Return the most probable residual, given one or more verdicts and their prior `log_odds`.
 
     With more verdicts than `max_references`, all still count, through the references near them.
+    Each counts for as much as its `trust`.
     """
-    from scipy.optimize import minimize  # Here, as every scan imports this module.
-
-    directions = _directions(embeddings, centre)
+    units = directions(embeddings, centre)
     surprises = np.abs(is_call - _sigmoid(log_odds))
-    chosen, features = _kernel_factor(directions, surprises, kernel.sharpness, max_references)
+    chosen, features = _kernel_factor(units, surprises, kernel.sharpness, max_references)
     features *= kernel.variance**0.5
     signs = np.where(is_call, 1.0, -1.0)
 
-    def loss_and_gradient(coefficients: Floats) -> tuple[float, Floats]:
-        margins = signs * (log_odds + coefficients @ features)
-        loss = np.logaddexp(0, -margins).sum() + coefficients @ coefficients / 2
-        return loss, coefficients - features @ (signs * _sigmoid(-margins))
-
-    best = minimize(loss_and_gradient, np.zeros(len(chosen)), jac=True, method="L-BFGS-B").x
+    best = _mode(features, signs, log_odds, trust)
     weights = kernel.variance * np.linalg.solve(features[:, chosen], best)
-    return Residual(centre, directions[chosen], weights.astype(np.float32), kernel.sharpness)
+    return Residual(centre, units[chosen], weights.astype(np.float32), kernel.sharpness)
+
+
+def floor_of(threshold: float) -> float:
+    """The score under which a model with this threshold ignores what verdicts have taught it."""
+    return min(threshold / 4, _HIGHEST_FLOOR)
 
 
 def strengths(scores: Floats, floor: float) -> Floats:
@@ -113,7 +137,13 @@ def strengths(scores: Floats, floor: float) -> Floats:
 
 def shifted_scores(scores: Floats, shifts: Floats, floor: float) -> Floats:
     """One class's scores after the layer."""
-    return np.asarray(_sigmoid(_logits(scores) + strengths(scores, floor) * shifts))
+    return np.asarray(_sigmoid(logits(scores) + strengths(scores, floor) * shifts))
+
+
+def residual_layer(name: str, sources: list[str], residual: Residual, **config: Any) -> SavedLayer:
+    """A `KernelResidual` to save. `config` has its `column`, `floor` and `multi_label`."""
+    config |= {"reference_count": len(residual.weights), "sharpness": residual.sharpness}
+    return SavedLayer(name, sources, "KernelResidual", config, list(residual[:3]))
 
 
 def residual_step(layer: SavedLayer) -> Callable[[Floats, Floats], Floats]:
@@ -137,19 +167,32 @@ def residual_step(layer: SavedLayer) -> Callable[[Floats, Floats], Floats]:
     return apply
 
 
+def _mode(features: Floats, signs: Floats, log_odds: Floats, trust: Floats | float) -> Floats:
+    """The most probable coefficients of a logistic regression with a standard normal prior."""
+    from scipy.optimize import minimize  # Here, as every scan imports this module.
+
+    def loss_and_gradient(coefficients: Floats) -> tuple[float, Floats]:
+        margins = signs * (log_odds + coefficients @ features)
+        loss = np.sum(trust * np.logaddexp(0, -margins)) + coefficients @ coefficients / 2
+        return loss, coefficients - features @ (trust * signs * _sigmoid(-margins))
+
+    start = np.zeros(len(features))
+    return np.asarray(minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B").x)
+
+
 def _kernel_factor(
-    directions: Floats, surprises: Floats, sharpness: float, limit: int
+    units: Floats, surprises: Floats, sharpness: float, limit: int
 ) -> tuple[list[int], Floats]:
     """A pivoted Cholesky factor F of the kernel, so that FᵀF is near it, and the pivots.
 
     Each pivot is the verdict that those before it explain least, and that the model expected least.
     """
-    factor = np.zeros((min(limit, len(directions)), len(directions)))
-    unexplained, chosen = np.ones(len(directions)), list[int]()
+    factor = np.zeros((min(limit, len(units)), len(units)))
+    unexplained, chosen = np.ones(len(units)), list[int]()
     while len(chosen) < len(factor) and unexplained.max() > _EXPLAINED:
         pivot = int(np.argmax((unexplained > _EXPLAINED) * unexplained * (surprises + 0.05)))
         earlier = factor[: len(chosen)]
-        kernel = np.exp(sharpness * (directions @ directions[pivot] - 1), dtype=np.float64)
+        kernel = np.exp(sharpness * (units @ units[pivot] - 1), dtype=np.float64)
         kernel[pivot] = 1  # Also at the centre.
         row = (kernel - earlier[:, pivot] @ earlier) / unexplained[pivot] ** 0.5
         factor[len(chosen)], unexplained = row, unexplained - row**2
@@ -158,13 +201,13 @@ def _kernel_factor(
     return chosen, factor[: len(chosen)]
 
 
-def _directions(embeddings: Floats, centre: Floats) -> Floats:
+def directions(embeddings: Floats, centre: Floats) -> Floats:
     offsets = embeddings - centre
     offsets /= np.sqrt(np.einsum("ij,ij->i", offsets, offsets).clip(SHORTEST**2, np.inf))[:, None]
     return offsets
 
 
-def _logits(scores: Floats) -> Floats:
+def logits(scores: Floats) -> Floats:
     shares = np.clip(np.asarray(scores, np.float64), 1e-15, 1 - 1e-15)
     return np.asarray(np.log(shares / (1 - shares)))
 

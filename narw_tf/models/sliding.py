@@ -1,10 +1,10 @@
 """A saved model's outputs for every window of a long signal, as a scan computes them.
 
-The layers that the windows share run once for all, in NumPy. TensorFlow is started only for the
-layers that `dense` does not know.
+The layers that the windows share run once for all, in NumPy. TensorFlow is started only for a
+network whose windows share nothing, or for a head that `dense` does not know.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import cached_property, reduce
 from typing import Any
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from narw_tf.audio.notch import without_tones
 from narw_tf.models import dense
 from narw_tf.models.convolution import Floats, Step, runs
-from narw_tf.models.metadata import CONTEXT_FRAMES, ModelMetadata, SavedLayer, read_layers
+from narw_tf.models.metadata import CONTEXT_FRAMES, ModelMetadata, read_layers
 from narw_tf.runtime import start_tensorflow
 
 _WINDOWS_PER_PASS = 512  # With more, the maps fall out of the processor's cache.
@@ -23,11 +23,13 @@ _NOTCH_HOP_FRAMES = CONTEXT_FRAMES // 12  # The context is then three of the not
 _FLOOR = 1e-4
 _MOST_NEIGHBOURS = 2  # On each side. The context has room for no more.
 _LARGE_BLOCK_BYTES = 30 * 2**20
-_OF_MAPS = ("Conv2D", "MaxPooling2D")  # In a head, these would mix the windows.
+_ALL = slice(None)
+
+Outputs = Callable[..., Floats]  # Of a mono signal, and perhaps a slice of its windows.
 
 
 class SlidingModel:
-    """A model's outputs for the windows `signal[i * step_samples :][:clip_samples]`.
+    """A model's outputs for the windows `signal[i * step_samples :][:window_samples]`.
 
     They are the model's own outputs for each window, unless it has `context_samples`. Then steady
     tones are taken out if it has a `notch`, and the background is that around the window.
@@ -44,12 +46,12 @@ class SlidingModel:
         np.empty(_LARGE_BLOCK_BYTES, np.uint8)
 
     @cached_property
-    def probabilities(self) -> Step:
+    def probabilities(self) -> Outputs:
         """The function from mono samples to `(windows, classes)`."""
         return self._or_none(self._up_to((self._layers or self._keras.layers)[-1].name))
 
     @cached_property
-    def embeddings(self) -> Step:
+    def embeddings(self) -> Outputs:
         """The function from mono samples to `(windows, d)`."""
         return self._or_none(self._up_to("embedding"))
 
@@ -59,29 +61,31 @@ class SlidingModel:
             return signal
         return without_tones(signal, _NOTCH_HOP_FRAMES * self._model.frame_samples)
 
-    def _or_none(self, outputs: Step) -> Step:
+    def _or_none(self, outputs: Outputs) -> Outputs:
         """A signal shorter than a window gets no rows, of the usual width."""
-        silence = np.zeros(self._model.clip_samples, np.float32)
-        return lambda signal: (
-            outputs(silence)[:0] if len(signal) < len(silence) else outputs(signal)
+        silence = np.zeros(self._model.window_samples, np.float32)
+        return lambda signal, windows=_ALL: (
+            outputs(silence, _ALL)[:0] if len(signal) < len(silence) else outputs(signal, windows)
         )
 
-    def _up_to(self, name: str) -> Step:
+    def _up_to(self, name: str) -> Outputs:
         model = self._model
         if not model.is_one_pass:
             per_window = self._in_keras(self._keras.input, name, _WINDOWS_PER_BATCH)
-            return lambda signal: per_window(runs(signal, model.clip_samples, model.step_samples))
+            return lambda signal, windows: per_window(
+                runs(signal, model.clip_samples, model.step_samples)[windows]
+            )
         first, *shared = self._layers[1 : model.shared_layers + 1]
-        front_end, steps = dense.front_end(first, model.context_samples), self._shared_steps(shared)
-        steps.append(self._head(name))
+        front_end = dense.front_end(first, model.context_samples)
+        steps = [*map(dense.step_of, dense.folded(shared)), self._head(name)]
         frames_per_step = model.step_samples // model.frame_samples
 
-        def apply(signal: Floats) -> Floats:
+        def apply(signal: Floats, windows: slice) -> Floats:
             maps, parts = front_end(self.heard(signal)), []
-            windows = (len(signal) - model.clip_samples) // model.step_samples + 1
-            overlap = len(maps) - windows * frames_per_step
-            for start in range(0, windows, _WINDOWS_PER_PASS):
-                count = min(_WINDOWS_PER_PASS, windows - start)
+            total = (len(signal) - model.window_samples) // model.step_samples + 1
+            overlap, wanted = len(maps) - total * frames_per_step, range(total)[windows]
+            for start in wanted[::_WINDOWS_PER_PASS]:
+                count = min(_WINDOWS_PER_PASS, wanted.stop - start)
                 values = maps[start * frames_per_step :][: count * frames_per_step + overlap]
                 values.flags.writeable = False  # The next pass needs the overlap.
                 parts.append(reduce(lambda values, step: step(values), steps, values)[:count])
@@ -89,20 +93,11 @@ class SlidingModel:
 
         return apply
 
-    def _shared_steps(self, layers: Sequence[SavedLayer]) -> list[Step]:
-        def in_keras(name: str) -> Step:
-            layer = self._keras.get_layer(name)
-            return lambda maps: np.array(layer(maps[None]))[0]
-
-        if all(map(dense.is_known, layers)):
-            return [dense.step_of(layer) for layer in dense.folded(layers)]
-        return [in_keras(layer.name) for layer in layers]
-
     def _head(self, name: str) -> Step:
         """From the last shared maps, in which each frame is one window, to a layer's output."""
         names = [layer.name for layer in self._layers]
         last_shared, *layers = self._layers[self._model.shared_layers : names.index(name) + 1]
-        if not all(dense.is_known(layer) and layer.kind not in _OF_MAPS for layer in layers):
+        if not all(map(dense.is_known, layers)):
             inputs = self._keras.get_layer(last_shared.name).output
             per_window = self._in_keras(inputs, name, _WINDOWS_PER_PASS // 8)
             return lambda maps: per_window(maps[:, None])
@@ -152,7 +147,7 @@ def call_scores(model: ModelMetadata, probabilities: Step, signal: Floats) -> ND
     # the sum in float64 brings those back.
     shares = probabilities(signal).astype(np.float64)
     calls = shares[:, 1:] / (1 if model.multi_label else shares.sum(axis=1, keepdims=True))
-    reach = min(_MOST_NEIGHBOURS, round(model.clip_samples / model.step_samples / 8))
+    reach = min(_MOST_NEIGHBOURS, round(model.window_samples / model.step_samples / 8))
     if model.context_samples and len(calls):
         logits = np.log(calls.clip(1e-15) / (1 - calls).clip(1e-15))
         around = runs(np.pad(logits, ((reach, reach), (0, 0)), "edge"), 2 * reach + 1, 1)

@@ -5,22 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from narw_tf.errors import InputError
 from narw_tf.scan import results, review_log
 from narw_tf.scan.excerpts import ScanAudio
 from narw_tf.scan.verdicts import read_verdicts
-
-
-def with_reserve(folder: Path, scan: results.ScanResults) -> results.ScanResults:
-    return scan
-
-
-def shown_examples(folder: Path, scan: results.ScanResults) -> list[Any]:
-    return []
-
-
-def search_like(*_: Any) -> Any:
-    raise InputError("this is not available yet")
+from narw_tf.search.examples import shown_examples as shown_examples
+from narw_tf.search.ranking import Ranker as Ranker
+from narw_tf.search.ranking import with_reserve as with_reserve
+from narw_tf.search.searching import search_like as search_like
 
 
 class ReadReview:
@@ -40,19 +31,3 @@ def read_review(folder: Path) -> Any:
     review: Any = ReadReview(folder, scan, verdicts.calls)
     review.calls = lambda relabelled: verdicts.counted()
     return review
-
-
-class Ranker:
-    def __init__(self, folder: Path) -> None:
-        from narw_tf.review import learning
-
-        self._folder, self._ranker, self._review = folder, learning.Ranker(), None
-        self.close = self._ranker.close
-
-    waiting = property(lambda self: self._ranker.waiting)
-    problem = property(lambda self: self._ranker.problem)
-
-    def likelihoods(self, scan: Any, calls: Any) -> Any:
-        if self._review is None or self._review.rows is not calls:
-            self._review = ReadReview(self._folder, scan, calls)
-        return self._ranker.likelihoods(self._review)

@@ -1,10 +1,11 @@
 """Find the sounds in recordings that are most like one or more examples.
 
-  python -m narw_tf.search /data/deployment --query=call.wav
+  python -m narw_tf.search /data/deployment --examples=boxes.csv
   python -m narw_tf.search site_a site_b --query=first.wav --query=second.wav --top=50
 
-The hits are a ranking, not detections: judge them with narw_tf.review. Repeating the command
-resumes it. The exit status is 3 if a recording was unreadable or damaged; the rest are searched.
+The hits are a ranking: judge them with narw_tf.review, and narw_tf.adapt makes a detector of that.
+Repeating the command resumes it. The exit status is 3 if a recording was unreadable or damaged;
+the rest are searched.
 """
 
 import shlex
@@ -27,7 +28,8 @@ def _search(config: SearchConfig) -> int:
         f"Hits:   {hits}\n"
         f"Files:  {metrics['files']:,}, with {metrics['hours_scanned']:,.2f} channel-hours\n"
         f"Table:  {folder / 'detections.csv'}\n"
-        f"Review: python -m narw_tf.review {shlex.quote(str(folder))}",
+        + "".join(f"Model:  {folder / name}\n" for name in metrics["models"])
+        + f"Review: python -m narw_tf.review {shlex.quote(str(folder))}",
     )
 
 

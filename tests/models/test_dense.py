@@ -8,7 +8,7 @@ import pytest
 
 import narw_tf
 from narw_tf.models.convolution import MAX_KERNEL_FRAMES, convolution
-from narw_tf.models.metadata import ModelMetadata, read_metadata
+from narw_tf.models.metadata import model_file, read_metadata
 from narw_tf.models.sliding import SlidingModel
 from narw_tf.scan.scorer import make_scorer
 from tests.detect.tones import audio
@@ -38,29 +38,6 @@ def signal(monkeypatch):
     return samples
 
 
-def save_chain(path, layers):
-    """Fresh weights would hide a wrong bias or normalisation, so those are drawn too."""
-    import keras
-
-    from narw_tf.models.classifier import ClipClassifier
-    from narw_tf.models.front_ends import FrameContrast
-
-    keras.utils.set_random_seed(0)
-    waveforms = keras.Input((2000,))
-    maps = FrameContrast(128, 32, 3, 40, spread_bands=5, floor_db=6)(waveforms)
-    for layer in layers:
-        maps = layer(maps)
-    maps = keras.layers.MaxPooling2D((maps.shape[1], 1), 1, name="over_time")(maps)
-    features = keras.layers.Dropout(0.5)(keras.layers.Flatten(name="embedding")(maps))
-    graph = keras.Model(waveforms, keras.layers.Dense(3, "softmax")(features))
-    rng = np.random.default_rng(0)
-    graph.set_weights(
-        [rng.uniform(0.1, 0.6, w.shape) if w.ndim == 1 else w for w in graph.get_weights()]
-    )
-    ClipClassifier(graph, ModelMetadata(list("abc"), 1000, 2000, 0.5, 0.5, 1.0, True)).save(path)
-    return path
-
-
 @pytest.mark.parametrize("frames", range(1, MAX_KERNEL_FRAMES + 1))
 @pytest.mark.parametrize("strides", [(1, 1), (2, 3), (3, 2)])
 @pytest.mark.parametrize("channels", [1, 2, 4])
@@ -82,45 +59,9 @@ def test_a_compact_model_needs_no_keras(tmp_path, signal, clip_samples):
     assert largest_difference(path, signal) < 1e-4
 
 
-def test_the_first_bundled_model_needs_no_keras(shared_data):
-    path = sorted((shared_data / "recordings/stellwagen").glob("*.wav"))[0]
-    signal = next(narw_tf.stream_audio(path, block_s=300))[200_000:, 0]  # Holds a call.
-    assert largest_difference("bundled-1", signal) < 1e-4
-
-
-def test_other_chains_of_the_same_layers_need_no_keras(tmp_path, signal):
-    from keras import layers
-
-    chain = [layers.BatchNormalization(), layers.Conv2D(4, 5), layers.BatchNormalization()]
-    chain += [layers.ReLU(), layers.MaxPooling2D((3, 2), 2), layers.ReLU()]
-    chain += [layers.Conv2D(6, (5, 3), (2, 1)), layers.MaxPooling2D((1, 2))]
-    chain += [layers.BatchNormalization(), layers.ReLU(), layers.Conv2D(3, 1)]
-    path = save_chain(tmp_path / "m.keras", chain)
-    assert largest_difference(path, signal) < 1e-4
-
-
-def test_a_padded_network_is_scored_window_by_window_whatever_its_names(tmp_path, signal):
-    from keras import layers
-
-    path = save_chain(tmp_path / "m.keras", [layers.Conv2D(4, 5, padding="same")])
-    windows = np.lib.stride_tricks.sliding_window_view(signal, 2000)[::500]
-    expected = narw_tf.load_model(path)(windows).numpy()[:, 1:]
-    np.testing.assert_allclose(make_scorer(read_metadata(path)).score(signal), expected, atol=1e-4)
-
-
-def test_other_options_are_left_to_keras(tmp_path, signal):
-    from keras import layers
-
-    chain = [layers.Conv2D(4, 3, activation="tanh"), layers.BatchNormalization(), layers.ReLU(0.5)]
-    path = save_chain(tmp_path / "m.keras", chain)
-    windows = np.lib.stride_tricks.sliding_window_view(signal, 2000)[::32]
-    expected = narw_tf.load_model(path)(windows).numpy()[:, 1:]
-    np.testing.assert_allclose(make_scorer(read_metadata(path)).score(signal), expected, atol=1e-4)
-
-
 @pytest.mark.parametrize(("version", "message"), [(1, "is damaged"), (99, "newer narw_tf")])
 def test_a_damaged_or_newer_model_is_refused(tmp_path, version, message):
-    with zipfile.ZipFile(save_chain(tmp_path / "m.keras", [])) as archive:
+    with zipfile.ZipFile(model_file("bundled")) as archive:
         config, weights = json.loads(archive.read("config.json")), archive.read("model.weights.h5")
     config["config"]["facts"]["format_version"] = version
     with zipfile.ZipFile(tmp_path / "other.keras", "w") as archive:

@@ -17,18 +17,12 @@ def as_model(graph):
     return ClipClassifier(graph, read_metadata("bundled"))
 
 
-@pytest.mark.parametrize(
-    ("name", "backbone", "step"), [("bundled", "field", 128), ("bundled-1", "compact", 96)]
-)
-def test_a_bundled_model_describes_itself(name, backbone, step):
+def test_the_bundled_model_describes_itself():
+    name = "bundled"
     metadata = read_metadata(name)
     assert metadata.band_hz == pytest.approx((26.04, 437.5), abs=0.01)
     assert (metadata.class_names, metadata.clip_s) == (("noise", "upcall"), 2)
-    assert (metadata.backbone, metadata.is_one_pass, metadata.step_samples) == (
-        backbone,
-        True,
-        step,
-    )
+    assert (metadata.backbone, metadata.is_one_pass, metadata.step_samples) == ("field", True, 128)
     assert {pickle.loads(pickle.dumps(metadata))} == {metadata}
     model = narw_tf.load_model(name)
     assert model.facts == replace(metadata, source="", sha256="")
@@ -44,49 +38,34 @@ def test_reading_loads_no_large_library():
 
 @pytest.mark.parametrize(("name", "row"), BACKBONES.items())
 @pytest.mark.slow
-def test_a_backbones_row_is_true_of_its_layers(name, row, monkeypatch):
+def test_a_backbones_row_is_true_of_its_layers(name, row):
     from narw_tf.models.network import build_network
 
-    monkeypatch.setitem(BACKBONES, name, row._replace(is_one_pass=True))  # Let the layers decide.
     metadata = as_model(build_network(name, 2000, 2)).facts
     assert (metadata.backbone, metadata.is_one_pass) == (name, row.is_one_pass)
     assert metadata.band_hz == pytest.approx(row.band_hz, abs=0.5)
 
 
-@pytest.mark.parametrize(
-    "kind", ["unpadded", "padded", "zero_padding", "normalised", "median", "skip", "long_step"]
-)
-def test_the_layers_decide_on_one_pass_whatever_their_names(tmp_path, kind):
+@pytest.mark.slow
+def test_a_network_of_the_users_own_is_scanned_window_by_window(tmp_path):
     import keras
     from keras import layers
 
-    from narw_tf.models.front_ends import FrameContrast, MedianContrast
+    from narw_tf.models.front_ends import FrameContrast
     from narw_tf.models.sliding import SlidingModel
 
     keras.utils.set_random_seed(0)
     waveforms = keras.Input((2000,))
-    front_end = FrameContrast(128, 64, 3, 12, spread_bands=5, floor_db=6)
-    if kind == "median":
-        front_end = MedianContrast(128, 64, 3, 12, floor_db=6)
-    maps = first = front_end(waveforms)
-    if kind == "zero_padding":
-        maps = layers.ZeroPadding2D(1)(maps)
-    if kind == "normalised":
-        maps = layers.LayerNormalization(axis=1)(maps)
-    maps = layers.SeparableConv2D(4, 5, padding="same" if kind == "padded" else "valid")(maps)
-    name = "any" if kind == "unpadded" else "over_time"
-    strides = None if kind == "long_step" else 1
-    maps = layers.AveragePooling2D((maps.shape[1], 1), strides, name=name)(maps)
+    maps = FrameContrast(128, 64, 3, 12, spread_bands=5, floor_db=6)(waveforms)
+    maps = layers.Conv2D(4, 5, padding="same")(maps)
+    maps = layers.MaxPooling2D((maps.shape[1], 1), 1, name="over_time")(maps)
     features = layers.Flatten(name="embedding")(maps)
-    if kind == "skip":
-        features = layers.Concatenate()([features, layers.GlobalMaxPooling2D()(first)])
     model = as_model(keras.Model(waveforms, layers.Dense(2, "softmax")(features)))
     model.save(tmp_path / "model.keras")
     metadata = read_metadata(tmp_path)
-    assert metadata.is_one_pass == (kind == "unpadded")
-    assert metadata.step_samples == (64 if kind == "unpadded" else 500)
+    assert (metadata.is_one_pass, metadata.step_samples) == (False, 500)
     signal = np.random.default_rng(0).normal(size=6000).astype(np.float32)
-    windows = np.lib.stride_tricks.sliding_window_view(signal, 2000)[:: metadata.step_samples]
+    windows = np.lib.stride_tricks.sliding_window_view(signal, 2000)[::500]
     found = SlidingModel(metadata).probabilities(signal)
     np.testing.assert_allclose(found, model(windows), atol=1e-5)
 

@@ -6,8 +6,9 @@ from scipy.special import expit, logit
 
 from narw_tf.models.metadata import SavedLayer
 from narw_tf.models.residual import (
-    Calibration,
-    centre_of,
+    BOLD,
+    CAUTIOUS,
+    Learner,
     fit_residual,
     residual_step,
     shifted_scores,
@@ -62,14 +63,23 @@ def test_embeddings_at_the_centre_give_finite_shifts():
 
 
 def test_wide_logits_are_not_stretched():
-    smoothed, wide = (Calibration.of(np.array([0.1, top]), 0.82) for top in (0.97, 1.0))
-    assert smoothed == pytest.approx((2.5, 2.0), abs=0.02)
-    assert wide.log_odds(np.array([1.0]))[0] == pytest.approx(6, abs=0.1)
+    values = np.eye(2, dtype=np.float32)
+    smoothed, wide = (Learner.of(CAUTIOUS, values, np.full(2, top), 0.82, 0) for top in (0.97, 1.0))
+    assert (smoothed.slope, smoothed.midpoint) == pytest.approx((2.5, 2.0), abs=0.02)
+    assert wide.slope * (logit(1 - 1e-15) - wide.midpoint) == pytest.approx(6, abs=0.1)
 
 
-def test_the_background_of_a_low_threshold_does_not_move_the_centre():
-    values, log_odds = np.r_[np.ones((10, 2)), np.zeros((90, 2))], np.repeat([1.0, -12], [10, 90])
-    assert centre_of(values, log_odds).tolist() == [1, 1]
+def test_rejecting_a_look_alike_does_not_sink_the_calls():
+    """Beside the many weak peaks of a low threshold, a call and its look-alike are alike."""
+    rng = np.random.default_rng(0)
+    kinds = np.repeat([0, 1, 2], [16, 16, 500])
+    values = np.array([[3, 1, 0], [3, 0, 1], [0, 0, 0]])[kinds] + rng.normal(0, 0.1, (532, 3))
+    scores = np.array([0.9, 0.95, 0.3])[kinds]
+    learner = Learner.of(BOLD, values, scores, 0.5, 3)
+    after = logit(scores) + learner.fit(values[16:19], scores[16:19], np.zeros(3, bool)).shifts(
+        values
+    )
+    assert after[kinds == 0].min() > after[kinds != 0].max()
 
 
 def layer_and_inputs(multi_label):

@@ -9,8 +9,7 @@ from narw_tf.models.metadata import ModelMetadata, read_layers, read_metadata
 from narw_tf.models.sliding import SlidingModel
 from narw_tf.models.transform import Transform
 from narw_tf.scan.scorer import make_scorer
-from narw_tf.scan.streaming import scan_files
-from tests.detect.tones import audio, write
+from tests.detect.tones import audio
 from tests.support import sound, untrained_model
 
 
@@ -106,16 +105,16 @@ def test_a_field_model_scans_with_the_median_around_each_frame(
 
 
 @pytest.mark.slow
-def test_neither_blocks_nor_threads_change_a_scan_behind_the_notch(tmp_path, monkeypatch):
+def test_a_block_with_its_context_scores_as_the_whole_behind_the_notch(tmp_path):
     metadata = field_model(tmp_path / "m.keras", notch=True)
     time_s = np.arange(100_123) / 1000
     tone = np.sin(2 * np.pi * 120 * time_s + 30 * np.sin(time_s / 2)) * (time_s % 23 < 17)
     signal = (0.2 * tone + audio(100.123, [9, 49, 50.5], rate_hz=1000)).astype(np.float32)
-    path = write(tmp_path / "a.wav", signal, 1000, subtype="FLOAT")
     scorer = make_scorer(metadata)
     whole = scorer.score(signal)
     assert np.abs(make_scorer(replace(metadata, notch=False)).score(signal) - whole).max() > 0.01
-    for block_windows, threads in (1, 1), (40, 3):
-        monkeypatch.setattr("narw_tf.scan.streaming.BLOCK_WINDOWS", block_windows)
-        ((_, (scanned,)),) = scan_files({path: [replace(scorer, threads=threads)]})
-        np.testing.assert_allclose(scanned.scores[0], whole, atol=1e-5)
+    context, windows = metadata.context_samples, metadata.context_samples // metadata.step_samples
+    for first in range(0, 12, 3):
+        block = signal[first * context :][: 3 * context + 2000 - metadata.step_samples]
+        expected = whole[(first + 1) * windows :][:windows]
+        np.testing.assert_allclose(scorer.score(block)[windows:-windows], expected, atol=1e-5)

@@ -1,5 +1,5 @@
-import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,16 +8,15 @@ import soundfile
 import narw_tf
 from narw_tf.adapt import __main__ as adapt
 from narw_tf.models.metadata import model_file, read_metadata
-from narw_tf.review.review import Change
-from tests.review import song
+from narw_tf.models.sliding import SlidingModel
+from tests.search import song
 from tests.support import python
 
 pytestmark = pytest.mark.slow
 
 
 def adapted(folder, output, **settings):
-    config = narw_tf.AdaptConfig(directory=folder, output_dir=output, **settings)
-    return narw_tf.adapt_model(config)
+    return narw_tf.adapt_model(directory=folder, output_dir=output, **settings)
 
 
 def contents(folder):
@@ -25,22 +24,23 @@ def contents(folder):
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
 
 
-def margin(review):
+def margin(verdicts):
     """How far the calls score above the song."""
-    is_call, is_song = song.kinds(review)
-    return review.rows["score"][is_call].median() - review.rows["score"][is_song].median()
+    is_call, is_song = song.kinds(verdicts)
+    return verdicts.calls["score"][is_call].median() - verdicts.calls["score"][is_song].median()
 
 
-def calls_above_song(review):
+def calls_above_song(verdicts):
     """The share of the pairs of a call and a unit of song in which the call scores higher."""
-    scores, (is_call, is_song) = review.rows["score"].to_numpy(), song.kinds(review)
+    scores, (is_call, is_song) = verdicts.calls["score"].to_numpy(), song.kinds(verdicts)
     return np.greater.outer(scores[is_call], scores[is_song]).mean()
 
 
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("site")
-    song.judge(song.scan(song.write_recordings(root / "audio"), root / "calls"))
+    song.scan(song.write_recordings(root / "audio"), root / "calls")
+    song.judge(root / "calls")
     song.write_recordings(root / "later", seed=1)
     return root
 
@@ -59,12 +59,13 @@ def folder(root, tmp_path):
 
 
 def test_the_model_tells_song_from_calls_in_other_recordings(root, result, tmp_path):
+    """A sound that outscores every call must end well below them, and not only a little lower."""
     before = song.scan(root / "later", tmp_path / "before", threshold=0.1)
-    after = song.scan(root / "later", tmp_path / "after", result.output_dir, threshold=0.1)
-    assert margin(before) < 0 < margin(after)
-    assert calls_above_song(before) < 0.25 < 0.75 < calls_above_song(after)
+    after = song.scan(root / "later", tmp_path / "after", result.output_dir, threshold=1e-3)
+    assert margin(before) < 0 < 0.1 < margin(after)
+    assert calls_above_song(before) < 0.25 < 0.95 < calls_above_song(after)
     assert result.metrics["average_precision_before"] < 0.5
-    assert result.metrics["average_precision_after"] > 0.75
+    assert result.metrics["average_precision_after"] > 0.95
 
 
 def test_the_command_says_so_and_a_repeat_changes_nothing(root, result, capsys):
@@ -75,7 +76,7 @@ def test_the_command_says_so_and_a_repeat_changes_nothing(root, result, capsys):
 
 
 def test_it_scans_in_one_pass_without_tensorflow_at_the_same_threshold(root, result, tmp_path):
-    old, new = read_metadata("bundled-1"), read_metadata(result.output_dir)
+    old, new = read_metadata("bundled"), read_metadata(result.output_dir)
     assert (new.is_one_pass, new.detection_thresholds) == (True, old.detection_thresholds)
     settings = {"paths": root / "later", "model": result.output_dir, "output_dir": tmp_path}
     settings = {name: str(value) for name, value in settings.items()}
@@ -90,15 +91,29 @@ def test_it_exports(result, tmp_path, format):
     assert narw_tf.export_model(config).metrics["largest_difference"] < 1e-4
 
 
-def test_verdicts_that_follow_no_sound_are_not_called_a_gain(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("narw_tf.adapt.adapting._save", lambda *_: None)
-    review, rng = song.opened(folder), np.random.default_rng(0)
-    review.judge(
-        [Change(key, str(rng.choice(["confirmed", "rejected"]))) for key in review.verdicts]
-    )
+@pytest.mark.parametrize("seed", range(4))
+def test_verdicts_that_follow_no_sound_never_give_a_worse_model(folder, tmp_path, seed):
+    count = len(song.opened(folder).calls)
+    shuffled = np.random.default_rng(seed).permutation(count)
+    song.judge(folder, shuffled[: count // 2], "confirmed")
+    song.judge(folder, shuffled[count // 2 :], "rejected")
     metrics = adapted(folder, tmp_path / "model").metrics
     assert metrics["outcome"] != "better"
-    assert metrics["average_precision_after"] < 0.75
+    assert metrics["average_precision_before"] <= metrics["average_precision_after"] < 0.85
+
+
+def test_a_lesson_that_fails_its_check_is_not_learnt(folder, tmp_path, capsys):
+    """The verdicts follow the scores exactly, so any change to those does harm."""
+    verdicts = song.opened(folder)
+    calls = verdicts.calls
+    is_high = calls["score"] > calls["score"].quantile(0.75)
+    song.judge(folder, np.flatnonzero(is_high), "confirmed")
+    song.judge(folder, np.flatnonzero(~is_high), "rejected")
+    assert adapt.main(["adapt", str(folder), f"--output_dir={tmp_path / 'model'}"]) == 0
+    assert "Not learnt" in capsys.readouterr().out
+    old, new = read_metadata("bundled"), read_metadata(tmp_path / "model")
+    signal = soundfile.read(verdicts.scan.recordings[calls["filename"][0]].path, dtype="float32")[0]
+    np.testing.assert_array_equal(*(SlidingModel(m).probabilities(signal) for m in (old, new)))
 
 
 def test_an_adapted_model_learns_only_what_is_new(root, result, folder, tmp_path):
@@ -108,35 +123,35 @@ def test_an_adapted_model_learns_only_what_is_new(root, result, folder, tmp_path
     for path in shutil.copytree(root / "later", tmp_path / "june").iterdir():
         path.rename(path.with_name(path.name.replace("202405", "202406")))
     first = song.scan(tmp_path / "june", tmp_path / "first", result.output_dir, threshold=0.1)
-    song.judge(first)
+    song.judge(tmp_path / "first")
     with pytest.raises(narw_tf.InputError, match="holds the model to start from"):
-        adapted(first.folder, result.output_dir, overwrite=True)
-    twice = adapted(first.folder, tmp_path / "twice").output_dir
+        adapted(tmp_path / "first", result.output_dir, overwrite=True)
+    twice = adapted(tmp_path / "first", tmp_path / "twice").output_dir
     second = song.scan(tmp_path / "june", tmp_path / "second", twice, threshold=0.1)
     assert margin(second) > margin(first)
-    signal, best = soundfile.read(min((tmp_path / "june").iterdir()))[0], second.rows.iloc[0]
-    starts = np.arange(0, best["end_ms"], read_metadata(twice).step_samples)
-    clips = np.array([signal[at:][:2000] for at in starts[abs(starts - best["start_ms"]) < 950]])
-    scores = narw_tf.load_model(twice)(clips)[:, 1]
-    assert np.max(scores) == pytest.approx(best["score"], abs=1e-4)
+    model, path = read_metadata(twice), min((tmp_path / "june").iterdir())
+    clip = soundfile.read(path, 2000, 5500, dtype="float32")[0]
+    clip_model = replace(model, notch=False)  # Only a scan has a notch.
+    expected = SlidingModel(clip_model).probabilities(clip)
+    np.testing.assert_allclose(narw_tf.load_model(twice)(clip[None]), expected, atol=1e-4)
 
 
 def too_few_verdicts(folder):
-    review = song.opened(folder)
-    calls = review.rows["id"][song.kinds(review)[0]]
-    review.judge([Change(key, "unsure") for key in calls[4:]])
+    song.judge(folder, np.flatnonzero(song.kinds(song.opened(folder))[0])[4:], "unsure")
 
 
 def missing_audio(folder):
-    effort = folder / "effort.csv"
-    effort.write_text(effort.read_text().replace("audio/20240502", "gone/20240502"))
+    audio = song.write_recordings(folder.parent / "card")
+    song.scan(audio, folder)
+    (audio / "20240502T060000Z.wav").unlink()
 
 
-def changed_model(folder):
-    config = json.loads((folder / "config.json").read_text())
-    copy = shutil.copy(model_file("bundled-1"), folder.parent / "old.keras")
-    config["classes"][0] |= {"model": str(copy), "model_sha256": "0" * 64}
-    (folder / "config.json").write_text(json.dumps(config))
+def missing_model(folder):
+    copy = folder.parent / "old.keras"
+    copy.write_bytes(model_file("bundled").read_bytes() + b" ")
+    song.scan(song.write_recordings(folder.parent / "card"), folder, copy, overwrite=True)
+    copy.unlink()
+    shutil.rmtree(folder / "models")
 
 
 @pytest.mark.parametrize(
@@ -144,13 +159,14 @@ def changed_model(folder):
     [
         (too_few_verdicts, ["upcall has 4 confirmed", "needs 5 of each"]),
         (missing_audio, ["20240502T060000Z.wav is missing", "--recordings"]),
-        (changed_model, ["old.keras, has changed", "--model"]),
+        (missing_model, ["old.keras, is gone", "--model"]),
         (shutil.rmtree, ["is no folder"]),
     ],
 )
 def test_refusals_are_one_line_and_write_nothing(folder, tmp_path, capsys, fault, words):
     fault(folder)
+    capsys.readouterr()
     assert adapt.main(["adapt", str(folder), f"--output_dir={tmp_path / 'model'}"]) == 2
     (line,) = capsys.readouterr().err.splitlines()
-    assert all(each in line for each in words), line
+    assert all(word in line for word in words), line
     assert not (tmp_path / "model").exists()

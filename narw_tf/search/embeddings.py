@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from narw_tf.clips.classes import is_call_name
+from narw_tf.annotations.labels import is_call_name
 from narw_tf.errors import InputError
 from narw_tf.models.convolution import Floats
 from narw_tf.models.metadata import (
     BUNDLED,
-    BUNDLED_1,
+    GENERAL,
     ModelMetadata,
     is_upcall,
     read_layers,
@@ -23,13 +24,15 @@ from narw_tf.models.metadata import (
 )
 from narw_tf.models.sliding import SlidingModel, call_scores
 from narw_tf.recordings.reading import read_spans
-from narw_tf.review.locations import Locations
+from narw_tf.scan.excerpts import ScanAudio
 from narw_tf.scan.results import KEY, ScanResults
+from narw_tf.search.likeness import PRIOR_LAYER
 
 CACHE_FILE = "embeddings.sqlite"
 CACHE_VERSION = 1
 
 _SAMPLES_AT_ONCE = 2**24
+_AVERAGED_WINDOWS = 2  # On each side of a window, as many as `call_scores` takes at most.
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
 # A call is known by its score too, as another score shows that the audio is not what it was.
 _NEW_CACHE = f"""
@@ -42,7 +45,7 @@ _NEW_CACHE = f"""
 """
 
 
-class Heard(NamedTuple):
+class Embedded(NamedTuple):
     """The window of a call that a model scores highest."""
 
     row: int
@@ -51,34 +54,35 @@ class Heard(NamedTuple):
 
 
 def model_of(scan: ScanResults, label: str) -> ModelMetadata:
-    """Return the model that found a label, or the bundled one for another tool's detections.
+    """Return the model that found a label.
+
+    The bundled model stands in for another tool, and for the bundled model of an earlier release.
 
     Raises:
         InputError: If that model is gone or has changed, or does not hear the label's band.
     """
-    classes: list[dict[str, Any]] = scan.config.get("classes") or [scan.config]
-    entry = next((each for each in classes if each.get("label") == label), classes[0])
-    if not entry.get("model"):
-        model = read_metadata(BUNDLED)
-        low_hz, high_hz = entry.get("band_hz") or model.band_hz
-        if not model.band_hz[0] < (low_hz + high_hz) / 2 < model.band_hz[1]:
-            raise InputError(f"the bundled model does not hear {low_hz:g} to {high_hz:g} Hz")
-        return model
-    source, sha256 = str(entry["model"]), entry.get("model_sha256", scan.config.get("model_sha256"))
-    if source not in (BUNDLED, BUNDLED_1) and not Path(source).exists():
-        raise InputError(f"the scan's model, {source}, is gone")
-    for name in (source, BUNDLED_1) if source == BUNDLED else (source,):
-        if sha256 in (None, (model := read_metadata(name)).sha256):
-            return model
-    raise InputError(f"the scan's model, {source}, has changed since the scan")
+    sound = next((sound for sound in scan.classes if sound.label == label), scan.classes[0])
+    if sound.model_file:
+        return read_metadata(sound.model_file)
+    if sound.model and not sound.model.startswith(BUNDLED):
+        raise InputError(f"the scan's model, {sound.model}, is gone or has changed since the scan")
+    model, (low_hz, high_hz) = read_metadata(BUNDLED), sound.bands_hz[0]
+    if not model.band_hz[0] < (low_hz + high_hz) / 2 < model.band_hz[1]:
+        raise InputError(f"the bundled model does not hear {low_hz:g} to {high_hz:g} Hz")
+    return model
+
+
+def is_from_search(model: ModelMetadata) -> bool:
+    """Whether a model's scores began as a likeness to examples, and not from training."""
+    return any(layer.name == PRIOR_LAYER for layer in read_layers(model.source))
 
 
 def column_of(model: ModelMetadata, label: str) -> int | None:
     """The model's output for a label, if it has one. Other tools have other names for upcalls."""
-    for column, name in enumerate(model.class_names[1:], 1):
-        if name == label:
-            return column
-    upcalls = (n for n, name in enumerate(model.class_names) if n and is_upcall(name))
+    if label in model.class_names[1:]:
+        return model.class_names.index(label, 1)
+    codes = model.species_codes
+    upcalls = (n for n, name in enumerate(model.class_names) if "RW_UPCALL" in codes.get(name, ()))
     return next(upcalls, None) if is_call_name(label) or is_upcall(label) else None
 
 
@@ -90,28 +94,28 @@ def verdict_ids(call_ids: Iterable[str], is_call: Iterable[bool]) -> list[str]:
 def learnt_verdicts(model: ModelMetadata) -> set[str]:
     """The `verdict_ids` that the model has been adapted to already."""
     layers = read_layers(model.source)
-    return {each for layer in layers for each in layer.config.get("verdict_ids", "").split()}
+    return {id_ for layer in layers for id_ in layer.config.get("verdict_ids", "").split()}
 
 
-class Listener:
+class CallEmbedder:
     """Runs a model on the audio around calls, on the grid and with the context of a scan."""
 
-    def __init__(self, model: ModelMetadata, locations: Locations) -> None:
-        self._model, self._locations, self._sliding = model, locations, SlidingModel(model)
+    def __init__(self, model: ModelMetadata, scan: ScanResults) -> None:
+        self._model, self._audio, self._sliding = model, ScanAudio(scan), SlidingModel(model)
 
-    def hear(self, calls: pd.DataFrame) -> Iterator[Heard]:
-        """Yield what it hears of calls in one recording, by their index. Silence gives nothing.
+    def embed(self, calls: pd.DataFrame) -> Iterator[Embedded]:
+        """Yield the calls of one recording, known by their index. Silence gives nothing.
 
         Raises:
             InputError: If the recording is missing or unreadable, or is not the one scanned.
         """
         model = self._model
-        path, info = self._locations.open(calls["filename"].iloc[0])
+        path, info = self._audio.open(calls["filename"].iloc[0])
         if info.rate_hz < 2 * model.band_hz[1]:
             raise InputError(f"{path} is sampled at {info.rate_hz:,} Hz, too low for the model")
         # Spans begin where the scan renewed its background, so that they give the same windows.
         period = model.context_samples or model.step_samples
-        margin = model.clip_samples + model.context_samples
+        margin = model.window_samples + model.context_samples
         samples = 2 * margin + period + model.step_samples
         centres = (calls["start_ms"] + calls["end_ms"]) * model.sample_rate_hz // 2000
         starts = (centres - margin) // period * period
@@ -119,28 +123,30 @@ class Listener:
             sorted(zip(starts, centres, calls["channel"], calls["label"], calls.index, strict=True))
         )
         while batch := list(islice(waiting, _SAMPLES_AT_ONCE // (samples * info.channels) + 1)):
-            firsts = [int(each[0]) for each in batch]
-            spans = read_spans(
-                path, firsts, samples, model.sample_rate_hz, self._locations.neighbour
-            )
+            firsts = [int(start) for start, *_ in batch]
+            spans = read_spans(path, firsts, samples, model.sample_rate_hz, self._audio.neighbour)
             for (start, centre, channel, label, row), span in zip(batch, spans, strict=True):
                 if channel <= info.channels and span[:, channel - 1].any():
-                    yield Heard(row, *self._best(span[:, channel - 1], centre - start, label))
+                    yield Embedded(row, *self._best(span[:, channel - 1], centre - start, label))
 
     def _best(self, signal: Floats, centre: int, label: str) -> tuple[Floats, float]:
         model, sounding = self._model, np.flatnonzero(signal)
-        clip, step, context = model.clip_samples, model.step_samples, model.context_samples
-        # The zeros beyond a recording's ends would pass for a very quiet background.
-        first = min(sounding[0], len(signal) - clip) // step * step
-        signal = np.ascontiguousarray(signal[first : max(sounding[-1] + 1, first + clip)])
+        clip, step, context = model.window_samples, model.step_samples, model.context_samples
+        first = 0
+        if model.backbone != GENERAL:  # Its background would take in the zeros beyond the ends.
+            first = min(sounding[0], len(signal) - clip) // step * step
+            signal = signal[first : max(sounding[-1] + 1, first + clip)]
+        signal = np.ascontiguousarray(signal)
         away = np.abs(np.arange(0, len(signal) - clip + 1, step) + first + clip // 2 - centre)
         column = column_of(model, label)
         near = np.flatnonzero(away <= max(away.min(), clip / 2 - step / 2 if column else 0))
         if not context:
             signal, near = signal[near[0] * step : near[-1] * step + clip], near - near[0]
-        scores = call_scores(model, self._sliding.probabilities, signal)[near, (column or 1) - 1]
-        best = int(scores.argmax())
-        return self._sliding.embeddings(signal)[near[best]], float(scores[best])
+        windows = slice(max(near[0] - _AVERAGED_WINDOWS, 0), near[-1] + _AVERAGED_WINDOWS + 1)
+        scores = call_scores(model, partial(self._sliding.probabilities, windows=windows), signal)
+        scores = scores[near - windows.start, (column or 1) - 1]
+        best = near[scores.argmax()]
+        return self._sliding.embeddings(signal, slice(best, best + 1))[0], float(scores.max())
 
 
 def cached_embeddings(folder: Path, model: ModelMetadata, calls: pd.DataFrame) -> pd.Series:

@@ -2,10 +2,11 @@
 
 import numpy as np
 import soundfile
-from narw_tf.review.store import Store
 
 import narw_tf
-from narw_tf.review.review import Change, Review
+from narw_tf.scan.results import read_results
+from narw_tf.scan.verdicts import read_verdicts
+from tests.review.folders import Tab
 
 RATE_HZ, SLOT_S, SLOTS = 1000, 12, 16
 
@@ -17,7 +18,7 @@ def write_recordings(folder, seed=0):
     for day in (1, 2):
         slots = rng.normal(0, 0.02, (SLOTS, SLOT_S * RATE_HZ))
         for number, slot in enumerate(slots):
-            low_hz, rise_hz, level = (70, 60, 0.03) if number % 2 else (130, 80, 0.011)
+            low_hz, rise_hz, level = (90, 100, 0.03) if number % 2 else (140, 80, 0.012)
             cycles = (low_hz + rng.uniform(-4, 4)) * time_s + rise_hz * time_s**3 / 3
             sweep = level * rng.uniform(0.9, 1.2) * np.sin(2 * np.pi * cycles)
             slot[SLOT_S * RATE_HZ // 2 :][:RATE_HZ] += sweep
@@ -25,25 +26,32 @@ def write_recordings(folder, seed=0):
     return folder
 
 
-def scan(recordings, folder, model="bundled-1", **settings):
+def scan(recordings, folder, model="bundled", **settings):
     usual = {"paths": recordings, "model": model, "threshold": 0.3, "output_dir": folder}
     narw_tf.scan_recordings(narw_tf.DetectConfig(**usual | settings))
     return opened(folder)
 
 
 def opened(folder):
-    return Review(folder, Store(folder))
+    return read_verdicts(folder, read_results(folder))
 
 
-def kinds(review):
+def kinds(verdicts):
     """Which rows are calls, and which are song."""
-    slots, within_ms = np.divmod(review.rows["start_ms"].to_numpy(), SLOT_S * 1000)
+    slots, within_ms = np.divmod(verdicts.calls["start_ms"].to_numpy(), SLOT_S * 1000)
     is_sound = np.abs(within_ms - 5500) < 1500
     return is_sound & (slots % 2 == 0), is_sound & (slots % 2 == 1)
 
 
-def judge(review, numbers=None):
+def judge(folder, numbers=None, verdict=None):
     """Confirm the calls among these rows, or among all, and reject the rest."""
-    is_call, ids = kinds(review)[0], review.rows["id"]
-    numbers = range(len(ids)) if numbers is None else numbers
-    review.judge([Change(ids[n], "confirmed" if is_call[n] else "rejected") for n in numbers])
+    verdicts, tab = opened(folder), Tab(folder)
+    is_call, ids = kinds(verdicts)[0], verdicts.calls["id"]
+    tab.items()
+    changes = [
+        {"id": ids[n], "verdict": verdict or ("confirmed" if is_call[n] else "rejected")}
+        for n in (range(len(ids)) if numbers is None else numbers)
+    ]
+    tab.send(*changes)
+    tab.site.close()
+    return opened(folder)
