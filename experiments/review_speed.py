@@ -35,7 +35,8 @@ _TIME_A_KEY = """async ({key, shiftKey, maxScore, turns}) => {
     requestAnimationFrame(() => setTimeout(resolve));
   }).observe(document.body, {attributes: true}));
   if (maxScore) filters.max_score.value = maxScore;
-  if (key) document.body.dispatchEvent(new KeyboardEvent("keydown", {key, shiftKey, bubbles: true}));
+  const press = new KeyboardEvent("keydown", {key, shiftKey, bubbles: true});
+  if (key) document.body.dispatchEvent(press);
   else filters.dispatchEvent(new Event("change"));
   await done;
   const seconds = (performance.now() - began) / 1000;
