@@ -18,6 +18,7 @@ from narw_tf.review.messages import Json, argument, bounded, field, listed, one_
 from narw_tf.review.paging import LIKELIEST, SORTS, Filter, Integers
 from narw_tf.review.pending import search_like
 from narw_tf.review.review import GROUPS, Review
+from narw_tf.scan.folder import relocate
 from narw_tf.scan.results import KEY
 from narw_tf.scan.review_log import STATES
 
@@ -132,8 +133,11 @@ def make_app(review: Review, open_beside: Callable[[Path], str]) -> Flask:
         typed = field(request.json, "folder", str).strip().strip('"')
         if not typed:
             abort(400, "Type the path of the folder that holds the recordings.")
+        found = relocate(review.folder, as_path(typed, "folder"))
         with review.lock:
-            return {"found": review.point_to(as_path(typed, "folder"))}
+            review.refresh()
+            review.look_for_recordings()
+        return {"found": found}
 
     @app.post("/api/search")
     def search() -> Json:

@@ -31,7 +31,7 @@ from narw_tf.review.pending import read_review as read_review
 from narw_tf.review.tables import Table
 from narw_tf.scan import recall, review_log, reviewed_table
 from narw_tf.scan.excerpts import ScanAudio
-from narw_tf.scan.folder import relocate, upgrade
+from narw_tf.scan.folder import upgrade
 from narw_tf.scan.results import ScanResults, read_results, revision
 from narw_tf.scan.review_log import ABSENCE_AUDIT, AUDIT, BOX, STATES, Entry, Opinion
 from narw_tf.scan.verdicts import (
@@ -103,6 +103,7 @@ class Review:
         }
         verdicts, self._revision = opened or read_folder(folder, self.settings.get("time_pattern"))
         store(folder, verdicts)
+        self.verdicts = verdicts
         self._take_scan(verdicts)
         self.write_tables()
         self._scan_problem = self._table_problem = ""
@@ -186,7 +187,7 @@ class Review:
     def set_reviewer(self, name: str, *, adopts: bool) -> None:
         """Remember a name for this login. It `adopts` the verdicts that were given without one."""
         self.settings["reviewers"] = remembering(self.settings, name)
-        review_log.append(self.folder, reviewers=self.settings["reviewers"])
+        self._store(reviewers=self.settings["reviewers"])
         self.reviewer, suffix = name, hashlib.sha256(name.encode()).hexdigest()[:6]
         if adopts:
             standing = review_log.standing_entries(self.verdicts.entries)
@@ -195,32 +196,27 @@ class Review:
                 entry._replace(id=f"{entry.id}-{suffix}", replaces=entry.id, reviewer=name)
                 for entry in unnamed
             ]
-            review_log.append(self.folder, named)
+            self._store(named)
             self._take_scan(Verdicts(self.scan, [*self.verdicts.entries, *named]))
             self._try_to_write_tables()
-
-    def point_to(self, folder: Path) -> int:
-        """Look for the recordings under a folder, and return how many are there."""
-        found = relocate(self.folder, folder)
-        self.refresh()
-        return found
 
     def look_for_recordings(self) -> None:
         self.missing = list(filter(self.audio.is_missing, self.calls["filename"].unique()))
 
     def refresh(self) -> None:
         """Take up a new scan, and write again what could not be written."""
-        problem, latest = self.problem, revision(self.folder)
-        if latest == self._revision and not problem:
-            return
-        if latest != self._revision:
-            try:
+        problem, is_new = self.problem, False
+        try:
+            latest = revision(self.folder)
+            is_new = latest != self._revision
+            if is_new:
                 scan = read_scan(self.folder, self.settings.get("time_pattern"))
                 self._take_scan(Verdicts(scan, self.verdicts.entries))
-                self._revision, self._scan_problem = latest, ""
-            except InputError as error:
-                self._scan_problem = f"The earlier detections are still shown: {error}."
-        self._try_to_write_tables()
+            self._revision, self._scan_problem = latest, ""
+        except InputError as error:
+            self._scan_problem = f"The earlier detections are still shown: {error}."
+        if is_new or self._table_problem:
+            self._try_to_write_tables()
         if self.problem not in ("", problem):
             _log.warning(f"Warning: {self.problem}")
 
@@ -273,10 +269,15 @@ class Review:
         refusal = f"first judge the {left:,} detection(s) left in this stretch" if is_early else ""
         return Outcome(call_id(key), refusal), entry._replace(replaces=" ".join(earlier))
 
+    def _store(self, entries: Sequence[Entry] = (), **settings: Any) -> None:
+        if not (self.folder / review_log.LOG_FILE).exists():  # Or the new one would lack the rest.
+            entries, settings = [*self.verdicts.entries, *entries], self.settings | settings
+        review_log.append(self.folder, entries, **settings)
+
     def _append(self, entries: Sequence[Entry]) -> None:
         if not entries:
             return
-        review_log.append(self.folder, entries)
+        self._store(entries)
         self._entry_ids.update(entry.id for entry in entries)
         changed, table = self.verdicts.update(entries), self._tables[reviewed_table.REVIEWED_FILE]
         if self.verdicts.calls is self.calls:
@@ -292,7 +293,7 @@ class Review:
         # Entries that knew only a name get the sound, so that they stay with it from now on.
         pinned = verdicts.pinned()
         if pinned:
-            review_log.append(self.folder, pinned)
+            self._store(pinned)
             verdicts = Verdicts(verdicts.scan, [*verdicts.entries, *pinned])
         self.verdicts, self.scan = verdicts, verdicts.scan
         scan = self.scan
@@ -349,7 +350,7 @@ class Review:
                 table.remove()
         digests = {name: table.digest for name, table in self._tables.items() if table.digest}
         if not digests.items() <= self.settings.items():
-            review_log.append(self.folder, **digests)
+            self._store(**digests)
             self.settings |= digests
 
     def _try_to_write_tables(self) -> None:

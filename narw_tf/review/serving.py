@@ -29,7 +29,7 @@ from narw_tf.scan import review_log
 from narw_tf.scan.deployments import read_sheet
 from narw_tf.scan.folder import import_detections, relocate, remember, write_tables
 from narw_tf.scan.recall import estimate_recalls
-from narw_tf.scan.results import require_results
+from narw_tf.scan.results import read_results, require_results
 from narw_tf.scan.verdicts import Verdicts
 
 _HOST = "127.0.0.1"
@@ -144,6 +144,8 @@ def _open(config: ReviewConfig, stack: ExitStack) -> Review:
         settings["reviewers"] = remembering(earlier, reviewer)
     time_pattern = (earlier | settings).get("time_pattern")
     verdicts, revision = read_folder(folder, time_pattern)
+    if sheet:  # It may be one that does not fit this scan.
+        read_results(folder, time_pattern, deployments=sheet)
     notes = []
     for other in others:
         new = merging.new_entries(folder, verdicts, other)

@@ -1,9 +1,6 @@
-import os
-import shutil
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from tests.review.folders import (
     FIRST,
@@ -16,20 +13,14 @@ from tests.review.folders import (
 )
 from tests.review.pages import at_rest
 
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
 # The page's pauses and retries need not take their real time. Its patience stays as it is.
 HURRY = "{ const wait = setTimeout; setTimeout = (f, ms = 0) => wait(f, ms > 2000 ? ms : ms / 5); }"
 
 
-# Not for the whole session, as Playwright's event loop would be in the way of Dask's.
 @pytest.fixture(scope="module")
-def context():
-    if not CHROMIUM:
-        (pytest.fail if "CI" in os.environ else pytest.skip)("there is no chromium on the PATH")
-    with sync_playwright() as playwright:
-        arguments = ["--mute-audio", "--disable-background-networking", "--disable-gpu"]
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=arguments)
-        yield browser.new_context(has_touch=True)
+def context(browser):
+    with browser.new_context(has_touch=True) as context:
+        yield context
 
 
 @pytest.fixture

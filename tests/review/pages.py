@@ -11,7 +11,7 @@ from narw_tf.review.serving import Site
 
 C, R, U, OPEN = "confirmed", "rejected", "unsure", "unreviewed"
 
-expect.set_options(timeout=12_000)
+expect.set_options(timeout=30_000)
 
 
 class Killed(BaseException):

@@ -13,6 +13,7 @@ from narw_tf.scan.review_log import read_log
 from tests.review.folders import (
     FIRST,
     SECOND,
+    THIRD,
     Tab,
     detection,
     read_csv,
@@ -169,8 +170,10 @@ def test_day_by_day_moves_on_when_a_day_is_settled(folder, open_tab):
 def test_markup_in_names_stays_text_and_moved_recordings_are_found(tmp_path, open_tab):
     markup = "<b id=made>&amp;"
     name = f"{markup}/{markup}20240501T060000Z.wav"
-    write_tones(tmp_path / "moved" / name, rate_hz=1000)
-    folder = write_folder(tmp_path, [detection(name, 1), detection(name, 5, 1, label=markup)])
+    write_tones(tmp_path / "audio" / name, rate_hz=1000)
+    rows = [detection(name, 1), detection(name, 5, 1, label=markup)]
+    folder = write_folder(tmp_path, rows, class_names=["noise", "upcall", markup])
+    (tmp_path / "audio").rename(tmp_path / "moved")
     with Server(folder) as address:
         page = open_tab(address)
         expect(page.locator("#moved")).to_contain_text(name)
@@ -495,7 +498,7 @@ def test_another_recorders_folder_is_refused_and_a_renamed_one_is_found(tmp_path
         (tmp_path / "audio" / old).rename(tmp_path / "audio" / new)
     with Server(folder) as address:
         page = open_tab(address)
-        for place, answer in (("other", "holds other sound"), ("audio", "2 found there")):
+        for place, answer in (("other", "hold other sound"), ("audio", "2 found there")):
             expect(page.locator("#moved")).to_be_visible()
             page.fill("#moved input", str(tmp_path / place))
             page.keyboard.press("Enter")
@@ -643,3 +646,12 @@ def test_likeliest_first_learns_between_pages_and_moves_no_tile(page, server, mo
     expect(page.locator("#position")).to_have_text("13–18 of 18")
     press(page, "b")
     assert tiles(page, "id") == shown
+
+
+def test_a_day_that_could_not_be_heard_says_so_and_every_day_is_listed(tmp_path, open_tab):
+    for seed, name in enumerate((FIRST, THIRD)):
+        write_tones(tmp_path / "audio" / name, rate_hz=1000, seed=seed)
+    with Server(write_folder(tmp_path, [detection(FIRST, 1), detection(THIRD, 1)])) as address:
+        page = open_tab(address)
+        press(page, "d")
+        expect(page.locator("#days b")).to_contain_text(["Could not hear"] * 3)

@@ -83,3 +83,17 @@ def test_a_name_is_remembered_for_this_login_and_not_for_a_colleagues(folder, mo
     assert Tab(folder).review.reviewer == "ann"
     monkeypatch.setattr("getpass.getuser", lambda: "someone else")
     assert Tab(folder).review.reviewer == ""
+
+
+def test_a_sheet_is_remembered_and_one_with_a_mistake_changes_nothing(folder, tmp_path):
+    def unreviewed(*flags):
+        assert main(["review", str(folder), "--noserve", *flags]) == 0
+        return sum(int(day["n_unreviewed"]) for day in read_csv(folder / "presence.csv"))
+
+    sheet = tmp_path / "sheet.csv"
+    header = "recorder,monitoring_start_datetime\n"
+    sheet.write_text(f"{header}buoy,2024-05-01T06:00:08Z\n", encoding="utf-8")
+    assert (unreviewed(), unreviewed(f"--deployments={sheet}"), unreviewed()) == (2, 1, 1)
+    sheet.write_text(f"{header}buoy,at dawn\n", encoding="utf-8")
+    assert main(["review", str(folder), "--noserve", f"--deployments={sheet}"]) == 2
+    assert unreviewed() == 1

@@ -146,10 +146,13 @@ def test_a_box_of_no_size_is_refused(folder):
 def test_a_detect_beside_an_open_page_is_taken_up_and_drops_no_verdict(folder):
     tab = Tab(folder)
     last = tab.items()[-1]
+    (folder / "scores.sqlite").unlink()
+    tab.site.refresh()
+    assert "earlier detections" in tab.status()["warnings"][0]
     write_folder(folder.parent, [detection(SECOND, 5), detection(FIRST, 51)])
     tab.site.refresh()
     assert len(read_csv(folder / "presence.csv")) == 2
-    tab.send({"id": last["id"], "verdict": "confirmed"})
+    assert not tab.send({"id": last["id"], "verdict": "confirmed"})["warnings"]
     assert verdicts_in(folder) == JUDGED | {31: "confirmed"}
 
 
@@ -188,6 +191,13 @@ def test_a_lost_log_is_restored_from_the_table(folder):
     (folder / "review.sqlite").unlink()
     assert shown(folder) == JUDGED | {31: "unreviewed"}
     assert verdicts_in(folder) == JUDGED
+
+
+def test_a_log_that_is_deleted_under_an_open_page_comes_back_whole(folder):
+    tab = Tab(folder)
+    (folder / "review.sqlite").unlink()
+    tab.judge(None, None, None, "rejected")
+    assert shown(folder) == JUDGED | {31: "rejected"}
 
 
 def test_a_table_that_was_edited_is_kept_aside(folder):

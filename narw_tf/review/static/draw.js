@@ -223,7 +223,7 @@ export function drawDays(status, current) {
       button.title = day.reason ?? "";
       button.setAttribute("aria-current", day === current);
       if (day === current) button.scrollIntoView({ block: "nearest", inline: "nearest" });
-      const isOpen = !day.settled && day.result === "NOT_AVAILABLE";
+      const isOpen = !day.settled && day.result === "NOT_AVAILABLE" && !day.could_not_hear;
       const left = `${count(day.unreviewed)} of ${count(day.total)} left`;
       return [
         element("span", day.date),
