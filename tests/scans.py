@@ -9,6 +9,7 @@ from narw_tf.models.windows import Grid
 from narw_tf.recordings import storage
 from narw_tf.scan import inventory
 from narw_tf.scan.database import DATABASE_FILE, Entry, Scan, ScoreState, connect, packed
+from narw_tf.scan.description import describe
 
 UPCALL = {
     **{"label": "upcall", "species": "RIWH", "call_type": "RW_UPCALL", "threshold": 0.0},
@@ -69,7 +70,7 @@ def write_scan(folder, root, detections, recordings=None, classes=(UPCALL,), **s
                 ),
             )
         scan.reload()
-        inventory.describe(scan)
+        describe(scan)
     return folder
 
 

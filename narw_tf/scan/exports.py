@@ -124,7 +124,7 @@ def running_starts_s(results: ScanResults) -> dict[str, float]:
 
 
 def totals(results: ScanResults) -> dict[str, Any]:
-    """Return the totals and warnings of `metrics.json` that `detect` and `search` share."""
+    """Return the totals of `metrics.json` that `detect` and `search` share."""
     rows, counts = results.effort, results.detections["label"].value_counts()
     return {
         "detections": len(results.detections),
@@ -134,7 +134,6 @@ def totals(results: ScanResults) -> dict[str, Any]:
         "hours_scanned": sum(row.seconds_scanned for row in rows) / 3600,
         "statuses": dict(Counter(row.status for row in rows)),
         "faulty_files": len({row.recording.name for row in rows if row.status in FAULTS}),
-        "warnings": list(dict.fromkeys([*_warnings(results), *results.warnings])),
     }
 
 
@@ -142,7 +141,8 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _warnings(results: ScanResults) -> Iterator[str]:
+def warnings(results: ScanResults) -> Iterator[str]:
+    """Yield what the user should look into."""
     config, recordings = results.config, list(results.recordings.values())
     labels = Counter(sound["label"] for sound in config["classes"])
     for label in [label for label, count in labels.items() if count > 1][:1]:
@@ -178,6 +178,7 @@ def _warnings(results: ScanResults) -> Iterator[str]:
             which = f"{'such as ' if len(names) > 1 else ''}{min(names)}"
             yield f"{counted(len(names), 'file')} {problem.format(which)}."
     yield from clock_warnings(recordings)
+    yield from results.warnings
 
 
 def _blanked(cells: Iterable[object]) -> list[object]:

@@ -221,7 +221,7 @@ def write_outputs(
             return Result(folder, metrics)
     results = results_of(scan)
     metrics = {"format_version": FORMAT_VERSION, **exports.totals(results), **more_metrics(results)}
-    metrics["warnings"] += warnings
+    metrics["warnings"] = list(dict.fromkeys([*exports.warnings(results), *warnings]))
     (folder / METRICS_FILE).unlink(missing_ok=True)
     if is_detect:
         metrics |= _metrics_of_detect(results, metrics["warnings"])

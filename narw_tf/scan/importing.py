@@ -17,8 +17,8 @@ from narw_tf.clips.classes import is_call_name
 from narw_tf.errors import InputError
 from narw_tf.models.windows import Grid
 from narw_tf.recordings.recording import Recording
-from narw_tf.scan import inventory
 from narw_tf.scan.database import Entry, Scan
+from narw_tf.scan.description import describe
 
 UPCALL_BAND_HZ = (50.0, 400.0)
 
@@ -102,7 +102,7 @@ def fill_with_detections(
         scan.save_entries(entries.values())
         query = f"INSERT INTO detections ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, 1, 1)"
         scan.database.executemany(query, rows)
-    inventory.describe(scan, copies={})
+    describe(scan, copies={})
 
 
 def classes_of(rows: pd.DataFrame, band_hz: Sequence[float]) -> list[dict[str, object]]:

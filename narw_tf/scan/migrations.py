@@ -52,6 +52,7 @@ from narw_tf.scan.database import (
     unpacked,
     version_of,
 )
+from narw_tf.scan.description import describe
 from narw_tf.scan.detections import pick_detections
 from narw_tf.scan.importing import fill_with_detections
 from narw_tf.scan.layout import lay_out
@@ -147,7 +148,7 @@ def _convert_scan(scan: Scan, config: Mapping[str, Any], effort: pd.DataFrame | 
         scan.remember(models=list(sources))
         listed = set(map(storage.as_path, effort["path"])) if effort is not None else None
         scan.save_entries([_as_listed(scan, entry, listed) for entry in scan.entries.values()])
-    inventory.describe(scan, None if effort is None else _copies(effort))
+    describe(scan, None if effort is None else _copies(effort))
     with scan.changing():
         for model in scan.models:
             with connect(sources[model.sha256]) as old, decoding():

@@ -26,6 +26,7 @@ from narw_tf.scan.database import (
     packed,
     packed_scores,
 )
+from narw_tf.scan.description import describe
 from narw_tf.scan.detections import KnownBoxes, measure_detections, pick_detections
 from narw_tf.scan.kept import keep_audio
 from narw_tf.scan.layout import Placed, Segment, lay_out
@@ -65,7 +66,7 @@ def update(
     inventory.take_in(scan, files)
     boxes: KnownBoxes = {}
     while True:
-        inventory.describe(scan)
+        describe(scan)
         runs = lay_out(scan)
         segments = [segment for run in runs for segment in run]
         failures = _score(scan, segments, workers, boxes, is_quiet) if workers else []
