@@ -80,16 +80,16 @@ def scan_recordings(config: DetectConfig | None = None, **flags: Any) -> Result:
     with folder.claimed(path, _COMMAND, overwrite=config.overwrite) as scan, ExitStack() as stack:
         outbox = program and stack.enter_context(delivering(scan, program, is_live=config.watch))
         with scan.changing():
-            scan.remember(**plan.settings)
+            scan.remember(**plan.settings, passed_over=listing.warnings)
             folder.use_models(scan, plan.models, plan.thresholds)
         files = folder.model_files(scan)
         workers = Dask(config.scheduler, files) if config.scheduler else Threads(files)
         if config.watch:
-            return watch(scan, plan.selection, listing, workers, outbox or None)
+            return watch(scan, plan.selection, listing.files, workers, outbox or None)
         shown_before = {entry.id for entry, _ in scan.shown()}
         update(scan, inventory.changes(scan, plan.selection, listing.files), workers)
         _warn_of_left_out(scan, shown_before)
-        result = folder.write_outputs(scan, warnings=listing.warnings, is_quiet=False)
+        result = folder.write_outputs(scan, is_quiet=False)
         if outbox:
             outbox.offer(results_of(scan))
         return result

@@ -4,7 +4,7 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -18,7 +18,7 @@ from narw_tf.recordings import storage
 from narw_tf.recordings.arrivals import ArrivalRate, Arrivals, usual_step_s
 from narw_tf.recordings.deployment import JOIN_TOLERANCE_S
 from narw_tf.recordings.recording import Recording, describe_recordings, name_files, steady
-from narw_tf.recordings.selection import Listing, Selection
+from narw_tf.recordings.selection import Selection
 from narw_tf.scan import folder, inventory
 from narw_tf.scan.database import NOT_FETCHED, Scan, read_settings
 from narw_tf.scan.results import ScanResults, results_of
@@ -33,13 +33,13 @@ BUSY_SHARE = 0.05  # Of the time, for each kind of work that can wait.
 
 
 def watch(
-    scan: Scan, selection: Selection, listing: Listing, workers: Workers, outbox: Outbox | None
+    scan: Scan, selection: Selection, files: Sequence[Path], workers: Workers, outbox: Outbox | None
 ) -> Result:
     """Scan the files, and those that follow until Ctrl+C or SIGTERM. Then complete every output."""
     with _Signals() as signals:
         watcher = Watcher(scan, selection, workers, outbox, signals)
         with suppress(KeyboardInterrupt):
-            watcher.begin(listing)
+            watcher.begin(files)
             log.info("Watching %s. Ctrl+C stops.", ", ".join(map(str, selection.roots)))
             while not signals.have_come:
                 watcher.step()
@@ -47,7 +47,7 @@ def watch(
         log.info("Completing the outputs.")
         scan.reload()  # The signal may have broken off a transaction.
         update(scan, {}, None)
-        result = folder.write_outputs(scan, warnings=watcher.warnings)
+        result = folder.write_outputs(scan)
         if outbox:
             outbox.offer(results_of(scan))
         return result
@@ -66,7 +66,6 @@ class Watcher:
     ) -> None:
         self.scan, self._selection, self._workers = scan, selection, workers
         self._outbox, self._signals = outbox, signals
-        self.warnings: list[str] = []
         self._arrivals = Arrivals(selection)
         self._changes: dict[Path, storage.Stat | None] = {}  # Until an update has taken them in.
         self._series: dict[str, list[Recording]] = {}  # By recorder, in the order of time.
@@ -76,11 +75,10 @@ class Watcher:
         self._tables_are_due = self._outputs_are_due = True
         self._retry_at, self._problem = 0.0, ""
 
-    def begin(self, listing: Listing) -> None:
+    def begin(self, files: Sequence[Path]) -> None:
         """Catch up with the files that are there, and load the models."""
-        self.warnings = listing.warnings
         known = {e.path: e.version for e in self.scan.entries.values() if e.is_present}
-        changes = inventory.changes(self.scan, self._selection, listing.files)
+        changes = inventory.changes(self.scan, self._selection, files)
         self._changes = self._arrivals.begin(changes, known)
         self._update(is_quiet=False)
         for recorder, series in self._series.items():
@@ -149,7 +147,7 @@ class Watcher:
             self._warn(f"cannot write all outputs ({error})")
 
     def _write_outputs(self) -> None:
-        folder.write_outputs(self.scan, warnings=self.warnings)
+        folder.write_outputs(self.scan)
         self._outputs_are_due = False
 
     def _list_all(self) -> None:
@@ -159,9 +157,10 @@ class Watcher:
         except InputError as error:
             self._warn(str(error).rpartition("; ")[0])
             return
-        for warning in set(listing.warnings) - set(self.warnings):
+        for warning in set(listing.warnings) - set(self.scan.settings["passed_over"]):
             log.warning("Warning: %s", warning)
-        self.warnings = listing.warnings
+        with self.scan.changing():
+            self.scan.remember(passed_over=listing.warnings)
         self._arrivals.compare(listing.files)
 
     def _is_overtaken(self, path: Path) -> bool:

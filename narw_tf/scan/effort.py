@@ -23,9 +23,12 @@ _MESSAGES = {
     HEADER_REPAIRED: "the file states a wrong length or none; all of its audio was read",
 }
 
+# For each model, None if it has scanned a file, and else a status and a message.
+Obstacles = Sequence[tuple[ScanModel, tuple[str, str] | None]]
+
 
 class EffortRow(NamedTuple):
-    """A row of `effort.csv`. `unscanned_labels` are of the models that others got ahead of."""
+    """A row of `effort.csv`. `unscanned_labels` is set if only some models have scanned it."""
 
     recording: Recording
     channel: int
@@ -41,10 +44,8 @@ class EffortRow(NamedTuple):
         return self.info.duration_s if self.info else 0
 
 
-def obstacles(
-    scan: Scan, entry: Entry, models: Sequence[ScanModel]
-) -> list[tuple[str, str] | None]:
-    """Return for each model the status and the message that say why it has not scanned a file."""
+def obstacles(scan: Scan, entry: Entry, models: Sequence[ScanModel]) -> Obstacles:
+    """Return each model with what has kept it from scanning a file."""
 
     def obstacle(model: ScanModel, info: AudioInfo) -> tuple[str, str] | None:
         state, grid = scan.states.get((entry.id, model.id)), model.grid
@@ -61,21 +62,20 @@ def obstacles(
             return REMOVED, "the file was removed before a model read it"
         return NOT_SCANNED, "the scan has not finished; repeat detect"
 
-    return [obstacle(model, entry.info) for model in models] if entry.info else []
+    return [(model, obstacle(model, entry.info)) for model in models] if entry.info else []
 
 
 def effort_rows(
     scan: Scan,
     entry: Entry,
     recording: Recording,
-    hindered: Sequence[tuple[ScanModel, tuple[str, str] | None]],
+    hindered: Obstacles,
     gaps_s: Mapping[int, Sequence[Span]],
     outside_s: Sequence[Span],
 ) -> Iterator[EffortRow]:
     """Yield a row for each channel that was asked for.
 
     Args:
-        hindered: Each model with its obstacle.
         gaps_s: By channel, what is no effort. It includes `outside_s`, the time out of the water.
     """
     info = entry.info
@@ -97,7 +97,7 @@ def effort_rows(
 def _scanned_row(
     row: EffortRow,
     entry: Entry,
-    hindered: Sequence[tuple[ScanModel, tuple[str, str] | None]],
+    hindered: Obstacles,
     gaps_s: Sequence[Span],
     outside_s: Sequence[Span],
 ) -> EffortRow:

@@ -17,7 +17,7 @@ from narw_tf.recordings.deployment import overlapping_pairs, stray_clocks
 from narw_tf.recordings.recording import clock_warnings
 from narw_tf.recordings.sound import is_distinctive
 from narw_tf.scan.database import AUDACITY_FOLDER, audacity_name
-from narw_tf.scan.effort import FAULTS, OUTSIDE, EffortRow
+from narw_tf.scan.effort import FAULTS, NOT_SCANNED, OUTSIDE, EffortRow
 from narw_tf.scan.results import MEASUREMENTS, ScanResults
 
 DETECTIONS_FILE, EFFORT_FILE, CONDITIONS_FILE = "detections.csv", "effort.csv", "conditions.csv"
@@ -40,7 +40,10 @@ _NOTABLE_GAP_SHARE = 0.1
 
 
 def write_effort(folder: Path, results: ScanResults) -> None:
-    write_csv(folder / EFFORT_FILE, EFFORT_COLUMNS, map(effort_cells, results.effort))
+    """A row tells the user that a file may be deleted, so one that waits for its scan has none."""
+    waiting = {row.recording.name for row in results.effort if row.status == NOT_SCANNED}
+    rows = (row for row in results.effort if row.recording.name not in waiting)
+    write_csv(folder / EFFORT_FILE, EFFORT_COLUMNS, map(effort_cells, rows))
 
 
 def write_detections(folder: Path, results: ScanResults) -> None:
@@ -153,7 +156,7 @@ def warnings(results: ScanResults) -> Iterator[str]:
     for row in results.effort:
         name = row.recording.name
         own_gaps_s = (results.entries[name].gaps_s or {}).get(row.channel, ())
-        if row.status not in (OK, OUTSIDE):
+        if row.status not in (OK, OUTSIDE, NOT_SCANNED):
             problems[f"with status {row.status} ({{}}); see {EFFORT_FILE}"].add(name)
         elif sum(end - start for start, end in own_gaps_s) > _NOTABLE_GAP_SHARE * row.duration_s:
             problems["with much silence or many dropouts ({}); those are no effort"].add(name)

@@ -36,7 +36,7 @@ from narw_tf.scan.migrations import readable_database
 KEY = ["filename", "channel", "start_ms", "end_ms", "label"]  # What identifies a detection.
 MEASUREMENTS = list(BOX_DECIMALS)
 
-_INNER_SETTINGS = ("models", "revision", "delivers", "converted")
+_INNER_SETTINGS = ("models", "revision", "delivers", "converted", "passed_over")
 
 
 class SoundClass(NamedTuple):
@@ -242,84 +242,75 @@ def results_of(
     top: int | None = None,
 ) -> ScanResults:
     """Do the work of `read_results` on an open scan."""
-    settings, models = scan.settings, scan.models
-    is_imported, keeps_clips = settings["command"] == "review", settings.get("keep_removed")
-    entries, recordings, hindered, unfinished = {}, {}, {}, 0
-    for entry, recording in scan.shown():
-        own = [] if is_imported else obstacles(scan, entry, models)
-        is_waiting = own and all(own) and any(why and why[0] == NOT_SCANNED for why in own)
-        if is_waiting and entry.original is None and entry.info and scan.channels_of(entry.info):
-            unfinished += 1
-            continue
-        name = recording.name
-        entries[name], hindered[name] = entry, list(zip(models, own, strict=False))
-        if not entry.is_present or (keeps_clips and not storage.exists(entry.path)):
-            recording = replace(recording, kept_clips=kept_clips(scan, entry))
-        recordings[name] = recording
-    warnings = [
-        f"{unfinished:,} file(s) have not been scanned yet, and are left out; repeat the command "
-        "that began the scan."
-    ] * bool(unfinished)
+    settings, shown = scan.settings, scan.shown()
+    entries = {recording.name: entry for entry, recording in shown}
+    names = {entry.id: name for name, entry in entries.items()}
+    recordings = {recording.name: _with_audio(scan, entry, recording) for entry, recording in shown}
     if time_pattern:
         recordings |= _timed_by(time_pattern, recordings)
-
-    durations_s = {name: entry.info.duration_s for name, entry in entries.items() if entry.info}
-    heard = {
+    models = [] if settings["command"] == "review" else scan.models  # Another tool is no effort.
+    hindered = {name: obstacles(scan, entry, models) for name, entry in entries.items()}
+    counting = {entry.id: name for name, entry in entries.items() if entry.original is None}
+    scanned_by = {
         name: [model.id for model, obstacle in hindered[name] if not obstacle]
-        for name, entry in entries.items()
-        if entry.original is None
+        for name in counting.values()
     }
     with decoding():
         sheet = Sheet.from_json(settings.get("deployments")) if deployments is None else deployments
-        gaps_s = {name: entries[name].gaps_s or {} for name, ids in heard.items() if ids}
-        detections = _detections(scan, {entries[name].id: name for name in heard}, top)
+        detections = _detections(scan, counting, top)
+    durations_s = {name: entry.info.duration_s for name, entry in entries.items() if entry.info}
+    gaps_s = {name: entries[name].gaps_s or {} for name, ids in scanned_by.items() if ids}
     deployed = apply_sheet(
         recordings, durations_s, gaps_s, detections, sheet, settings.get("timezone")
     )
-    effort = [
-        row
-        for name, recording in deployed.recordings.items()
-        for row in effort_rows(
-            scan,
-            entries[name],
-            recording,
-            hindered[name],
-            deployed.gaps_s.get(name, {}),
-            deployed.outside_s.get(name, ()),
+    effort: list[EffortRow] = []
+    for name, recording in deployed.recordings.items():
+        spans_s = deployed.gaps_s.get(name, {}), deployed.outside_s.get(name, ())
+        effort += effort_rows(scan, entries[name], recording, hindered[name], *spans_s)
+
+    def conditions_of(model: ScanModel) -> pd.DataFrame:
+        scanned = [deployed.recordings[n] for n, ids in scanned_by.items() if model.id in ids]
+        noise_of = partial(_noise_of, scan.path, _stored_noise(scan.path, model), entries)
+        calibration = sheet, settings.get("sensitivity_db")
+        return listening_conditions(
+            scanned, durations_s, deployed.gaps_s, noise_of, model.grid, *calibration
         )
-    ]
-    names = {entry.id: name for name, entry in entries.items()}
-    config = _config(scan) | ({"deployments": sheet.to_json()} if sheet else {})
 
     def read_conditions() -> pd.DataFrame:
-        frames, by_band = [], {tuple(model.grid.band_hz): model for model in reversed(models)}
-        for model in (model for model in models if model in by_band.values()):
-            scanned = [deployed.recordings[name] for name, ids in heard.items() if model.id in ids]
-            noise_of = partial(_noise_of, scan.path, _stored_noise(scan.path, model), entries)
-            calibration = (sheet, settings.get("sensitivity_db"))
-            frames.append(
-                listening_conditions(
-                    scanned, durations_s, deployed.gaps_s, noise_of, model.grid, *calibration
-                )
-            )
-        return pd.concat(frames, ignore_index=True)
+        by_band: dict[tuple[float, ...], ScanModel] = {}  # Models of one band share their rows.
+        for model in models:
+            by_band.setdefault(tuple(model.grid.band_hz), model)
+        return pd.concat(map(conditions_of, by_band.values()), ignore_index=True)
 
     return ScanResults(
-        config=config,
+        config=_config(scan) | ({"deployments": sheet.to_json()} if sheet else {}),
         classes=list(_classes(scan)),
         recordings=dict(deployed.recordings),
         effort=effort,
         gaps_s=deployed.gaps_s,
         joins={names[e.previous]: name for name, e in entries.items() if e.previous in names},
         detections=deployed.detections.reset_index(drop=True),
-        warnings=[*warnings, *deployed.warnings],
+        warnings=[*_unfinished(effort), *settings.get("passed_over", ()), *deployed.warnings],
         entries=entries,
-        _read_conditions=read_conditions if config["command"] == "detect" else no_conditions,
+        _read_conditions=read_conditions if settings["command"] == "detect" else no_conditions,
     )
 
 
 def milliseconds(seconds: pd.Series) -> pd.Series:
     return (seconds * 1000).round().astype(np.int64)
+
+
+def _with_audio(scan: Scan, entry: Entry, recording: Recording) -> Recording:
+    """Give a recording its kept clips if its file is gone, also since the last scan."""
+    if entry.is_present and (not scan.settings.get("keep_removed") or storage.exists(entry.path)):
+        return recording
+    return replace(recording, kept_clips=kept_clips(scan, entry))
+
+
+def _unfinished(effort: Sequence[EffortRow]) -> Iterator[str]:
+    names = {row.recording.name for row in effort if row.status == NOT_SCANNED}
+    if names:
+        yield f"{len(names):,} file(s) have not been scanned yet; repeat the scan's command."
 
 
 def _timed_by(pattern: str, recordings: Mapping[str, Recording]) -> dict[str, Recording]:

@@ -246,7 +246,9 @@ def test_a_file_whose_scan_has_not_finished_is_no_effort(detect, data, monkeypat
     with pytest.raises(Killed):
         detect()
     results = read_results(folder)
-    assert len(results.effort) == 1 and "1 file(s) have not been scanned" in results.warnings[0]
+    assert [row.seconds_scanned for row in results.effort] == [10, 0]
+    assert "1 file(s) have not been scanned" in results.warnings[0]
+    assert len(scanned(scan_folder.write_tables(folder).output_dir)) == 1
 
 
 def test_a_call_is_delivered_once_though_its_file_is_renamed_or_its_window_moves(
