@@ -171,8 +171,8 @@ def main() -> None:
     model.save(candidate := work_dir / "candidate.keras")
 
     others, hours = peaks(candidate, work_dir / "held_out")
-    counts = {float(each): int((others["score"] >= each).sum()) for each in THRESHOLDS}
-    threshold = min(each for each in counts if counts[each] <= MOST_FALSE_PER_HOUR * hours)
+    counts = {float(level): int((others["score"] >= level).sum()) for level in THRESHOLDS}
+    threshold = min(level for level in counts if counts[level] <= MOST_FALSE_PER_HOUR * hours)
     model.detection_threshold, false_alarms = threshold, counts[threshold]
     # No false alarm in it cannot vouch for a rate below one in it.
     model.detection_false_per_hour = round(max(false_alarms, 1) / hours, 1)

@@ -55,7 +55,7 @@ def spread(values: list[float]) -> str:
 
 
 def print_row(title: str, results: list[narw_tf.Result]) -> None:
-    figures = (spread([each.metrics[name] for each in results]) for name in ("f1", "roc_auc"))
+    figures = (spread([result.metrics[name] for result in results]) for name in ("f1", "roc_auc"))
     print(f"| {title} | {' | '.join(figures)} |", flush=True)
 
 

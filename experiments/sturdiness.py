@@ -67,7 +67,7 @@ def in_spells(
     """Another machine of the same kind every minute."""
     minutes = np.array_split(time_s, max(len(time_s) // (60 * RATE_HZ), 1))
     spells = [spell(minute - minute[0], rng) for minute in minutes]
-    return np.concatenate([each / each.std() for each in spells])
+    return np.concatenate([spell / spell.std() for spell in spells])
 
 
 def winch(time_s: Samples, rng: np.random.Generator) -> Samples:

@@ -107,7 +107,7 @@ def main() -> None:
     for side in list(epochs) * arguments.turns:
         command = [sys.executable, "-m", __spec__.name, *sys.argv[1:], f"--side={side}"]
         epochs[side] += json.loads(subprocess.check_output(command))[1:]
-    ours, pytorch = (statistics.median(e["clips_per_s"] for e in each) for each in epochs.values())
+    ours, pytorch = (statistics.median(e["clips_per_s"] for e in own) for own in epochs.values())
     waiting = statistics.median(epoch["input_share"] for epoch in epochs["ours"])
     print(f"narw_tf {ours:.1f} clips/s, PyTorch {pytorch:.1f} clips/s: {ours / pytorch:.2f} times")
     print(f"Share of a step spent waiting for input, at most: {waiting:.1%}")
