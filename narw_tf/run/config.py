@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from narw_tf.clips.config import ClipsConfig
 from narw_tf.errors import InputError
-from narw_tf.models.metadata import BACKBONES
+from narw_tf.models.metadata import BACKBONES, parse_species
 from narw_tf.run.methods import METHODS, SAMPLINGS, SCENARIOS
 from narw_tf.settings import PathLike, Paths, setting
 
@@ -44,7 +44,7 @@ class RunConfig(ClipsConfig):
     )
     init: PathLike | None = setting(
         None,
-        "The initial weights: scratch, imagenet, bundled, or a model.keras or its run folder. "
+        "The initial weights: scratch, imagenet, bundled, or a model.keras or its folder. "
         "Default: by the scenario.",
         is_path=True,
     )
@@ -200,25 +200,12 @@ class RunConfig(ClipsConfig):
             )
         return low_hz, high_hz
 
-    def species_codes(self) -> list[tuple[str, str, str]]:
-        """`species` as labels, codes and call types."""
-        codes = []
-        for text in filter(None, ",".join(self.species).split(",")):
-            found = re.fullmatch(r"(.+): *([A-Za-z]\w*) *: *(\w*) *", text)
-            if not found:
-                raise InputError(
-                    f"--species={text} is not allowed; give LABEL:CODE:CALL_TYPE, such as "
-                    "fin:FIWH:FIWH_20HZ"
-                )
-            codes.append((found[1].strip(), found[2].upper(), found[3].upper()))
-        return codes
-
     def __post_init__(self) -> None:
         if isinstance(self.augment, list | tuple | set) and not self.augment:
             object.__setattr__(self, "augment", "none")
         super().__post_init__()
         method = METHODS[self.loss]
-        self.species_codes()
+        parse_species(self.species)
         if self.seed_numbers() and self.seed != RunConfig.seed:
             raise InputError(f"--seeds replaces --seed={self.seed}; drop one")
         if self.loss in _WITHOUT_MARGIN and self.margin is not None:

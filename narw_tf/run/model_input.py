@@ -11,7 +11,15 @@ from narw_tf.clips.sources import DEFAULT_CLIP_S, find_sources, stated_labels
 from narw_tf.clips.splits import Splits
 from narw_tf.clips.survey import Band, Evidence, Sound, Survey, survey
 from narw_tf.errors import InputError
-from narw_tf.models.metadata import BACKBONES, UPCALL_RATE_HZ, is_upcall
+from narw_tf.models.metadata import (
+    BACKBONES,
+    FORMAT_VERSION,
+    GENERAL,
+    GENERAL_FORMAT_VERSION,
+    UPCALL_RATE_HZ,
+    is_upcall,
+    parse_species,
+)
 from narw_tf.models.transform import UPCALL_BAND_HZ, Transform, transform_for
 from narw_tf.run.config import RunConfig
 from narw_tf.run.methods import Scenario
@@ -60,6 +68,8 @@ class ModelInput:
 
     def heard_hz(self, backbone: str, clip_s: float) -> Band:
         """The band that a backbone really hears, which ends at bins of its transform."""
+        if backbone == GENERAL:
+            return self.band_hz
         transform = self.transform(backbone, round(clip_s * self.rate_hz))
         if transform:
             return transform.band_hz(self.rate_hz)
@@ -240,6 +250,11 @@ def read_training_data(
         default_positives=scenario.positives,
         default_negatives=scenario.negatives,
     )
+    if backbone == GENERAL and (config.band_hz or config.clip_seconds or not config.data):
+        raise InputError(
+            "a search's model keeps its band and its clips' length; give --data, and neither "
+            "--band_hz nor --clip_seconds"
+        )
     request = config.data_request(start.rate_hz)
     if not config.data:
         model_input = ModelInput(start.rate_hz, config.band() or start.band_hz)
@@ -257,12 +272,11 @@ def read_training_data(
         notes=notes,
     )
     clip_s = model_input.clip_s or data.ready_made_s or DEFAULT_CLIP_S
+    _, top_hz = model_input.heard_hz(backbone, clip_s)
     request = replace(
         request,
         rate_hz=model_input.rate_hz,
-        min_rate_hz=model_input.rate_hz
-        if full_band
-        else 2 * model_input.heard_hz(backbone, clip_s)[1],
+        min_rate_hz=model_input.rate_hz if full_band else 2 * top_hz,
         clip_seconds=model_input.clip_s,
     )
     if not model_input.is_upcall_band:
@@ -285,7 +299,7 @@ def species_of(
     may_be_upcalls = data.is_named_upcalls or data.sounds_like_upcalls
     species = [
         (named("species", label, class_names[1:]), code, call_type)
-        for label, code, call_type in dict.fromkeys(config.species_codes())
+        for label, code, call_type in dict.fromkeys(parse_species(config.species))
     ]
     if len({label for label, _, _ in species}) < len(species):
         raise InputError("--species gives one class two sets of codes; keep one")
@@ -311,6 +325,7 @@ def scanning_metadata(data: TrainingData, backbone: str) -> dict[str, Any]:
     is_brief = (model_input.sound_s or 0) <= _LONGEST_NOTCHED_SOUND_S
     is_brief &= model_input.is_upcall_band or clip_s <= _LONGEST_NOTCHED_CLIP_S
     return {
+        "format_version": GENERAL_FORMAT_VERSION if backbone == GENERAL else FORMAT_VERSION,
         "gap_s": model_input.gap_s(clip_s),
         "multi_label": clips.targets is not None,
         "notch": backbone == "field" and is_brief and clips.rate_hz >= _LOWEST_NOTCHED_RATE_HZ,

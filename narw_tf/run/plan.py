@@ -9,7 +9,7 @@ from narw_tf.clips.classes import named
 from narw_tf.clips.clip_set import Clips
 from narw_tf.clips.splits import Splits
 from narw_tf.errors import InputError
-from narw_tf.models.metadata import UPCALL_RATE_HZ
+from narw_tf.models.metadata import GENERAL, UPCALL_RATE_HZ
 from narw_tf.models.transform import Transform
 from narw_tf.run.config import RunConfig
 from narw_tf.run.methods import (
@@ -136,9 +136,8 @@ def make_plan(config: RunConfig, *, full_band: bool = False) -> Plan:
     )
     notes += augmenter.notes
 
-    metadata = scanning_metadata(data, backbone) | {
-        "species": species_of(data, config, init.species, notes)
-    }
+    metadata = scanning_metadata(data, backbone)
+    metadata["species"] = species_of(data, config, init.species, notes)
 
     anchors = _anchor_labels(config.anchor_classes, names)
     loss = LossOptions(
@@ -169,7 +168,8 @@ def make_plan(config: RunConfig, *, full_band: bool = False) -> Plan:
         batch_counts = dict.fromkeys(range(len(names)), batch_counts[0])
     steps = config.steps or _usual_steps(scenario, calls)
     steps_per_epoch = config.steps_per_epoch or _usual_steps_per_epoch(scenario, steps)
-    highest_rate = _FINE_TUNING_RATE if is_pretrained else math.inf
+    # A search's backbone is frozen, so only the head learns.
+    highest_rate = _FINE_TUNING_RATE if is_pretrained and backbone != GENERAL else math.inf
     usual_decay = max(method.weight_decay, scenario.weight_decay)
     numbers: dict[str, Any] = {
         "backbone": backbone,

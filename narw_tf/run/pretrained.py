@@ -11,6 +11,7 @@ from narw_tf.errors import InputError
 from narw_tf.models.imagenet import LayerWeights, read_imagenet_weights
 from narw_tf.models.metadata import (
     BUNDLED,
+    GENERAL,
     model_file,
     read_metadata,
     refusing_damage,
@@ -87,9 +88,10 @@ def _saved_model(init: str) -> InitialWeights:
     with refusing_damage(file), zipfile.ZipFile(file) as archive:
         fingerprint = hashlib.sha256(archive.read("model.weights.h5")).hexdigest()[:16]
     name = BUNDLED if init == BUNDLED else "model"
-    band_hz = metadata.band_hz if metadata.backbone == "field" else _OF_UPCALLS.band_hz
+    band_hz = metadata.band_hz if metadata.backbone in ("field", GENERAL) else _OF_UPCALLS.band_hz
     model_input = ModelInput(metadata.sample_rate_hz, band_hz)
-    if not model_input.is_upcall_band:  # The clip's length then decides the transform too.
+    if metadata.backbone == GENERAL or not model_input.is_upcall_band:
+        # The clip's length then decides the spectrogram too.
         model_input = replace(model_input, clip_s=metadata.clip_s)
     return InitialWeights(
         name,

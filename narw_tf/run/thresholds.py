@@ -115,7 +115,7 @@ def _scanned_spans(
             path, [start], samples, model.sample_rate_hz, min_rate_hz=2 * model.band_hz[1]
         )
         signal = np.ascontiguousarray(excerpt[:, channel - 1])
-        is_heard = np.ptp(runs(signal, model.clip_samples, model.step_samples), axis=1) > 0
+        is_heard = np.ptp(runs(signal, model.window_samples, model.step_samples), axis=1) > 0
         yield np.fmax(score(signal), np.finfo(float).tiny) * is_heard[:, None]
 
 

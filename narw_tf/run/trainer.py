@@ -32,9 +32,10 @@ from narw_tf.metrics.clips import (
 )
 from narw_tf.models.backbones import PLAIN_LAYERS
 from narw_tf.models.classifier import ClipClassifier
+from narw_tf.models.general import general_backbone
 from narw_tf.models.imagenet import LayerWeights
 from narw_tf.models.kernels import choose_hardware
-from narw_tf.models.metadata import ModelMetadata
+from narw_tf.models.metadata import GENERAL, ModelMetadata, read_metadata
 from narw_tf.models.network import batched, build_network, set_fitting_weights
 from narw_tf.outputs import replaced_atomically
 from narw_tf.run.objectives import OBJECTIVES
@@ -114,9 +115,12 @@ class Trainer:
         self.hardware = choose_hardware(plan.precision)
         self.objective = OBJECTIVES[plan.loss.objective](plan.loss)
         classes = len(plan.class_names) if self.objective.has_softmax else None
+        backbone: Any = plan.backbone if own.backbone is None else own.features
+        if backbone == GENERAL:
+            backbone = general_backbone(read_metadata(str(plan.init.file)))
         self._build = partial(
             build_network,
-            plan.backbone if own.backbone is None else own.features,
+            backbone,
             plan.clips.train.clip_samples,
             classes,
             transform=plan.transform,
