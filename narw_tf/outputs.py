@@ -4,6 +4,7 @@ import csv
 import hashlib
 import json
 import re
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -20,10 +21,10 @@ FORMAT_VERSION = 1
 CONFIG_FILE = "config.json"
 METRICS_FILE = "metrics.json"  # Written last, so it marks a finished job.
 
+_REPLACE_TRIES = 10
 _OWN_FILES = ".files.json"
 _WAY_OUT = "choose another --output_dir, or pass --overwrite"
 # A cell that a spreadsheet would run. Apostrophes before it count, so that one can be taken off.
-FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 # Spreadsheets also split a line at semicolons and tabs, whatever its quotes say.
 _CELL_START, _SIGN = r"(?:^|(?<=[;\t\r\n]))", r"""(?='*(?:"|[^\S\t\r\n])*[=+\-@])"""
 _UNGUARDED = re.compile(rf"{_CELL_START}{_SIGN}|^(?='*[\t\r])")
@@ -240,6 +241,11 @@ def replaced_atomically(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".partial.{path.name}")
     try:
         yield scratch
+        for _ in range(_REPLACE_TRIES - 1):
+            with suppress(PermissionError):  # Windows refuses while anyone reads the file.
+                scratch.replace(path)
+                return
+            time.sleep(0.05)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

@@ -73,7 +73,7 @@ class Watcher:
         self._outputs = _Throttle(MIN_OUTPUTS_PAUSE_S)
         self._listings = _Throttle(MIN_LISTING_PAUSE_S)
         self._tables_are_due = self._outputs_are_due = True
-        self._retry_at, self._problem = 0.0, ""
+        self._retry_at, self._rewrite_at, self._problem = 0.0, 0.0, ""
 
     def begin(self, files: Sequence[Path]) -> None:
         """Catch up with the files that are there, and load the models."""
@@ -129,22 +129,24 @@ class Watcher:
             series.sort(key=_moment)
             self._rates.setdefault(recorder, ArrivalRate(now_s)).step_s = usual_step_s(series)
         self._tables_are_due = self._outputs_are_due = True
+        self._rewrite_at = 0.0
 
     def _write(self) -> None:
         """Write the two main tables at once, and the other outputs when there is time."""
         try:
-            if self._tables_are_due:
+            if self._tables_are_due and time.monotonic() >= self._rewrite_at:
                 self.scan.settings = read_settings(self.scan.database)  # `review` may set a sheet.
                 results = results_of(self.scan)
                 if self._outbox:
                     self._outbox.offer(results, self._delay_s(results))
-                self._tables_are_due = False
                 folder.write_all(self.scan.folder, results, folder.MAIN_TABLES)
+                self._tables_are_due = False
                 folder.write_totals(self.scan.folder, results)
-            if self._outputs_are_due:
+            if self._outputs_are_due and not self._tables_are_due:
                 self._outputs.run_if_due(self._write_outputs)
         except (OSError, storage.FetchError) as error:  # Such as a table open in a spreadsheet.
             self._warn(f"cannot write all outputs ({error})")
+            self._rewrite_at = time.monotonic() + MIN_OUTPUTS_PAUSE_S
 
     def _write_outputs(self) -> None:
         folder.write_outputs(self.scan)

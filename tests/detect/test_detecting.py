@@ -60,7 +60,10 @@ def test_bad_files_get_their_status_and_the_rest_are_scanned(data, tone_model, t
     (data / "cut.wav").write_bytes(content[: 44 + 10 * 4000])
     (data / "header.wav").write_bytes(content[:40] + bytes(4) + content[44:])
     (data / "junk.wav").write_text("not audio")
-    (data / "link.wav").symlink_to(data / "nowhere")
+    if sys.platform == "win32":  # Links need a privilege there.
+        (data / "link.wav").touch()
+    else:
+        (data / "link.wav").symlink_to(data / "nowhere")
     write(data / "nan.wav", np.insert(audio(400, [5])[1:], 20_500, np.nan), subtype="FLOAT")
     write(data / "huge.wav", 1e30 * audio(20, [5]), subtype="FLOAT")
     write(data / "empty.wav", np.zeros(0))

@@ -228,6 +228,7 @@ def test_a_call_at_the_end_of_a_file_waits_for_the_next_unless_on_a_duty_cycle(
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
 def test_pieces_and_kills_give_a_plain_scans_table_and_every_detection(
     detect, data, tone_model, tmp_path
 ):
@@ -277,6 +278,11 @@ def test_a_failing_program_stops_no_scan_and_gets_its_detections_later(
     for _ in range(2):
         detect(on_detection=program)
         assert [(each["filename"], each["channel"]) for each in inbox()] == [("=new.wav", 1)]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no executable bit")
+def test_a_file_that_is_no_program_is_refused(detect, tmp_path):
+    (tmp_path / "inbox").touch()
     with pytest.raises(InputError, match="chmod"):
         detect(on_detection=f"{tmp_path / 'inbox'} --flag")
 

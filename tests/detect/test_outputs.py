@@ -84,6 +84,7 @@ def test_scores_that_are_1_in_float32_still_rank(detect, data, monkeypatch):
     assert len(rows(detect(threshold=float(written[3])) / "detections.csv")) == 2
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows forbids these names")
 def test_odd_names_stay_text(detect, data, tmp_path):
     names = ['=1+1\t<script>,".wav', "é" * 125 + ".wav", os.fsdecode(b"\xff.wav")]
     for seed, name in enumerate(names):

@@ -13,7 +13,7 @@ from narw_tf.recordings import arrivals
 def wait_for(condition, limit_s=60):
     deadline = time.monotonic() + limit_s
     while time.monotonic() < deadline:
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, PermissionError):
             if condition():
                 return
         time.sleep(0.02)
