@@ -33,6 +33,11 @@ _MARKS: dict[str, dict[str, Any]] = {
     "unsure": {"marker": "^", "facecolors": "none", "edgecolors": "#3f8fd2", "linewidths": 0.8},
     "confirmed": {"marker": "o", "color": _BLUE, "linewidths": 0},
 }
+_RATES = {
+    "calls_per_hour": (_BLUE, "Confirmed calls\nper usable hour"),
+    "unreviewed_per_hour": (_ORANGE, "Unreviewed\nper hour"),
+    "usable_hours": (_SLATE, "Usable\nhours"),
+}
 _UNUSABLE = ("masked", "dead", "clipped")
 
 
@@ -143,24 +148,25 @@ def comparison_figure(days: pd.DataFrame, title: str) -> Figure:
 
 def rates_figure(rates: pd.DataFrame, title: str, axis: str) -> Figure:
     """Calls for each usable hour, above that effort. The first column names the bars."""
-    figure = Figure((_WIDTH_IN / 2, 3.6))
-    figure.subplots_adjust(0.15, 0.23, 0.97, 0.91, hspace=0.15)
-    calls, effort = figure.subplots(2, sharex=True, height_ratios=(3, 1))
-    places, confirmed = np.arange(len(rates)), rates["calls_per_hour"].fillna(0)
-    waiting = rates["unreviewed_per_hour"].fillna(0)
-    calls.bar(places, confirmed, color=_BLUE)
-    calls.bar(places, waiting, bottom=confirmed, color=_ORANGE)
-    is_unheard = rates["usable_hours"] == 0  # An empty place would pass for one without calls.
-    calls.bar(places[is_unheard], 1, 1, color=_GREY, transform=calls.get_xaxis_transform())
-    calls.set(ylabel="For each usable hour", ylim=(0, 1.05 * (confirmed + waiting).max() or 1))
-    calls.set_title(_shortened(title, 55), loc="left", fontsize=10)
-    effort.bar(places, rates["usable_hours"], color=_SLATE)
-    step = -(-len(rates) // (12 if axis.startswith("Hour") else 6))
-    effort.set_xticks(places[::step], rates.iloc[::step, 0].astype(str))
-    margin = max(0.6, (6 - len(rates)) / 2)
-    effort.set(xlabel=axis, ylabel="Usable\nhours", xlim=(-margin, len(rates) - 1 + margin))
-    keys = {"Confirmed calls": _BLUE, "Unreviewed": _ORANGE, "No usable effort": _GREY}
-    _legend(figure, [Patch(color=colour, label=name) for name, colour in keys.items()])
+    figure = Figure((_WIDTH_IN / 2, 4.2))
+    figure.subplots_adjust(0.17, 0.19, 0.97, 0.93, hspace=0.15)
+    panels, places = figure.subplots(3, sharex=True, height_ratios=(2, 1, 1)), np.arange(len(rates))
+    is_unheard, hatching = rates["usable_hours"] == 0, {"fc": "none", "ec": _GREY, "hatch": "///"}
+    for axes, (column, (colour, label)) in zip(panels, _RATES.items(), strict=True):
+        axes.bar(places, rates[column].fillna(0), color=colour)
+        # An empty place would pass for one without calls.
+        axes.bar(places[is_unheard], 1, 1, lw=0, transform=axes.get_xaxis_transform(), **hatching)
+        axes.set(ylabel=label, ylim=(0, 1.05 * rates[column].fillna(0).max() or 1))
+        axes.yaxis.set_label_coords(-0.11, 0.5)
+    panels[0].set_title(_shortened(title, 55), loc="left", fontsize=10)
+    step, margin = (
+        -(-len(rates) // (12 if axis.startswith("Hour") else 5)),
+        max(0.6, 3 - len(rates) / 2),
+    )
+    panels[-1].set_xticks(places[::step], rates.iloc[::step, 0].astype(str))
+    panels[-1].set(xlabel=axis, xlim=(-margin, len(rates) - 1 + margin))
+    if is_unheard.any():
+        _legend(figure, [Patch(label="No usable effort", **hatching)])
     return figure
 
 

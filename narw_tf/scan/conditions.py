@@ -188,7 +188,7 @@ def _describe_hours(
 ) -> tuple[pd.DataFrame, Stretches]:
     """Describe hours by their own audio, and the stretches in which their hydrophone is judged."""
     hour = pd.factorize(pieces["hour_s"])[0]
-    by_hour = pieces.groupby(hour)
+    by_hour = pieces.assign(hour=hour).groupby("hour")
     hours = pieces.loc[by_hour["seconds"].idxmax(), ["file", "period", "hour_s", "day", "start_s"]]
     hours = hours.reset_index(drop=True).assign(
         seconds=by_hour["seconds"].sum().clip(0, HOUR_S), is_measured=by_hour["rows"].max() > 0
@@ -202,35 +202,32 @@ def _describe_hours(
     first, last = (
         (frame + pieces["first_row"] * FRAMES_PER_MINUTE).to_numpy(int) for frame in (first, last)
     )
-    source, numbers = _ranges(first, last)
-    levels_db, frame_hours = minutes["level_db"].ravel()[numbers], hour[source]
     source, numbers = _ranges(first // FRAMES_PER_MINUTE, last // FRAMES_PER_MINUTE)
-    minutes, minute_hours = minutes[numbers], hour[source]
+    minutes, minute_hours = minutes.take(numbers), hour[source]
+    levels_db = minutes["level_db"].copy()
+    weights = (levels_db == levels_db).sum(axis=1)
+    # A piece may begin or end within a minute.
+    first, last = (frame[source] - numbers * FRAMES_PER_MINUTE for frame in (first, last))
+    cut, places = (first > 0) | (last < FRAMES_PER_MINUTE - 1), np.arange(FRAMES_PER_MINUTE)
+    is_own = (places >= first[cut, None]) & (places <= last[cut, None])
+    levels_db[cut] = np.where(is_own, levels_db[cut], np.nan)
 
-    rows_db = padded(levels_db, frame_hours, len(hours))
-    counts = (rows_db == rows_db).sum(axis=1)
+    rows_db = padded(levels_db, minute_hours, len(hours)).reshape(len(hours), -1)
     hours[LEVELS] = np.column_stack(quantiles(rows_db, (0.1, 0.5, 0.9)))
-    for number in np.flatnonzero(counts == 0):  # The minute around a sliver stands in for it.
+    for number in np.flatnonzero(hours["level_p50_db"].isna()):
         around_db = minutes["level_db"][minute_hours == number].reshape(1, -1)
-        if around_db.size:
+        if around_db.size:  # The minute around a sliver stands in for it.
             hours.loc[number, LEVELS] = np.ravel(quantiles(around_db, (0.1, 0.5, 0.9)))
-    weights = (~np.isnan(minutes["level_db"])).sum(axis=1) + 1e-3
+    counts = np.bincount(minute_hours, weights, len(hours))
     clipped = np.bincount(minute_hours, minutes["clipped_share"] * weights, len(hours))
-    total = np.bincount(minute_hours, weights, len(hours))
-    hours["clipped_share"] = clipped / np.where(total > 0, total, np.nan)
+    hours["clipped_share"] = clipped / np.where(counts > 0, counts, np.nan)
 
     stretch = _stretch_numbers(hours, counts)
-    stretches = hydrophone.describe_stretches(
-        minutes,
-        stretch[minute_hours],
-        np.bincount(stretch[counts > 0], minlength=stretch[-1] + 1),
-        noise.frames_of(grid),
-        grid.rate_hz,
-    )
+    stretches = hydrophone.describe_stretches(minutes, weights, minute_hours, stretch, grid)
     return hours.assign(stretch=stretch), stretches
 
 
-def _stretch_numbers(hours: pd.DataFrame, frame_counts: Indices) -> Indices:
+def _stretch_numbers(hours: pd.DataFrame, frame_counts: NDArray[np.float64]) -> Indices:
     """Gather a day's neighbouring hours until they hold enough audio to be judged."""
     numbers: list[int] = []
     for _, rows in sorted(hours.groupby(["day", "period"]).indices.items(), key=lambda i: i[1][0]):

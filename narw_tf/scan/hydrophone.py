@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from narw_tf.models.windows import Grid
 from narw_tf.scan import noise
 from narw_tf.scan.noise import BINS, PART_EDGES, PARTS, Frames
 
@@ -26,7 +27,7 @@ _SMOOTH_DB = 0.25  # How far, beyond chance, electronic noise lies from a smooth
 _ALIKE_SHAPE_DB, _ALIKE_LEVEL_DB = 1.5, 6.0
 _FAR_BELOW_DB = 10.0
 _RESTLESS, _PLAINLY_RESTLESS = 1.5, 4.0
-_BLOCK_STEPS = 5  # About 10 s.
+_BLOCK_STEPS, _BLOCKED_STEPS = 5, 30  # About 10 s, and six of those in a minute.
 # How far electronics drift, as with the temperature: within an hour, and from hour to hour.
 _DRIFT_DB, _HOURLY_DRIFT_DB = 0.04, 0.15
 _COMPARED = 1000  # At most so many stretches stand for a recorder's others.
@@ -52,10 +53,15 @@ class Stretches(NamedTuple):
     is_lined: Flags
 
 
-def padded(values: Floats, groups: Indices, count: int) -> Floats:
-    """Return a row of values for each of `count` groups, filled up with NaN. `groups` is sorted."""
+def padded(values: NDArray[np.number], groups: Indices, count: int, fill: float = np.nan) -> Floats:
+    """Return a row of values for each of `count` groups, filled up to one length.
+
+    `groups` has the group of each value, and is sorted.
+    """
     sizes = np.bincount(groups, minlength=count)
-    rows = np.full((count, max(sizes.max(), 1), *values.shape[1:]), np.nan, np.float32)
+    if sizes.min() == sizes.max() > 0:
+        return values.astype(np.float32).reshape(count, -1, *values.shape[1:])
+    rows = np.full((count, max(sizes.max(), 1), *values.shape[1:]), fill, np.float32)
     rows[np.arange(rows.shape[1]) < sizes[:, None]] = values
     return rows
 
@@ -67,16 +73,15 @@ def quantiles(rows: Floats, shares: tuple[float, ...]) -> list[Floats]:
 
 
 def describe_stretches(
-    minutes: NDArray[np.void], groups: Indices, hours: Indices, frames: Frames, rate_hz: int
+    minutes: NDArray[np.void], weights: Indices, hours: Indices, stretch: Indices, grid: Grid
 ) -> Stretches:
     """Describe stretches from their `MINUTE`s, which are in order.
 
     Args:
-        groups: The stretch of each minute.
-        hours: From how many clock hours each stretch was gathered.
+        weights: The frames of each minute, and `hours` its hour.
+        stretch: The stretch of each hour.
     """
-    count = len(hours)
-    weights = (~np.isnan(minutes["level_db"])).sum(axis=1)
+    count, groups, frames = stretch[-1] + 1, stretch[hours], noise.frames_of(grid)
     known = np.bincount(groups, weights, count)
     # The meter sets lifted frames aside, but a disk may lift a whole minute, or a short file.
     means_db = np.where(weights, minutes["spectrum_db"] @ np.diff(PART_EDGES) / BINS, np.nan)
@@ -92,10 +97,10 @@ def describe_stretches(
     is_line, may_bend = _lines(detail_db, chance_db), quiet_frames >= _BENDING_FRAMES
     is_smooth, is_lined = (
         _is_smooth(detail_db, chance_db, lines, may_bend, frames) & (detail_frames > 0)
-        for lines in (is_line & _is_mains(frames, rate_hz), is_line)
+        for lines in (is_line & _is_mains(frames, grid.rate_hz), is_line)
     )
     is_smooth |= (detail_frames == 0) & _has_smooth_parts(spectrum_db, quiet_frames, frames)
-    restlessness = _restlessness(minutes, groups, np.where(hours > 1, _HOURLY_DRIFT_DB, _DRIFT_DB))
+    restlessness = _restlessness(minutes, hours, stretch)
     return Stretches(known, spectrum_db, *restlessness, is_smooth, is_lined & may_bend)
 
 
@@ -115,7 +120,7 @@ def find_dead(stretches: Stretches) -> tuple[Flags, Flags]:
     if is_alive.any():
         is_long = np.where(is_steady, frames, stretches.frames) >= JUDGED_FRAMES
         rest, sea = np.flatnonzero(~is_alive & is_long), _some(is_alive)
-        is_foreign = _distance_db(shape_db[rest], shape_db[sea]).min(axis=1) > _ALIKE_SHAPE_DB
+        is_foreign = ~_are_alike(shape_db[rest], shape_db[sea]).any(axis=1)
         is_far_below = level_db[rest] < np.percentile(level_db[sea], 10) - _FAR_BELOW_DB
         # One sign is too little: a change of gain, or a calm, gives one.
         signs = [is_foreign, is_far_below, is_steady[rest], stretches.is_smooth[rest]]
@@ -133,7 +138,7 @@ def _with_likes(
     Returns the frames, the restlessness and its chance of each stretch together with its likes.
     """
     doubtful, others = np.flatnonzero(is_doubtful), _some(stretches.frames > 0)
-    is_alike = _distance_db(shape_db[doubtful], shape_db[others]) < _ALIKE_SHAPE_DB
+    is_alike = _are_alike(shape_db[doubtful], shape_db[others])
     is_alike &= abs(level_db[doubtful, None] - level_db[others]) < _ALIKE_LEVEL_DB
     is_alike &= stretches.is_smooth[doubtful, None] == stretches.is_smooth[others]
     is_alike &= doubtful[:, None] != others
@@ -153,43 +158,46 @@ def _some(is_chosen: Flags) -> Indices:
     return numbers[:: len(numbers) // _COMPARED + 1]
 
 
-def _distance_db(first: Floats, second: Floats) -> Floats:
-    """The root mean square of the differences between each row of one and each of the other."""
-    squares = (first**2).sum(axis=1)[:, None] + (second**2).sum(axis=1) - 2 * first @ second.T
-    return np.asarray(np.sqrt(squares.clip(0) / first.shape[1]))
+def _are_alike(first_db: Floats, second_db: Floats) -> Flags:
+    """Whether each shape of one kind is near each of the other, by their root mean square."""
+    reach = (first_db**2).sum(axis=1) - PARTS * _ALIKE_SHAPE_DB**2
+    return np.asarray(2 * first_db @ second_db.T - (second_db**2).sum(axis=1) > reach[:, None])
 
 
 def _sums(values: NDArray[np.number], weights: Floats, groups: Indices, count: int) -> Floats:
     """The weighted sum of each group's rows."""
-    sums = np.zeros((count, values.shape[1]), np.float32)
-    present, firsts = np.unique(groups, return_index=True)
-    if len(present):
-        sums[present] = np.add.reduceat(values * weights[:, None].astype(np.float32), firsts)
-    return sums
+    shares = padded(weights, groups, count, 0)[:, None]
+    return np.asarray(shares @ padded(values, groups, count, 0))[:, 0]
 
 
 def _restlessness(
-    minutes: NDArray[np.void], groups: Indices, drift_db: Floats
+    minutes: NDArray[np.void], hours: Indices, stretch: Indices
 ) -> tuple[Floats, Floats]:
-    count, is_known = len(drift_db), ~np.isnan(minutes["floor_db"])
-    steps = is_known.sum(axis=1)
-    floors_db = padded(minutes["floor_db"][is_known], np.repeat(groups, steps), count)
+    """Each stretch's restlessness and its freedom, by an analysis of variance of the floor."""
+    count, groups = stretch[-1] + 1, stretch[hours]
+    floors_db = minutes["floor_db"][:, :_BLOCKED_STEPS].copy()
+    steps = (floors_db == floors_db).sum(axis=1)
     total_db2 = np.bincount(groups, minutes["floor_variance_db2"] * steps, count)
     variance_db2 = total_db2 / np.bincount(groups, steps, count).clip(1)
     # A disk that spins up only adds noise, so the quieter steps show what lies beneath it.
-    floors_db -= quantiles(floors_db, (0.2,))[0][:, None]
-    floors_db = np.pad(
-        floors_db, [(0, 0), (0, -floors_db.shape[1] % _BLOCK_STEPS)], constant_values=np.nan
+    floors_db -= quantiles(padded(floors_db, groups, count).reshape(count, -1), (0.2,))[0][
+        groups, None
+    ]
+    is_quiet = floors_db <= np.float32(0.2 + 4 * np.sqrt(variance_db2))[groups, None]
+    blocks = (len(minutes), _BLOCKED_STEPS // _BLOCK_STEPS)
+    sizes, sums_db = (
+        (values.reshape(-1, _BLOCK_STEPS) @ np.ones(_BLOCK_STEPS, np.float32)).reshape(blocks)
+        for values in (is_quiet.astype(np.float32), np.where(is_quiet, floors_db, 0))
     )
-    is_quiet = floors_db <= 0.2 + 4 * np.sqrt(variance_db2)[:, None]
-    ones = np.ones(_BLOCK_STEPS, np.float32)
-    sizes = is_quiet.reshape(count, -1, _BLOCK_STEPS) @ ones
-    sums_db = np.where(is_quiet, floors_db, 0).reshape(count, -1, _BLOCK_STEPS) @ ones
-    squares = (sums_db**2 / sizes.clip(1)).sum(axis=1)
-    squares -= sums_db.sum(axis=1) ** 2 / sizes.sum(axis=1).clip(1)
-    freedom = (np.count_nonzero(sizes, axis=1) - 1).clip(0)
-    expected_db2 = variance_db2 + _BLOCK_STEPS * drift_db**2
-    return squares / freedom.clip(1) / expected_db2, freedom.astype(float)
+    of_blocks = np.bincount(groups, (sums_db**2 / sizes.clip(1)).sum(axis=1), count)
+    freedom = (np.bincount(groups, np.count_nonzero(sizes, axis=1), count) - 1.0).clip(0)
+    sizes, sums_db = (np.bincount(hours, v.sum(axis=1), len(stretch)) for v in (sizes, sums_db))
+    of_hours = np.bincount(stretch, sums_db**2 / sizes.clip(1))
+    of_all = np.bincount(stretch, sums_db) ** 2 / np.bincount(stretch, sizes).clip(1)
+    hour_steps = np.bincount(stretch, sizes) / np.bincount(stretch, sizes > 0).clip(1)
+    ratios = (of_blocks - of_hours) / (variance_db2 + _BLOCK_STEPS * _DRIFT_DB**2)
+    ratios += (of_hours - of_all) / (variance_db2 + hour_steps.clip(1) * _HOURLY_DRIFT_DB**2)
+    return ratios / freedom.clip(1), freedom
 
 
 def _lines(detail_db: Floats, chance_db: Floats) -> Flags:
