@@ -67,8 +67,13 @@ def write_folder(root: Path, detections: int, judged: int) -> Path:
     rows[:judged].assign(verdict=verdicts, reviewer="a").to_csv(
         folder / "reviewed.csv", index=False
     )
-    inputs = {"detections": root / "table.csv", "recordings": root / "audio"}
-    narw_tf.serve_review(directory=folder, serve=False, reviewer="a", **inputs)
+    narw_tf.serve_review(
+        directory=folder,
+        detections=root / "table.csv",
+        recordings=root / "audio",
+        reviewer="a",
+        serve=False,
+    )
     return folder
 
 

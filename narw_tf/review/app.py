@@ -16,11 +16,11 @@ from narw_tf.recordings.storage import as_path
 from narw_tf.review import browsing, media, messages, paging
 from narw_tf.review.messages import Json, argument, bounded, field, listed, one_line
 from narw_tf.review.paging import LIKELIEST, SORTS, Filter, Integers
-from narw_tf.review.pending import search_like
 from narw_tf.review.review import GROUPS, Review
 from narw_tf.scan.folder import relocate
 from narw_tf.scan.results import KEY
 from narw_tf.scan.review_log import STATES
+from narw_tf.search.searching import search_like
 
 USUAL_PAGE_SIZE, MAX_PAGE_SIZE = 12, 1000
 MAX_REQUEST_BYTES = 16_000_000

@@ -86,10 +86,10 @@ def page_of(
     """Return the calls on the page after or before a key, and how many pass ahead of them."""
     rows = np.flatnonzero(passes)
     if before is not None:
-        offset = max(0, np.count_nonzero(keys[rows] < before) - size)
+        offset = max(0, int(np.count_nonzero(keys[rows] < before)) - size)
     else:
-        offset = 0 if after is None else np.count_nonzero(keys[rows] <= after)
+        offset = 0 if after is None else int(np.count_nonzero(keys[rows] <= after))
     if offset + size < len(rows):  # Only the page itself has to be in order.
         rows = rows[np.argpartition(keys[rows], (offset, offset + size))][offset : offset + size]
-        return rows[np.argsort(keys[rows])], int(offset)
-    return rows[np.argsort(keys[rows])][offset:], int(offset)
+        return rows[np.argsort(keys[rows])], offset
+    return rows[np.argsort(keys[rows])][offset:], offset

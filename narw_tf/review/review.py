@@ -22,12 +22,6 @@ from narw_tf.presence.days import NO_DAY, Calendar, Day
 from narw_tf.presence.rule import Rule
 from narw_tf.review import media
 from narw_tf.review.paging import Pager
-from narw_tf.review.pending import (
-    Ranker,
-    shown_examples,
-    with_reserve,
-)
-from narw_tf.review.pending import read_review as read_review
 from narw_tf.review.tables import Table
 from narw_tf.scan import recall, review_log, reviewed_table
 from narw_tf.scan.excerpts import ScanAudio
@@ -43,6 +37,8 @@ from narw_tf.scan.verdicts import (
     keys_of,
     read_verdicts,
 )
+from narw_tf.search.examples import shown_examples
+from narw_tf.search.ranking import Ranker, with_reserve
 
 # What the page can show besides the calls of one of the `STATES`.
 DISPUTED, NOT_MINE, ADDED = GROUPS = ("disputed", "not_mine", "added")
@@ -141,7 +137,7 @@ class Review:
         if name in STATES:
             return np.asarray(self.states() == STATES.index(name))
         if name != NOT_MINE:
-            return self.calls["is_disputed" if name == DISPUTED else "is_added"].to_numpy()
+            return np.asarray(self.calls["is_disputed" if name == DISPUTED else "is_added"])
         is_open = np.ones(len(self.calls), bool)
         for call, said in self.verdicts.said.items():
             if reviewer in said and said[reviewer].verdict != UNREVIEWED:
@@ -318,9 +314,7 @@ class Review:
             self.counter = daily.Presence(self.scan, self.calendar, days, self.rule)
         self.pager = Pager(calls)
         self.labels: list[str] = sorted(calls["label"].unique())
-        self._is_reserve = np.zeros(len(calls), bool)
-        if "is_reserve" in calls:
-            self._is_reserve = calls["is_reserve"].eq(True).to_numpy()
+        self._is_reserve = calls["is_reserve"].eq(True).to_numpy()
         self.presence = self.counter.count(calls)
         self._tables[daily.PRESENCE_FILE].reset({})
         self._list_days(range(len(days)))
@@ -350,7 +344,7 @@ class Review:
                 table.remove()
         digests = {name: table.digest for name, table in self._tables.items() if table.digest}
         if not digests.items() <= self.settings.items():
-            self._store(**digests)
+            self._store((), **digests)
             self.settings |= digests
 
     def _try_to_write_tables(self) -> None:

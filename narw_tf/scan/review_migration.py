@@ -25,7 +25,13 @@ Row = dict[str, Any]
 _OLD_VERSIONS = (1, 2)
 _PLACE = ("channel", "start_ms", "end_ms", "label")
 _OPINION = ("verdict", "other_label", "note")
-_NOT_IN_VERSION_1: Row = {"reviewer": "", "other_label": "", "note": "", "is_added": 0}
+_BAND = ("low_hz", "high_hz")
+_NOT_IN_VERSION_1: Row = dict.fromkeys(_BAND) | {
+    "reviewer": "",
+    "other_label": "",
+    "note": "",
+    "is_added": 0,
+}
 
 
 def migrate_review(folder: Path, scan: "ScanResults") -> None:
@@ -95,8 +101,7 @@ def _entries(history: list[Row], audits: list[Row], scan: "ScanResults") -> Iter
             kind=BOX if row["is_added"] else DETECTION,
             species="RIWH/RW_UPCALL" if is_upcall(row["label"]) else "",
             logged_at=row["judged_at"],
-            **{name: row[name] for name in ("reviewer", *_PLACE, *_OPINION)},
-            **{name: row.get(name) for name in ("score", "low_hz", "high_hz")},
+            **{name: row[name] for name in ("reviewer", "score", *_BAND, *_PLACE, *_OPINION)},
         )
         last_ids[_register(row)] = entry.id
         yield entry
@@ -121,7 +126,8 @@ def _identify(
     detections have the very places and scores that were judged.
     """
     by_path = {str(recording.path): recording for recording in scan.recordings.values()}
-    blanks, lost = {}, {}
+    blanks = {}
+    lost: dict[object, tuple[str, str | None]] = {}
     for (name, path), rows in by_file.items():
         blank = Entry().on(by_path[path]) if path in by_path else _by_name(name, scan)
         if path and path not in by_path and not is_remote(as_path(path)):

@@ -96,7 +96,9 @@ def read_reviewed(path: Path) -> Iterator[Entry]:
                 end_ms=round(row.end * 1000),
                 label=row.label,
                 logged_at=now,
-                **{name: _number(getattr(row, name)) for name in ("score", "low_hz", "high_hz")},
+                score=_number(row.score),
+                low_hz=_number(row.low_hz),
+                high_hz=_number(row.high_hz),
             )
             own = {row.reviewer: (row.verdict, row.other_label, row.note)}
             for reviewer, said in (json.loads(row.by_reviewer or "{}") or own).items():

@@ -1,14 +1,17 @@
 """The page in headless Chromium."""
 
+import io
 import os
 import re
 import shutil
 from urllib.parse import urlsplit
 
+import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
-from narw_tf import DetectConfig, scan_recordings
+from narw_tf import DetectConfig, scan_recordings, search_recordings
 from narw_tf.scan.review_log import read_log
 from tests.review.folders import (
     FIRST,
@@ -37,6 +40,7 @@ from tests.review.pages import (
     selected,
     tiles,
 )
+from tests.search.test_search import SWEEP, SWEEPS_S, TONE, TONES_S, audio, table, write
 
 pytestmark = pytest.mark.slow
 
@@ -655,3 +659,53 @@ def test_a_day_that_could_not_be_heard_says_so_and_every_day_is_listed(tmp_path,
         page = open_tab(address)
         press(page, "d")
         expect(page.locator("#days b")).to_contain_text(["Could not hear"] * 3)
+
+
+def test_a_search_shows_its_own_example_with_a_box_around_the_sound(tmp_path, open_tab):
+    write(tmp_path / "site/a.wav", audio(40, SWEEPS_S, TONES_S))
+    port = 0
+    for example in (SWEEP, TONE):  # The second search takes the first one's folder and port.
+        examples = table(tmp_path / "boxes.csv", example | {"label": "sound"})
+        settings = {"examples": examples, "output_dir": tmp_path / "out", "overwrite": True}
+        with Server(
+            search_recordings(paths=tmp_path / "site", **settings).output_dir, port
+        ) as address:
+            page, port = open_tab(address), urlsplit(address).port
+            expect(page.locator("[name=sort]")).to_have_value("likeliest")
+            expect(page.locator("#examples figcaption")).to_contain_text(f"{example['start']}")
+            picture = page.locator("#examples img")
+            expect(picture).to_have_js_property("naturalWidth", 200)
+            png = page.request.get(picture.evaluate("image => image.src")).body()
+            rows, columns = np.nonzero(np.asarray(Image.open(io.BytesIO(png))) > 200)
+            whole, box = picture.bounding_box(), page.locator("#examples .outline").bounding_box()
+            for places, at, size in ((columns, "x", "width"), (rows, "y", "height")):
+                middle = whole[at] + np.median(places) / 200 * whole[size]
+                assert box[at] < middle < box[at] + box[size] < box[at] + 0.7 * whole[size]
+            page.click("#examples figure")
+            expect(page.locator("audio")).not_to_have_js_property("currentTime", 0)
+
+
+def test_find_more_like_this_opens_a_search_for_the_box(tmp_path, open_tab, context):
+    write(tmp_path / "audio" / FIRST, audio(40, SWEEPS_S, TONES_S))
+    folder = tmp_path / "out"
+    scan_recordings(paths=tmp_path / "audio", output_dir=folder, threshold=1)
+    with Server(folder) as address:
+        page = open_tab(address, waits=False)
+        expect(page.locator("#empty")).to_be_visible()
+        page.keyboard.press("r")
+        at_rest_in_recording(page)
+        page.fill("#browse [name=label]", "hum")
+        drag(page, 12.5 / 30, 1 - 330 / 437.5, 13.5 / 30, 1 - 290 / 437.5)
+        expect(page.locator(".mark.box")).to_have_text("hum")
+        page.click("#find-more")
+        with context.expect_page() as opened:
+            page.click("#notice a")
+        hits = at_rest(opened.value)
+        times_s = [int(text[-2:]) for text in hits.locator(".time").all_inner_texts()[:2]]
+        assert sorted(times_s) == pytest.approx(TONES_S, abs=1.5)
+        press(hits, "c")
+        (found,) = tmp_path.glob("out_like_hum_*")
+        expect(hits.locator("#examples")).to_contain_text(f"narw_tf.adapt {found}")
+    assert [(r["label"], r["reviewer"]) for r in read_csv(found / "reviewed.csv")] == [
+        ("hum", "ann")
+    ]
