@@ -20,6 +20,7 @@ import pandas as pd
 from narw_tf.annotations.formats.reviewed import CONFIRMED as CONFIRMED
 from narw_tf.annotations.formats.reviewed import REJECTED as REJECTED
 from narw_tf.annotations.formats.reviewed import UNSURE as UNSURE
+from narw_tf.annotations.labels import name_key
 from narw_tf.scan import reviewed_table
 from narw_tf.scan.results import KEY, ScanResults
 from narw_tf.scan.review_log import (
@@ -97,14 +98,21 @@ class Verdicts:
 
     @property
     def warnings(self) -> list[str]:
-        judged = [said[0] for said in self.elsewhere.values() if given(opinions(said))]
-        if not judged:
-            return []
-        return [
-            f"{len(judged):,} verdict(s) are about recordings that were not scanned this time, "
-            f"such as the one that was named {judged[0].filename}. They stay in reviewed.csv, and "
-            "count in no day."
-        ]
+        warnings = []
+        elsewhere = [said[0] for said in self.elsewhere.values() if given(opinions(said))]
+        if elsewhere:
+            warnings.append(
+                f"{len(elsewhere):,} verdict(s) are about recordings that were not scanned this "
+                f"time, such as the one that was named {elsewhere[0].filename}."
+            )
+        own = self.calls[len(self._detection_ids) :]
+        labels = own["label"][~own["is_added"] & ~own["label"].isin(list(self.classes))]
+        if len(labels):
+            warnings.append(
+                f"{len(labels):,} verdict(s) are about labels that are no class of this scan, such "
+                f"as {labels.iloc[0]}."
+            )
+        return [f"{text} They stay in reviewed.csv, and count in no day." for text in warnings]
 
     def counted(self) -> pd.DataFrame:
         """Return the `calls`, and a confirmed one for each that is of another of the classes."""
@@ -144,6 +152,9 @@ class Verdicts:
         """Make an entry of a row of a `reviewed.csv`, which knows its recording by name only."""
         if row.filename in self.names:
             row = row.on(self.scan.recordings[self.names[row.filename]])
+        if row.kind == DETECTION and row.label not in self.classes:  # A spreadsheet's spelling.
+            same = (label for label in self.classes if name_key(label) == name_key(row.label))
+            row = row._replace(label=next(same, row.label))
         return row._replace(id=reviewed_table.row_id(row), species=self.species_of(row.label))
 
     def pinned(self) -> list[Entry]:

@@ -28,6 +28,7 @@ from tests.review.folders import (
     write_folder,
     write_tones,
 )
+from tests.scans import UPCALL
 
 JUDGED = {1: "confirmed", 11: "rejected", 21: "unsure"}
 
@@ -138,6 +139,16 @@ def test_a_box_is_one_call_with_the_detection_that_a_rescan_brings(folder):
     assert shown(folder) == JUDGED | {43: "unreviewed", 45: "confirmed"}
 
 
+def test_verdicts_follow_a_class_that_another_model_names_otherwise(folder):
+    rows = [detection(FIRST, 1, label="NARW")]
+    write_folder(folder.parent, rows, classes=[UPCALL | {"label": "NARW"}])
+    assert shown(folder) == JUDGED
+    assert read_csv(folder / "presence.csv")[0]["detection_n_validated"] == "1"
+    write_folder(folder.parent, rows, classes=[{"label": "NARW"}])  # It states no species.
+    assert "no class of this scan, such as upcall" in update(folder).metrics["warnings"][0]
+    assert read_csv(folder / "presence.csv")[0]["detection_n_validated"] == "0"
+
+
 def test_a_box_of_no_size_is_refused(folder):
     assert Tab(folder).add(45, length_s=0)["refusal"] == "the box has no size"
     assert verdicts_in(folder) == JUDGED
@@ -198,6 +209,13 @@ def test_a_log_that_is_deleted_under_an_open_page_comes_back_whole(folder):
     (folder / "review.sqlite").unlink()
     tab.judge(None, None, None, "rejected")
     assert shown(folder) == JUDGED | {31: "rejected"}
+
+
+def test_a_table_whose_labels_have_changed_case_is_restored(folder):
+    table = folder / "reviewed.csv"
+    table.write_bytes(table.read_bytes().replace(b"upcall", b"Upcall"))
+    (folder / "review.sqlite").unlink()
+    assert shown(folder) == JUDGED | {31: "unreviewed"}
 
 
 def test_a_table_that_was_edited_is_kept_aside(folder):

@@ -17,6 +17,7 @@ let wanted = null;
 let shown = null;
 let loading = null;
 let selectedId = null;
+let drawn = null; // The last box, with the id of its call, which may be a detection.
 let audit = null; // Its `label` and `kind`, its `estimate`, and the `next` stretch.
 let fault = "";
 
@@ -219,7 +220,7 @@ export function release(from, to) {
   // The server decides whether this is a new call, or one that is there already.
   return tab.act(async () => {
     const [id] = await tab.give([box], { verdict: "confirmed" }, wayBack());
-    selectedId = id;
+    [selectedId, drawn] = [id, { ...box, id }];
     if (!selected()) await go({});
   });
 }
@@ -229,7 +230,7 @@ export async function findMore(call) {
   if (button.disabled) return;
   [button.disabled, button.firstChild.textContent] = [true, "Searching… "];
   try {
-    const { address, folder } = await send("api/search", {}, call);
+    const { address, folder } = await send("api/search", {}, drawn?.id === call.id ? drawn : call);
     tab.notify(`The sounds like this ${call.label} are in ${folder}.`, address);
   } finally {
     [button.disabled, button.firstChild.textContent] = [false, "Find more like this "];
