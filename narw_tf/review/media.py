@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
-import scipy.fft
+import scipy  # Its parts load when they are first used, which shortens the start.
 import soundfile
 import soxr
 from numpy.typing import NDArray

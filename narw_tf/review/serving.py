@@ -64,7 +64,7 @@ def serve_review(config: ReviewConfig | None = None, **flags: Any) -> Result:
     with ExitStack() as stack:
         # The port first, as a command that is refused must have changed nothing.
         listener = stack.enter_context(_listening(config.port)) if config.serve else None
-        with _without_collector():
+        with _uncollected(stack):
             review = _open(config, stack)
         for warning in _warnings(review):
             _log.warning(f"Warning: {warning}")
@@ -167,13 +167,19 @@ def _open(config: ReviewConfig, stack: ExitStack) -> Review:
 
 
 @contextmanager
-def _without_collector() -> Iterator[None]:
-    """Opening makes many objects and no garbage, and looking for that takes a fifth of its time."""
+def _uncollected(stack: ExitStack) -> Iterator[None]:
+    """Keep the garbage collector from what the block makes, until the `stack` closes.
+
+    Going through all the calls again and again would take a fifth of the start, and now and then
+    hold up a verdict.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
+        gc.freeze()
+        stack.callback(gc.unfreeze)
         if was_enabled:
             gc.enable()
 

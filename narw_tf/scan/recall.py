@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import betaincinv
 
 from narw_tf.annotations.formats.reviewed import CONFIRMED
 from narw_tf.metrics.events import NO_CALL, match_calls
@@ -140,6 +140,6 @@ def recall_interval(calls: ArrayLike, found: ArrayLike) -> tuple[float, float]:
 def _clopper_pearson(successes: float, failures: float) -> tuple[float, float]:
     tail = (1 - _CONFIDENCE) / 2
     return (
-        float(betaincinv(successes, failures + 1, tail)) if successes else 0.0,
-        float(betaincinv(successes + 1, failures, 1 - tail)) if failures else 1.0,
+        float(scipy.special.betaincinv(successes, failures + 1, tail)) if successes else 0.0,
+        float(scipy.special.betaincinv(successes + 1, failures, 1 - tail)) if failures else 1.0,
     )
