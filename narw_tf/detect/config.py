@@ -12,6 +12,7 @@ from narw_tf.recordings.clock import DateSpan
 from narw_tf.settings import Config, PathLike, Paths, setting, shared_setting
 
 OWN_THRESHOLD = "own"
+NONE = "none"  # Makes a folder forget a setting.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -60,7 +60,7 @@ class Outbox:
     """The detections that have been delivered, and those that wait.
 
     A detection is known by its recording and its place there. It is no news when its file is
-    renamed, nor when a new neighbour moves its window a little.
+    renamed or converted, nor when a new neighbour moves its window.
     """
 
     def __init__(self, database: sqlite3.Connection) -> None:
@@ -101,6 +101,8 @@ class Outbox:
         known = pd.DataFrame(
             self._database.execute(query).fetchall(), columns=[*_PLACE, "centre_ms"]
         )
+        holders = {entry.id: results.entries[name].id for entry, name in results.holders}
+        known["recording"] = known["recording"].map(lambda id_: holders.get(id_, id_))
         known = known.astype(places.dtypes.to_dict()).assign(
             known_ms=lambda rows: rows["centre_ms"]
         )

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
-from narw_tf.detect.config import OWN_THRESHOLD, DetectConfig
+from narw_tf.detect.config import NONE, OWN_THRESHOLD, DetectConfig
 from narw_tf.detect.delivery import delivering, program_arguments
 from narw_tf.detect.watching import watch
 from narw_tf.errors import InputError
@@ -60,7 +60,7 @@ def scan_recordings(config: DetectConfig | None = None, **flags: Any) -> Result:
     config = DetectConfig.given(config, flags)
     program = program_arguments(config.on_detection) if config.on_detection else None
     if config.scheduler:
-        Dask.require()
+        Dask.require(config.scheduler)
     path = _output_path(config)
     with folder.peeking(path, _COMMAND, overwrite=config.overwrite) as earlier:
         plan = _plan(config, earlier)
@@ -120,13 +120,16 @@ def _plan(config: DetectConfig, earlier: Scan | None) -> _Plan:
     stored = earlier.settings if earlier else {}
     given = {name: getattr(config, name) for name in _REMEMBERED}
     settings = {name: stored.get(name) if v is None else v for name, v in given.items()}
+    settings = {name: None if value == NONE else value for name, value in settings.items()}
     if config.keep_removed is None:
         settings["keep_removed"] = bool(settings["keep_removed"] or config.watch)
     settings["paths"] = _paths(config) or stored.get("paths")
     if not settings["paths"]:
         raise InputError("the recordings are missing; give a folder or files as arguments")
     settings["channels"] = config.channel_numbers() if config.channels else stored.get("channels")
-    if config.deployments:
+    if config.deployments == NONE:
+        settings["deployments"] = None
+    elif config.deployments:
         settings["deployments"] = read_sheet(Path(config.deployments).expanduser()).to_json()
     roots = [storage.as_path(path) for path in settings["paths"]]
     selection = Selection(roots, settings["timezone"], settings["time_pattern"], config.date_span())
@@ -200,8 +203,9 @@ def _refuse_losses(earlier: Scan, plan: _Plan, files: Sequence[Path], *, overwri
         return
     if not scanned:
         return
-    if not any(model.sha256 in earlier.all_models for model in plan.models):
-        source = earlier.models[0].classes[0]["model"]
+    known = earlier.scanned_by()
+    if not {model.sha256 for model in known} & {model.sha256 for model in plan.models}:
+        source = known[0].classes[0]["model"]
         raise InputError(f"{earlier.folder} holds a scan by {source}; give that too, {_WAY_OUT}")
     if plan.settings["channels"] != earlier.settings.get("channels"):
         channels = earlier.settings.get("channels") or "all"

@@ -104,7 +104,8 @@ class Arrivals:
         self._versions |= {path: stat.version for path, stat in files.items() if stat}
         # A file that has moved should be seen to go when it is seen to come.
         moving = {path.name for path in self.waiting}
-        for path in [path for path in self._gone if path.name not in moving]:
+        moving |= {waiting.stat.version for waiting in self.waiting.values()}
+        for path in [path for path in self._gone if not {path.name, self._versions[path]} & moving]:
             self._gone.remove(path)
             del self._versions[path]
             files[path] = None

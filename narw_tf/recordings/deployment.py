@@ -42,13 +42,15 @@ def find_copies(
     """Map the name of each copy, among the files in `infos`, to the recording that counts.
 
     A copy has another file's very sound, and no other start, as in a backup. Or it has another's
-    recorder and start and sounds like it, as after a conversion. The longest file counts.
+    recorder and start and sounds like it, as after a conversion. The longest file counts, then
+    a lossless one, then that with the highest rate.
     Recordings whose `sound` is not known yet are read only if their names are alike.
     """
 
     def preference(recording: Recording) -> tuple[object, ...]:
         info, name = infos[recording.name], recording.name
-        return -round(info.duration_s), -info.rate_hz, recording.start is None, len(name), name
+        quality = -round(info.duration_s), info.bit_depth is None, -info.rate_hz
+        return *quality, recording.start is None, len(name), name
 
     def name_and_size(recording: Recording) -> Hashable:
         info = infos[recording.name]

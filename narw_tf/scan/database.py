@@ -82,7 +82,7 @@ class Entry(NamedTuple):
         info: None if it could not be read. `failure` is then its status, and `error` says why.
         sound: Its digest, and `opening` that of its first samples. Both are empty for a recording
             of an older folder that has not been seen since; `older_opening` then identifies it.
-        earlier_sounds: The digests that it had before it grew or was converted.
+        earlier_sounds: The digests that it had before it grew.
         stamp: Changes whenever its audio may have.
         header: None if it has not been read.
         gaps_s: By channel, the spans that are no effort. None until the file has been scanned.
@@ -90,6 +90,9 @@ class Entry(NamedTuple):
         recording: As its name and header describe it. None if the tables leave it out.
         original: The id of the recording that counts in its place, if it is a copy.
         previous: The id of the recording that ends as it begins.
+        is_replaced: Whether other files hold the audio of this removed one. None until some have
+            covered its time.
+        successor: The id of the one file that does, such as a copy or a conversion.
     """
 
     id: int
@@ -110,6 +113,8 @@ class Entry(NamedTuple):
     recording: Recording | None = None
     original: int | None = None
     previous: int | None = None
+    is_replaced: bool | None = None
+    successor: int | None = None
 
 
 class ScanModel(NamedTuple):
@@ -133,19 +138,17 @@ class ScanModel(NamedTuple):
         return folder / MODELS_FOLDER / f"{self.sha256[:16]}.keras"
 
     def keep_copy(self, folder: Path, source: Path) -> None:
-        if not self.file(folder).is_file():
+        if self.find(folder) != self.file(folder):
             OwnFiles(folder).add([self.file(Path()).as_posix()])
             with replaced_atomically(self.file(folder)) as scratch:
                 shutil.copyfile(source, scratch)
 
     def find(self, folder: Path) -> Path | None:
         """Return the folder's copy, or else the model where it was given, if it is the same."""
-        if self.file(folder).is_file():
-            return self.file(folder)
-        with suppress(InputError):
-            source = self.classes[0].get("model")
-            if source and read_metadata(source).sha256 == self.sha256:
-                return model_file(source)
+        for source in filter(None, (self.file(folder), self.classes[0].get("model"))):
+            with suppress(InputError):
+                if read_metadata(source).sha256 == self.sha256:
+                    return model_file(source)
         return None
 
 
@@ -201,6 +204,20 @@ class Scan:
 
     def has_scores(self, entry: Entry) -> bool:
         return any((entry.id, model.id) in self.states for model in self.all_models.values())
+
+    def scanned_by(self) -> list[ScanModel]:
+        """Return the models that have scores, whether or not the tables show them."""
+        ids = {model for _, model in self.states}
+        return [model for model in self.all_models.values() if model.id in ids]
+
+    def holder_of(self, entry: Entry) -> Entry:
+        """Return the recording that counts for an entry: itself, its original or its successor."""
+        for _ in self.entries:  # Files can come and go so that this would lead in a circle.
+            other = entry.original or (None if entry.is_present else entry.successor)
+            if other is None:
+                break
+            entry = self.entries[other]
+        return entry
 
     def remember(self, **settings: Any) -> None:
         for name, value in settings.items():

@@ -1,46 +1,41 @@
 """Describing a scan's recordings together: which are shown, their clocks, copies and joins."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC
 from pathlib import Path
-
-import numpy as np
 
 from narw_tf.recordings import storage
 from narw_tf.recordings.clock import parse_zone
 from narw_tf.recordings.deployment import find_copies, joined_pairs
-from narw_tf.recordings.effort import Span, merge_spans, seconds_within
 from narw_tf.recordings.recording import (
     Recording,
     describe_recordings,
     name_files,
-    steady,
     with_zone,
 )
-from narw_tf.recordings.sound import is_distinctive
 from narw_tf.scan.database import Entry, Scan
+from narw_tf.scan.replacements import Covers, find_covers
 
-_REPLACED_SHARE = 0.9  # Of a removed file's time, if other files of its recorder now hold it.
 
-
-def describe(scan: Scan, copies: Mapping[str, str] | None = None) -> None:
+def describe(scan: Scan, copies: Mapping[str, str] | None = None) -> Covers:
     """Give the recordings that the tables show their names, clocks, copies and joins.
 
     Args:
         copies: The name of each copy's original, if these are known.
+
+    Returns:
+        The removed recordings that are left out until `settle_replacements` has looked at them.
     """
-    settings = scan.settings
-    roots = [storage.as_path(root) for root in settings.get("paths", ())]
+    roots = [storage.as_path(root) for root in scan.settings.get("paths", ())]
     at_path = {entry.path: entry for entry in scan.entries.values() if entry.is_present}
-    if settings.get("keep_removed"):
+    if scan.settings.get("keep_removed"):
         for entry in sorted(scan.entries.values(), key=lambda entry: -entry.id):
-            if not entry.is_present and _is_kept(scan, entry, roots):
+            if not (entry.is_present or entry.is_replaced) and _is_kept(scan, entry, roots):
                 at_path.setdefault(entry.path, entry)
     stated, zoned = _described(scan, roots, at_path)
-    if superseded := _superseded(zoned, at_path):
-        at_path = {path: entry for path, entry in at_path.items() if path not in superseded}
+    covers = find_covers(scan, {at_path[recording.path].id: recording for recording in stated})
+    if any(entry.id in covers for entry in at_path.values()):
+        at_path = {path: entry for path, entry in at_path.items() if entry.id not in covers}
         stated, zoned = _described(scan, roots, at_path)
 
     entries = {recording.name: at_path[recording.path] for recording in zoned}
@@ -68,6 +63,7 @@ def describe(scan: Scan, copies: Mapping[str, str] | None = None) -> None:
             described.get(id_) or entry._replace(recording=None, original=None, previous=None)
             for id_, entry in scan.entries.items()
         )
+    return covers
 
 
 def _is_kept(scan: Scan, entry: Entry, roots: Sequence[Path]) -> bool:
@@ -98,39 +94,3 @@ def _described(
             if headers[recording.name]:
                 stated[index] = replace(stated[index], clock_warning=recording.clock_warning)
     return stated, with_zone(stated, parse_zone(timezone))
-
-
-def _superseded(recordings: Sequence[Recording], at_path: Mapping[Path, Entry]) -> set[Path]:
-    """Return the removed files whose audio is in other files now, such as after a conversion."""
-    removed = [recording for recording in recordings if not at_path[recording.path].is_present]
-    if not removed:
-        return set()
-
-    def spans_s(recording: Recording) -> Iterator[Span]:
-        info = at_path[recording.path].info
-        for start_s, end_s, time in recording.stretches(info.duration_s) if info else ():
-            if time:
-                moment_s = steady(time).replace(tzinfo=UTC).timestamp()
-                yield moment_s, moment_s + end_s - start_s
-
-    covered: dict[str, list[Span]] = defaultdict(list)
-    sounds = set()
-    for recording in recordings:
-        if at_path[recording.path].is_present:
-            covered[recording.recorder] += spans_s(recording)
-            sounds.add((recording.sound, recording.start))
-    merged = {recorder: np.array(merge_spans(spans)) for recorder, spans in covered.items()}
-
-    def is_superseded(recording: Recording) -> bool:
-        has_copy = (recording.sound, recording.start) in sounds
-        if has_copy and recording.start and is_distinctive(recording.sound):
-            return True
-        own, others = (
-            np.array(list(spans_s(recording))),
-            merged.get(recording.recorder, np.empty(0)),
-        )
-        if not (len(own) and len(others)) or own[-1, 1] <= others[0, 0]:
-            return False
-        return bool(seconds_within(others, *own.T).sum() >= _REPLACED_SHARE * np.diff(own).sum())
-
-    return {recording.path for recording in removed if is_superseded(recording)}

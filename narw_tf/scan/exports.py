@@ -1,6 +1,7 @@
 """The tables of a scan. They are written from its results, and never read back."""
 
 import json
+import logging
 import math
 import re
 from collections import Counter, defaultdict
@@ -19,6 +20,8 @@ from narw_tf.recordings.sound import is_distinctive
 from narw_tf.scan.database import AUDACITY_FOLDER, audacity_name
 from narw_tf.scan.effort import FAULTS, NOT_SCANNED, OUTSIDE, EffortRow
 from narw_tf.scan.results import MEASUREMENTS, ScanResults
+
+log = logging.getLogger(__name__)
 
 DETECTIONS_FILE, EFFORT_FILE, CONDITIONS_FILE = "detections.csv", "effort.csv", "conditions.csv"
 RAVEN_FILE = "detections.selections.txt"
@@ -87,7 +90,9 @@ def write_audacity(folder: Path, results: ScanResults) -> None:
     texts = {audacity_name(*place): "".join(own) for place, own in lines.items()}
     own_files = OwnFiles(folder)
     listed = own_files.names()
-    texts = {name: t for name, t in texts.items() if name in listed or not (folder / name).exists()}
+    for name in [name for name in texts if name not in listed and (folder / name).exists()]:
+        log.warning("Warning: %s was not written by this scan; move it to get its labels.", name)
+        del texts[name]
     own_files.remove(f"{AUDACITY_FOLDER}/", keep=texts)
     own_files.add(texts)
     for name, text in texts.items():

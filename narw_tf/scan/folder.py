@@ -38,8 +38,10 @@ from narw_tf.scan.database import (
     MODELS_FOLDER,
     Scan,
     connect,
+    decoding,
     read_settings,
 )
+from narw_tf.scan.deployments import Sheet
 from narw_tf.scan.migrations import is_older, readable_database, upgrade_scan
 from narw_tf.scan.page import REPORT_FILE, write_report
 from narw_tf.scan.results import ScanResults, read_results, require_results, results_of
@@ -95,7 +97,11 @@ def peeking(folder: Path, command: str, *, overwrite: bool) -> Iterator[Scan | N
     Raises:
         InputError: If it holds something that the command must not replace.
     """
-    if not (folder.is_dir() and ((folder / DATABASE_FILE).is_file() or is_older(folder))):
+    path = folder / DATABASE_FILE
+    if path.is_file() and not path.stat().st_size:  # The first scan was killed as it began.
+        yield None
+        return
+    if not (folder.is_dir() and (path.is_file() or is_older(folder))):
         _output_folder(folder, command, overwrite).finished()
         yield None
         return
@@ -121,7 +127,7 @@ def claimed(folder: Path, command: str, *, overwrite: bool) -> Iterator[Scan]:
     """Hold a folder that `peeking` has accepted, and yield its scan.
 
     Args:
-        overwrite: Whether to delete its scores and its models. Its settings and verdicts stay.
+        overwrite: Whether to delete its scores. Its settings and verdicts stay.
     """
     try:
         upgrade(folder)
@@ -151,6 +157,7 @@ def use_models(
     Args:
         thresholds: For each model, by label.
     """
+    scanned_by = scan.scanned_by()
     for model, chosen in zip(models, thresholds, strict=True):
         grid, known = Grid.of(model), scan.all_models.get(model.sha256)
         is_copy = known and model_file(model.source) == known.file(scan.folder).absolute()
@@ -173,9 +180,12 @@ def use_models(
             for label, own in own_thresholds(model).items()
         ]
         # Scores stay on the grid that they were computed on.
-        scan.save_model(model.sha256, known.grid if known else grid, classes)
+        scan.save_model(
+            model.sha256, known.grid if known and known in scanned_by else grid, classes
+        )
         scan.all_models[model.sha256].keep_copy(scan.folder, model_file(model.source))
-    copies = [model.file(Path()).as_posix() for model in scan.all_models.values()]
+    needed = [*scanned_by, *(scan.all_models[model.sha256] for model in models)]
+    copies = [model.file(Path()).as_posix() for model in needed]
     OwnFiles(scan.folder).remove(f"{MODELS_FOLDER}/", keep=copies)  # Those that --overwrite left.
     scan.remember(
         models=[model.sha256 for model in models],
@@ -210,7 +220,9 @@ def write_outputs(
     folder, scan.settings = scan.folder, read_settings(scan.database)  # Others may have set some.
     is_detect = scan.settings["command"] == "detect"
     writers = MAIN_TABLES | (_OF_DETECT if is_detect else {})
-    state = [scan.settings.get("revision"), list(warnings)]
+    with decoding():
+        sheet = Sheet.from_json(scan.settings.get("deployments"))
+    state = [scan.settings.get("revision"), list(warnings), sheet.is_outdated()]
     with suppress(InputError):
         config, metrics = (read_json(folder / name) for name in (CONFIG_FILE, METRICS_FILE))
         names = [*writers, *[REPORT_FILE] * is_detect]
@@ -318,7 +330,7 @@ def _is_sound(folder: Path) -> bool:
 def _delete_scores(scan: Scan) -> None:
     """The recordings stay known, as verdicts may name the sounds that they once had."""
     with scan.changing():
-        for table in (*COMPUTED_TABLES, "deliveries", "models"):
+        for table in (*COMPUTED_TABLES, "deliveries"):
             scan.database.execute(f"DELETE FROM {table}")
         scan.remember(models=[], delivers=False)
         scan.save_entries(

@@ -66,19 +66,29 @@ def changes(scan: Scan, selection: Selection, listed: Sequence[Path]) -> Files:
     The span of dates chooses only among new files. Those that the scan has had stay, also where
     they have moved.
     """
-    known = {entry.path.name for entry in scan.entries.values()}
-    chosen = set(selection.in_span(path for path in listed if path.name not in known))
+    known = {entry.path for entry in scan.entries.values() if entry.version}
+    moved = {path.name for path in known - set(listed)}
+    new = [path for path in listed if path not in known and path.name not in moved]
+    left_out = set(new) - set(selection.in_span(new))
     files: dict[Path, Stat | None] = {e.path: None for e in scan.entries.values() if e.is_present}
-    return files | {p: storage.stat(p) for p in listed if p in chosen or p.name in known}
+    return files | {path: storage.stat(path) for path in listed if path not in left_out}
 
 
 def take_in(scan: Scan, files: Files) -> None:
     """Note which files have come, changed, moved or gone."""
     at_path = {entry.path: entry for entry in scan.entries.values() if entry.is_present}
     scanned = {entry.path for entry in scan.entries.values() if entry.info}
-    empty = [path for path, stat in files.items() if stat and not stat.size_bytes]
-    dead_links = [path for path in empty if path in scanned and not storage.exists(path)]
-    files = {**files, **dict.fromkeys(dead_links)}
+    # A dead link, or a file that has been emptied, is as good as gone.
+    emptied = [path for path, stat in files.items() if stat and not stat.size_bytes]
+    keeps = scan.settings.get("keep_removed")
+    files = {
+        **files,
+        **{
+            path: None
+            for path in emptied
+            if path in scanned and (keeps or not storage.exists(path))
+        },
+    }
     left = [at_path[path] for path, stat in files.items() if _has_left(at_path.get(path), stat)]
     leaving = {entry.id for entry in left}
     absent = _Absent([*left, *(e for e in scan.entries.values() if not e.is_present)], leaving)
@@ -110,7 +120,8 @@ def take_in(scan: Scan, files: Files) -> None:
     # The others leave only now that all files have been seen, so that a kill loses no move.
     with scan.changing():
         scan.save_entries([scan.entries[id_]._replace(is_present=False) for id_ in leaving])
-        scan.save_entries(_moved_along(scan.entries.values(), moves))
+        stayed = [e.path for e in at_path.values() if e.id not in leaving and e.path not in moves]
+        scan.save_entries(_moved_along(scan.entries.values(), moves, stayed))
         for entry in looked_at:
             stored = scan.entries[entry.id].info
             if stored and entry.info and stored != entry.info:  # An earlier release misread it.
@@ -253,7 +264,9 @@ def with_file(known: Entry, found: Entry) -> Entry:
         "opening",
         "older_opening",
     ]
-    return known._replace(**{name: getattr(found, name) for name in fields})
+    return known._replace(
+        **{name: getattr(found, name) for name in fields}, is_replaced=None, successor=None
+    )
 
 
 def _needs_a_look(entry: Entry) -> bool:
@@ -280,13 +293,20 @@ def _shared_ending(first: Path, second: Path) -> int:
     return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
-def _moved_along(entries: Iterable[Entry], moves: Mapping[Path, Path]) -> list[Entry]:
-    """Return removed files at the paths that they would have, where their folder has moved."""
+def _moved_along(
+    entries: Iterable[Entry], moves: Mapping[Path, Path], stayed: Sequence[Path]
+) -> list[Entry]:
+    """Return removed files at the paths that they would have, where their folder has moved.
+
+    A folder has moved if none of its files has `stayed`, and its new place held none before.
+    """
     folders = {}
     for old, new in moves.items():
         levels = min(_shared_ending(old, new), len(old.parents), len(new.parents))
         if levels and old != new:
             folders[old.parents[levels - 1]] = new.parents[levels - 1]
+    occupied = {parent for path in stayed for parent in path.parents} if folders else set()
+    folders = {old: new for old, new in folders.items() if not {old, new} & occupied}
     moved = []
     for entry in entries if folders else ():
         old_folder = next((parent for parent in entry.path.parents if parent in folders), None)

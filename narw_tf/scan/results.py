@@ -80,6 +80,7 @@ class ScanResults:
         detections: The columns of `KEY`, `score`, and the `MEASUREMENTS`.
         warnings: Reasons to distrust a day without detections.
         entries: What the database holds of each recording.
+        holders: Each entry that the database has, with the recording that counts for its audio now.
     """
 
     config: dict[str, Any]
@@ -91,6 +92,7 @@ class ScanResults:
     detections: pd.DataFrame
     warnings: list[str]
     entries: dict[str, Entry] = field(repr=False)
+    holders: list[tuple[Entry, str]] = field(repr=False)
     _read_conditions: Callable[[], pd.DataFrame] = field(repr=False)
 
     @cached_property
@@ -187,12 +189,10 @@ class ScanResults:
 
     @cached_property
     def _by_sound(self) -> dict[str, list[Recording]]:
-        names = {entry.id: name for name, entry in self.entries.items()}
         by_sound: dict[str, list[Recording]] = {}
-        for name, entry in self.entries.items():
-            counting = self.recordings[names.get(entry.original or entry.id, name)]
+        for entry, name in self.holders:
             for sound in filter(None, (entry.sound, *entry.earlier_sounds)):
-                by_sound.setdefault(sound, []).append(counting)
+                by_sound.setdefault(sound, []).append(self.recordings[name])
         return by_sound
 
 
@@ -257,7 +257,8 @@ def results_of(
     }
     with decoding():
         sheet = Sheet.from_json(settings.get("deployments")) if deployments is None else deployments
-        detections = _detections(scan, counting, top)
+        heard = {id_: name for id_, name in counting.items() if scanned_by[name] or not models}
+        detections = _detections(scan, heard, top)
     durations_s = {name: entry.info.duration_s for name, entry in entries.items() if entry.info}
     gaps_s = {name: entries[name].gaps_s or {} for name, ids in scanned_by.items() if ids}
     deployed = apply_sheet(
@@ -267,6 +268,8 @@ def results_of(
     for name, recording in deployed.recordings.items():
         spans_s = deployed.gaps_s.get(name, {}), deployed.outside_s.get(name, ())
         effort += effort_rows(scan, entries[name], recording, hindered[name], *spans_s)
+
+    holders = [(entry, scan.holder_of(entry)) for entry in scan.entries.values()]
 
     def conditions_of(model: ScanModel) -> pd.DataFrame:
         scanned = [deployed.recordings[n] for n, ids in scanned_by.items() if model.id in ids]
@@ -292,6 +295,7 @@ def results_of(
         detections=deployed.detections.reset_index(drop=True),
         warnings=[*_unfinished(effort), *settings.get("passed_over", ()), *deployed.warnings],
         entries=entries,
+        holders=[(entry, names[holder.id]) for entry, holder in holders if holder.id in names],
         _read_conditions=read_conditions if settings["command"] == "detect" else no_conditions,
     )
 

@@ -30,6 +30,7 @@ from narw_tf.scan.description import describe
 from narw_tf.scan.detections import KnownBoxes, measure_detections, pick_detections
 from narw_tf.scan.kept import keep_audio
 from narw_tf.scan.layout import Placed, Segment, lay_out
+from narw_tf.scan.replacements import settle_replacements
 from narw_tf.scan.scoring import Order, Scored, Target, Task, blocks_of
 from narw_tf.scan.workers import Workers
 
@@ -66,15 +67,17 @@ def update(
     inventory.take_in(scan, files)
     boxes: KnownBoxes = {}
     while True:
-        describe(scan)
+        covers = describe(scan)
         runs = lay_out(scan)
         segments = [segment for run in runs for segment in run]
         failures = _score(scan, segments, workers, boxes, is_quiet) if workers else []
-        if not failures:
+        if failures:  # Their runs end at them, so the files after them move on the grid.
+            with scan.changing():
+                scan.save_entries(failures)
+            continue
+        pick_detections(scan, runs, boxes)
+        if not (workers and settle_replacements(scan, covers)):
             break
-        with scan.changing():  # Their runs end at them, so the files after them move on the grid.
-            scan.save_entries(failures)
-    pick_detections(scan, runs, boxes)
     measure_detections(scan, segments)
     if scan.settings.get("keep_removed"):
         keep_audio(scan, runs)

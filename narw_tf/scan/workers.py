@@ -117,14 +117,17 @@ class Dask:
     def __init__(self, address: str, model_files: Mapping[int, Path]) -> None:
         self._address, self._model_files = address, model_files
 
-    @staticmethod
-    def require() -> None:
+    @classmethod
+    def require(cls, address: str) -> None:
+        """Raise InputError unless Dask is installed, and a scheduler answers."""
         try:
             import distributed  # noqa: F401
         except ImportError:
             raise InputError(
                 "--scheduler needs Dask, which is not installed; run: pip install 'narw_tf[dask]'"
             ) from None
+        with cls(address, {})._client():
+            pass
 
     def readers(self, is_remote: bool) -> int:
         with self._client() as client:

@@ -352,3 +352,15 @@ def test_mistakes_are_named(detect, data, settings, message):
     write(data / "20240501_000000.wav", audio(3))
     with pytest.raises(InputError, match=message):
         detect(**settings)
+
+
+@pytest.mark.slow
+def test_a_file_that_is_renamed_during_a_watch_counts_once(detect, data, monkeypatch):
+    path = write(data / "a_20240501_000000.wav", audio(10, [5]))
+    detect()
+
+    def feed(folder):
+        path.rename(data / "a_20240501_010000.wav")
+        wait_for(lambda: "a_20240501_010000.wav" in scanned(folder))
+
+    assert len(scanned(watching_in_process(detect, feed, monkeypatch))) == 1

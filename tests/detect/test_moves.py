@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 import numpy as np
 import pytest
 import soundfile
+import soxr
 
 import narw_tf
 from narw_tf import InputError
@@ -303,3 +304,71 @@ def test_relocating_goes_by_the_sound(detect, data, tmp_path):
     converted = write(tmp_path / "other/x.flac", soundfile.read(second, dtype="int16")[0])
     assert scan_folder.relocate(folder, tmp_path / "other") == 1
     assert read_results(folder).recordings[second.name].path == converted
+
+
+def test_a_misfiled_recording_takes_no_deleted_one_along(detect, data):
+    gone, misfiled = days(data / "north", [1, 2])
+    days(data / "south", [3])
+    detect(keep_removed=True)
+    gone.unlink()
+    misfiled.rename(data / "south" / misfiled.name)
+    assert scanned(detect())[0] == f"north/{gone.name}"
+
+
+@pytest.mark.parametrize("keep_removed", [False, True])
+@pytest.mark.parametrize("change", ["copy", "conversion", "other audio"])
+def test_a_file_takes_a_removed_ones_place_only_if_it_holds_its_audio(
+    detect, data, tmp_path, change, keep_removed
+):
+    program, inbox = collector(tmp_path)
+    old = write(data / "a_20240501_000000.wav", audio(30, [5]))
+    settings = {"keep_removed": keep_removed, "on_detection": program}
+    sound = read_results(detect(**settings)).recordings[old.name].sound
+    if change == "copy":
+        new = write(data / "done" / old.name, audio(30, [5]))
+        detect(**settings)
+    elif change == "conversion":
+        new = write(old.with_suffix(".flac"), soxr.resample(audio(30, [5]), 2000, 1500), 1500)
+    else:
+        new = write(old.with_suffix(".flac"), audio(30, [20], seed=1))
+    old.unlink()
+    results, is_same = read_results(detect(**settings)), change != "other audio"
+    holder = results.find_recording(sound, None, "")
+    assert (holder and holder.path) == (new if is_same else old if keep_removed else None)
+    assert len(inbox()) == 2 - is_same
+    write(data / "other.wav", audio(3, seed=2))
+    new.unlink()
+    assert len(centres(detect(**settings))) == keep_removed * (2 - is_same)
+
+
+def test_an_emptied_file_has_its_calls_only_together_with_its_effort(detect, data):
+    first, _ = days(data, [1, 2])
+    for out, keep_removed in ("out", False), ("kept", True):
+        detect(out, keep_removed=keep_removed)
+    first.write_bytes(b"")
+    for out, status, calls in ("out", "unreadable", 1), ("kept", "ok", 2):
+        assert rows(detect(out) / "effort.csv")[0]["status"] == status
+        assert len(centres(detect(out))) == calls
+
+
+def test_a_damaged_copy_of_the_model_is_replaced_and_a_refusal_deletes_no_score(
+    detect, data, tone_model
+):
+    days(data, [1])
+    before = lines(detect())
+    (copy,) = (detect() / "models").iterdir()
+    copy.write_bytes(b"PK")
+    assert lines(detect(model=None, overwrite=True)) == before
+    assert copy.read_bytes() == tone_model.read_bytes()
+    assert read_results(detect(model=None, overwrite=True)).classes[0].model == str(tone_model)
+    with pytest.raises(InputError, match="scheduler"):
+        detect(overwrite=True, scheduler="nonsense://127.0.0.1")
+    assert len(read_results(copy.parents[1]).detections) == 1
+
+
+def test_overwriting_keeps_to_its_span_and_none_forgets_a_zone(detect, data):
+    for day in 1, 2:
+        write(data / f"2024050{day}_060000.wav", audio(10, seed=day))
+    detect(timezone="UTC")
+    (row,) = rows(detect(overwrite=True, start="2024-05-02", timezone="none") / "effort.csv")
+    assert row["start_time"] == "2024-05-02T06:00:00.000"
