@@ -77,12 +77,17 @@ def batched(model: keras.Model, title: str) -> Callable[[NDArray[np.float32]], A
     Unlike `model.predict` it is traced once, not once per size of batch.
     """
     signature = [tf.TensorSpec(model.input_shape, tf.float32)]
-    step = tf.function(lambda x: model(x, training=False), signature, autograph=False)
+    forward = tf.function(lambda x: model(x, training=False), signature, autograph=False)
+    # TensorFlow would take the traces of several models for retracing, and warn of it.
+    step = forward.get_concrete_function()
 
     def apply(waveforms: NDArray[np.float32]) -> Any:
         starts = range(0, len(waveforms), _BATCH_SIZE)
         with tqdm(starts, title, unit="batch", leave=False, delay=2, disable=None) as progress:
-            parts = [step(waveforms[start : start + _BATCH_SIZE]) for start in progress]
+            parts = [
+                step(tf.constant(waveforms[start : start + _BATCH_SIZE], tf.float32))
+                for start in progress
+            ]
         return tf.nest.map_structure(lambda *pieces: np.concatenate(pieces), *parts)
 
     return apply

@@ -1,5 +1,6 @@
 """What a run shows in TensorBoard."""
 
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -127,7 +128,8 @@ def _as_os_error() -> Iterator[None]:
 def _spectrograms(clips: Clips, band_hz: tuple[float, float], caption: str) -> np.ndarray:
     """An RGBA picture of some clips, each under its name."""
     figure = Figure((3.5, 5.5), dpi=100, layout="constrained")  # As wide as TensorBoard's card.
-    figure.suptitle(caption, fontsize=10, wrap=True)
+    # With `wrap`, Matplotlib would read dollar signs in a class's name as mathematics.
+    figure.suptitle(textwrap.fill(caption, _LONGEST_TITLE), fontsize=10)
     for index, (waveform, name) in enumerate(zip(clips.waveforms, clips.filenames, strict=True)):
         axes = figure.add_subplot(_EXAMPLES_PER_CLASS, 1, index + 1)
         draw_spectrogram(axes, waveform, clips.rate_hz, band_hz)
