@@ -11,8 +11,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy  # Its `special` loads on first use, and `review` starts sooner without it.
 from numpy.typing import ArrayLike, NDArray
-from scipy import special
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -169,15 +169,15 @@ def percentile_interval(draws: ArrayLike, at_least: Interval = (np.nan, np.nan))
 
 def share_interval(part: float, whole: float) -> Interval:
     """Clopper and Pearson's exact interval."""
-    low = special.betaincinv(part, whole - part + 1, _TAILS[0]) if part else 0.0
-    high = special.betaincinv(part + 1, whole - part, _TAILS[1]) if part < whole else 1.0
+    low = scipy.special.betaincinv(part, whole - part + 1, _TAILS[0]) if part else 0.0
+    high = scipy.special.betaincinv(part + 1, whole - part, _TAILS[1]) if part < whole else 1.0
     return float(low), float(high)
 
 
 def rate_interval(count: float, hours: float) -> Interval:
     """The exact interval of a Poisson rate."""
-    low = special.gammaincinv(count, _TAILS[0]) if count else 0.0
-    return float(low / hours), float(special.gammaincinv(count + 1, _TAILS[1]) / hours)
+    low = scipy.special.gammaincinv(count, _TAILS[0]) if count else 0.0
+    return float(low / hours), float(scipy.special.gammaincinv(count + 1, _TAILS[1]) / hours)
 
 
 def summarise(
