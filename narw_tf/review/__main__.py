@@ -1,7 +1,7 @@
 """Judge the detections of `detect` or `search` on a local page, and report daily presence.
 
   python -m narw_tf.review runs/detections
-  python -m narw_tf.review runs/detections --timezone=-05:00 --noserve
+  python -m narw_tf.review runs/detections --min_calls=1 --noserve
   python -m narw_tf.review runs/detections --reviewer=ann --merge=bobs/detections
   python -m narw_tf.review runs/theirs --detections=table.txt --recordings=deployment
 

@@ -1,18 +1,14 @@
 """An open review: it takes verdicts into the log, and keeps the days and the tables current."""
 
-import getpass
 import hashlib
 import logging
-import platform
 import threading
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import filelock
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,12 +17,19 @@ from narw_tf.presence import daily
 from narw_tf.presence.days import NO_DAY, Calendar, Day
 from narw_tf.presence.rule import Rule
 from narw_tf.review import media
+from narw_tf.review.folder import (
+    Opened,
+    Table,
+    read_folder,
+    read_scan,
+    remembered_name,
+    remembering,
+    store,
+)
 from narw_tf.review.paging import Pager
-from narw_tf.review.tables import Table
 from narw_tf.scan import recall, review_log, reviewed_table
 from narw_tf.scan.excerpts import ScanAudio
-from narw_tf.scan.folder import upgrade
-from narw_tf.scan.results import ScanResults, read_results, revision
+from narw_tf.scan.results import revision
 from narw_tf.scan.review_log import ABSENCE_AUDIT, AUDIT, BOX, STATES, Entry, Opinion
 from narw_tf.scan.verdicts import (
     REJECTED,
@@ -35,10 +38,9 @@ from narw_tf.scan.verdicts import (
     Verdicts,
     call_id,
     keys_of,
-    read_verdicts,
 )
 from narw_tf.search.examples import shown_examples
-from narw_tf.search.ranking import Ranker, with_reserve
+from narw_tf.search.ranking import Ranker
 
 # What the page can show besides the calls of one of the `STATES`.
 DISPUTED, NOT_MINE, ADDED = GROUPS = ("disputed", "not_mine", "added")
@@ -68,13 +70,6 @@ class Outcome(NamedTuple):
     refusal: str = ""
 
 
-class Opened(NamedTuple):
-    """A folder's verdicts, and the `revision` of the scan that they lie on."""
-
-    verdicts: Verdicts
-    revision: str
-
-
 class Review:
     """One folder's scan and verdicts. A thread holds `lock` while it uses them.
 
@@ -89,7 +84,7 @@ class Review:
     def __init__(self, folder: Path, reviewer: str = "", opened: Opened | None = None) -> None:
         self.folder, self.lock, self.ranker = folder, threading.RLock(), Ranker(folder)
         self.settings = review_log.read_settings(folder)
-        self.reviewer = reviewer or self.settings.get("reviewers", {}).get(_login(), "")
+        self.reviewer = reviewer or remembered_name(self.settings)
         self._tables = {
             name: Table(folder / name, header, self.settings.get(name))
             for name, header in (
@@ -353,54 +348,6 @@ class Review:
             self._table_problem = ""
         except InputError as error:
             self._table_problem = f"The tables are out of date: {error}."
-
-
-def read_folder(folder: Path, time_pattern: str | None) -> Opened:
-    before = revision(folder)
-    return Opened(read_verdicts(folder, read_scan(folder, time_pattern)), before)
-
-
-def store(folder: Path, verdicts: Verdicts, **settings: Any) -> None:
-    """Log the entries that have come from a table or a merge since the log was read."""
-    upgrade(folder)
-    review_log.append(folder, verdicts.entries[review_log.length(folder) :], **settings)
-
-
-def read_scan(folder: Path, time_pattern: str | None) -> ScanResults:
-    return with_reserve(folder, read_results(folder, time_pattern))
-
-
-def remembering(settings: Mapping[str, Mapping[str, str]], reviewer: str) -> dict[str, str]:
-    """The names that a folder remembers, with this login's. A colleague's copy asks for theirs."""
-    return {**settings.get("reviewers", {}), _login(): reviewer}
-
-
-@contextmanager
-def claimed(folder: Path) -> Iterator[None]:
-    """Hold a folder against another review. `detect` has its own lock, and may run meanwhile."""
-    lock = filelock.FileLock(folder / ".review.lock", timeout=0, thread_local=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise InputError(
-            f"{folder} is open in another review, which keeps its tables current; use that one's "
-            "page, or stop it first"
-        ) from None
-    except OSError as error:
-        raise InputError(
-            f"cannot write to {folder} ({error.strerror}); copy it to where you can"
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def _login() -> str:
-    user = ""
-    with suppress(OSError, KeyError, ImportError):  # A container's user may have no name.
-        user = getpass.getuser()
-    return hashlib.sha256(repr((user, platform.node())).encode()).hexdigest()[:12]
 
 
 def _votes(by_reviewer: Mapping[str, Opinion]) -> dict[str, tuple[str, str]]:

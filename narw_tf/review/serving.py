@@ -23,8 +23,9 @@ from narw_tf.recordings.storage import as_path
 from narw_tf.review import merging
 from narw_tf.review.app import MAX_REQUEST_BYTES, make_app
 from narw_tf.review.config import DEFAULT_PORT, ReviewConfig
+from narw_tf.review.folder import Opened, claimed, read_folder, remembering, store
 from narw_tf.review.messages import one_line
-from narw_tf.review.review import Opened, Review, claimed, read_folder, remembering, store
+from narw_tf.review.review import Review
 from narw_tf.scan import review_log
 from narw_tf.scan.deployments import read_sheet
 from narw_tf.scan.folder import import_detections, relocate, remember, write_tables

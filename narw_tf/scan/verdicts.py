@@ -142,10 +142,12 @@ class Verdicts:
         """Return `table_rows` for the calls in recordings that the scan does not hold."""
         rows: dict[tuple[object, ...], tuple[object, ...]] = {}
         for standing in self.elsewhere.values():
-            e = min(standing, key=lambda entry: entry.id)
-            key = e.filename, e.channel, e.start_ms, e.end_ms, e.label
-            details = e.kind == BOX, e.low_hz, e.high_hz, e.score, None
-            rows[*key, e.sound] = reviewed_table.cells(key, opinions(standing), None, *details)
+            entry = min(standing, key=lambda entry: entry.id)
+            # A reader of the table goes by the name, and must not take other audio for this.
+            filename = entry.filename + " (replaced)" * (entry.filename in self.names)
+            key = filename, entry.channel, entry.start_ms, entry.end_ms, entry.label
+            details = entry.kind == BOX, entry.low_hz, entry.high_hz, entry.score, None
+            rows[*key, entry.sound] = reviewed_table.cells(key, opinions(standing), None, *details)
         return rows
 
     def from_table(self, row: Entry) -> Entry:
@@ -214,12 +216,14 @@ class Verdicts:
             elif key is None:
                 place = entry.sound, entry.filename, entry.channel, entry.start_ms, entry.end_ms
                 self.elsewhere.setdefault((*place, entry.label), []).append(entry)
-            elif call := self._find_detection(key, entry.kind == BOX):
+            else:
+                call = self._find_detection(key, entry.kind == BOX)
+                if call is None:
+                    loose.append((key, entry))
+                    continue
                 kept = [old for old in self.standing.get(call, ()) if old.id not in replaced]
                 self.standing[call] = [*kept, entry]
                 changed.add(call)
-            else:
-                loose.append((key, entry))
         for call in self.said.keys() & (changed | self._loose_ids if loose else changed):
             self.votes.subtract(list(given(self.said[call])))
         if loose:

@@ -186,6 +186,9 @@ def test_a_verdict_from_a_table_stays_with_the_sound_that_first_has_its_name(fol
     assert shown(write_folder(tmp_path, [detection(FIRST, 1)])) == JUDGED
     write_tones(tmp_path / "audio" / FIRST, rate_hz=1000, seed=1)
     assert shown(write_folder(tmp_path, [detection(FIRST, 1)])) == {1: "unreviewed"}
+    assert {row["filename"] for row in read_csv(folder / "reviewed.csv")} == {f"{FIRST} (replaced)"}
+    (folder / "review.sqlite").unlink()
+    assert (shown(folder), verdicts_in(folder)) == ({1: "unreviewed"}, JUDGED)
 
 
 def test_verdicts_on_recordings_that_are_no_longer_scanned_stay(folder):

@@ -1,21 +1,37 @@
-"""Writing `reviewed.csv` and `presence.csv` after each verdict, without losing a user's edits."""
+"""The files of a reviewed folder: holding it, reading it, and writing its log and its tables."""
 
 import csv
+import getpass
 import hashlib
 import logging
+import platform
 import shutil
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
+
+import filelock
 
 from narw_tf.errors import InputError
 from narw_tf.outputs import as_text, replaced_atomically
+from narw_tf.scan import review_log
+from narw_tf.scan.folder import upgrade
+from narw_tf.scan.results import ScanResults, read_results, revision
+from narw_tf.scan.verdicts import Verdicts, read_verdicts
+from narw_tf.search.ranking import with_reserve
 
 Rows = Mapping[Any, Sequence[object]]  # By a key that sorts them. An empty row is left out.
 
 _log = logging.getLogger(__name__)
+
+
+class Opened(NamedTuple):
+    """A folder's verdicts, and the `revision` of the scan that they lie on."""
+
+    verdicts: Verdicts
+    revision: str
 
 
 class Table:
@@ -84,6 +100,59 @@ class Table:
             return None
         is_untouched = self._stamp == self._stamp_on_disk()
         return self.digest if is_untouched else _digest(self.path.read_bytes())
+
+
+def read_folder(folder: Path, time_pattern: str | None) -> Opened:
+    """Read a folder's scan and verdicts, and change nothing in it."""
+    before = revision(folder)
+    return Opened(read_verdicts(folder, read_scan(folder, time_pattern)), before)
+
+
+def store(folder: Path, verdicts: Verdicts, **settings: Any) -> None:
+    """Log the entries that have come from a table or a merge since the log was read."""
+    upgrade(folder)
+    review_log.append(folder, verdicts.entries[review_log.length(folder) :], **settings)
+
+
+def read_scan(folder: Path, time_pattern: str | None) -> ScanResults:
+    return with_reserve(folder, read_results(folder, time_pattern))
+
+
+def remembered_name(settings: Mapping[str, Mapping[str, str]]) -> str:
+    return settings.get("reviewers", {}).get(_login(), "")
+
+
+def remembering(settings: Mapping[str, Mapping[str, str]], reviewer: str) -> dict[str, str]:
+    """The names that a folder remembers, with this login's. A colleague's copy asks for theirs."""
+    return {**settings.get("reviewers", {}), _login(): reviewer}
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Hold a folder against another review. `detect` has its own lock, and may run meanwhile."""
+    lock = filelock.FileLock(folder / ".review.lock", timeout=0, thread_local=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(
+            f"{folder} is open in another review, which keeps its tables current; use that one's "
+            "page, or stop it first"
+        ) from None
+    except OSError as error:
+        raise InputError(
+            f"cannot write to {folder} ({error.strerror}); copy it to where you can"
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _login() -> str:
+    user = ""
+    with suppress(OSError, KeyError, ImportError):  # A container's user may have no name.
+        user = getpass.getuser()
+    return hashlib.sha256(repr((user, platform.node())).encode()).hexdigest()[:12]
 
 
 def _digest(content: bytes) -> str:
