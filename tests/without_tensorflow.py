@@ -12,7 +12,8 @@ REASON = "needs TensorFlow"
 
 class SkippingFinder:
     def find_spec(self, name, path=None, target=None):
-        if name in ("keras", "tensorflow"):
+        # Only training uses safetensors, which Wine 8 cannot load.
+        if name in ("keras", "tensorflow", "safetensors"):
             pytest.skip(REASON, allow_module_level=True)
 
 
