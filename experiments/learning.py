@@ -1,6 +1,6 @@
 """What learning from verdicts saves on the page, what `adapt` gains, and how fast the order is.
 
-  python -m experiments.learning ../shared/data [--model=bundled-1] [--parts=order,adapt,time]
+  python -m experiments.learning ../shared/data [--machines] [--parts=order,adapt,time]
 
 The recordings are cut into pieces of five minutes. These and the files of unfamiliar sounds are
 dealt into two halves at random. The annotations stand in for the analyst on one half, through the
@@ -84,24 +84,24 @@ def average_precision(scan: Path, recordings: Path, annotations: Path, folder: P
 
 def await_embeddings(address: str) -> None:
     ask(f"{address}api/detections?sort=likeliest")
-    while (learning := ask(f"{address}api/status")["learning"])["waiting"]:
+    while ask(f"{address}api/status")["learning"]["waiting"]:
         time.sleep(0.5)
+    learning = ask(f"{address}api/status")["learning"]
     if learning["problem"]:
         raise RuntimeError(learning["problem"])
 
 
 def rejections(address: str, calls: pd.DataFrame, sort: str, page_size: int) -> float:
-    """How many come before `RECALL` of the calls are confirmed. The verdicts are then withdrawn."""
-    judged, found, rejected = [], set[int](), 0
-    while len(found) < RECALL * len(calls) and (
-        page := judge_best(address, calls, page_size, sort)
-    ):
-        judged += page
+    """How many come before `RECALL` of the calls are confirmed."""
+    found, rejected = set[int](), 0
+    while len(found) < RECALL * len(calls):
+        page = judge_best(address, calls, page_size, sort)
+        if not page:
+            return np.nan
         for item in page:
             rejected += not item["calls"] and len(found) < RECALL * len(calls)
             found.update(item["calls"])
-    send(address, {item["id"]: "unreviewed" for item in judged})
-    return rejected if len(found) >= RECALL * len(calls) else np.nan
+    return rejected
 
 
 def measure_split(root: Path, model: str, seed: int, parts: list[str]) -> dict[str, float]:
@@ -109,34 +109,39 @@ def measure_split(root: Path, model: str, seed: int, parts: list[str]) -> dict[s
     reviewed, other = deal(root / "pieces", calls, seed, folder)
     calls = calls[calls["filename"].isin([path.name for path in reviewed.iterdir()])]
     scan = detect(reviewed, model, folder / "scan")
-    shutil.copy(root / "scan" / CACHE_FILE, scan)
-    with serving(review_command(scan)) as address:
-        if "order" in parts:
+    for name, way in ORDERS.items() if "order" in parts else ():
+        copy = shutil.copytree(scan, folder / name)
+        shutil.copy(root / "scan" / CACHE_FILE, copy)
+        with serving(review_command(copy)) as address:
             await_embeddings(address)
-            figures = {name: rejections(address, calls, *way) for name, way in ORDERS.items()}
+            figures[name] = rejections(address, calls, *way)
+    with serving(review_command(scan)) as address:
         figures["verdicts"] = len(judge_best(address, calls, VERDICTS))
     if "adapt" in parts:
-        result = narw_tf.adapt_model(narw_tf.AdaptConfig(directory=scan, output_dir=folder / "new"))
+        result = narw_tf.adapt_model(directory=scan, output_dir=folder / "new")
         after = detect(other, result.output_dir, folder / "scan_after")
         for name, found in (("AP before", root / "scan"), ("AP after", after)):
             figures[name] = average_precision(found, other, root / "calls.csv", folder / name)
         figures["gain"] = figures["AP after"] - figures["AP before"]
         figures["called better"] = result.metrics["outcome"] == "better"
+        figures["declined"] = result.metrics["outcome"] == "worse"
     print(f"Split {seed}:", ", ".join(f"{k} {v:.3g}" for k, v in figures.items()), flush=True)
     return figures
 
 
-def time_order(scan: Path, model: str, folder: Path, detections: int, judged: int) -> None:
+def time_order(scan: Path, root: Path, detections: int, judged: int) -> None:
     """Time a verdict's new order. The embeddings are a real scan's, repeated with some noise."""
-    folder.mkdir()
-    write_folder(folder, detections, judged, model)
+    root.mkdir()
+    folder = write_folder(root, detections, judged)
     shutil.copy(scan / CACHE_FILE, folder)
     rows, rng = pd.read_csv(folder / "detections.csv"), np.random.default_rng(0)
     with closing(sqlite3.connect(folder / CACHE_FILE)) as database:
         real = pd.read_sql("SELECT * FROM embeddings", database)
         values = np.array([np.frombuffer(each, "<f2") for each in real["embedding"]], np.float32)
         values = rng.choice(values, detections) * rng.normal(1, 0.2, (detections, values.shape[1]))
-        rows = rows.assign(start_ms=rows["start"] * 1000, end_ms=rows["end"] * 1000)
+        rows = rows.assign(
+            start_ms=(rows["start"] * 1000).round(), end_ms=(rows["end"] * 1000).round()
+        )
         rows["embedding"] = [each.tobytes() for each in values.astype("<f2")]
         rows["model_sha256"] = real["model_sha256"][0]
         rows[real.columns].to_sql("embeddings", database, if_exists="append", index=False)
@@ -144,9 +149,9 @@ def time_order(scan: Path, model: str, folder: Path, detections: int, judged: in
     with serving(review_command(folder)) as address:
         for _ in range(16):
             began_s = time.perf_counter()
-            page = ask(f"{address}api/detections?sort=likeliest")
+            page = ask(f"{address}api/detections?verdict=unreviewed&sort=likeliest")
             times_s.append(time.perf_counter() - began_s)
-            send(address, {page["items"][0]["id"]: "rejected"})
+            send(address, [(page["items"][0], "rejected")])
         if any(ask(f"{address}api/status")["learning"].values()):
             raise RuntimeError("not every detection had its embedding")
     print(
@@ -171,7 +176,7 @@ def print_splits(splits: pd.DataFrame) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="Holds recordings/ and other_sounds/.")
-    parser.add_argument("--model", default="bundled-1")
+    parser.add_argument("--model", default="bundled")
     parser.add_argument("--parts", default="order,adapt,time")
     parser.add_argument("--unfamiliar", nargs="*", default=["humpback", "bowhead"])
     parser.add_argument("--machines", action="store_true")
@@ -186,13 +191,14 @@ def main() -> None:
             write_machines(options.data, root / "pieces")
         calls.to_csv(root / "calls.csv", index=False)
         scan = detect(root / "pieces", options.model, root / "scan")
-        with serving(review_command(scan)) as address:
-            await_embeddings(address)
+        if {"order", "time"} & set(parts):
+            with serving(review_command(scan)) as address:
+                await_embeddings(address)
         if {"order", "adapt"} & set(parts):
             splits = [measure_split(root, options.model, n, parts) for n in range(options.splits)]
             print_splits(pd.DataFrame(splits))
         if "time" in parts:
-            time_order(scan, options.model, root / "large", options.detections, options.judged)
+            time_order(scan, root / "large", options.detections, options.judged)
 
 
 if __name__ == "__main__":
