@@ -1,4 +1,4 @@
-"""Write simulated recordings for the tutorial, and a table of the calls in them."""
+"""Write simulated recordings for the tutorials, and a table of the calls in them."""
 
 import argparse
 from pathlib import Path
@@ -10,7 +10,8 @@ from narw_tf.outputs import write_csv
 from narw_tf.simulation.calls import CONFUSERS, RATE_HZ, UPCALL, Signal, ocean_noise, with_sweep
 
 CALLS_BY_DAY = {"north_buoy": (14, 0, 9, 2), "south_buoy": (0, 11, 1, 7)}
-CONFUSERS_A_DAY, FIN_PULSES_A_DAY = 30, 6
+CONFUSERS_A_DAY = 30
+FIN_DAYS, FIN_S = (1, 2, 3, 11, 12, 20, 21, 22, 23, 30), 120
 FILE_S, SLOT_S = 300, 2
 SNR_DB = (-7, 5)
 
@@ -26,31 +27,40 @@ def simulate_day(rng: np.random.Generator, calls: int) -> tuple[Signal, list[int
     return 0.9 * signal / np.abs(signal).max(), sorted(starts_s[:calls].tolist())
 
 
-def add_fin_pulses(rng: np.random.Generator, signal: Signal) -> list[float]:
-    """Add a bout of pulses that fall from 23 to 18 Hz in a second, and return their starts."""
-    time_s = np.arange(RATE_HZ) / RATE_HZ
-    pulse = np.sin(2 * np.pi * (23 - 2.5 * time_s) * time_s) * np.hanning(RATE_HZ) * signal.std()
-    starts_s = np.round(rng.uniform(5, FILE_S / 2) + 12 * np.arange(FIN_PULSES_A_DAY), 1)
-    for start_s in starts_s:
-        signal[round(start_s * RATE_HZ) :][:RATE_HZ] += rng.uniform(1, 3) * pulse
-    signal *= 0.9 / np.abs(signal).max()
-    return list(starts_s)
+def write_fin_month(folder: Path, seed: int) -> None:
+    """Fin whale pulses, which fall from 23 to 18 Hz, on some days. Low groans come on any day."""
+    rng, pulses, time_s = np.random.default_rng(seed), [], np.arange(RATE_HZ) / RATE_HZ
+    folder.mkdir(parents=True)
+    for day in range(1, 32):
+        name, signal = f"simulated_202405{day:02}T120000Z.wav", ocean_noise(rng, FIN_S * RATE_HZ)
+        level, swell_db = signal.std(), rng.normal(0, 3, FIN_S // 8)  # A real sea is restless.
+        along = np.linspace(0, len(swell_db) - 1, len(signal))
+        signal *= 10 ** (np.interp(along, range(len(swell_db)), swell_db) / 20)
+        for slot, start_s in enumerate(range(5, FIN_S - 5, 12)):
+            is_pulse = day in FIN_DAYS and slot < 4
+            if is_pulse or rng.random() < 0.15:
+                first_hz, rise_hz = (23, -5) if is_pulse else (rng.uniform(24, 28), 4)
+                cycles = (first_hz * rng.uniform(0.96, 1.04) + rise_hz / 2 * time_s) * time_s
+                sound = np.sin(2 * np.pi * cycles) * np.hanning(RATE_HZ)
+                signal[start_s * RATE_HZ :][:RATE_HZ] += rng.uniform(1, 3) * level * sound
+                pulses += [(name, start_s, start_s + 1, 15, 30, "fin")] * is_pulse
+        soundfile.write(folder / name, 0.02 * signal / level, RATE_HZ)
+    header = "filename", "start", "end", "low_hz", "high_hz", "label"
+    write_csv(folder / "box.csv", header, pulses[:1])
+    write_csv(folder / "calls.csv", header, pulses)
+    print(f"Wrote a month of simulated recordings to {folder}, and one pulse's box to box.csv.")
 
 
-def write_recordings(folder: Path, seed: int, has_fin: bool) -> None:
-    rng, rows, pulses = np.random.default_rng(seed), [], []
+def write_recordings(folder: Path, seed: int) -> None:
+    rng, rows = np.random.default_rng(seed), []
     for recorder, counts in CALLS_BY_DAY.items():
         (folder / recorder).mkdir(parents=True)
         for day, calls in enumerate(counts, 1):
             name = f"{recorder}/simulated_202405{day:02}T120000Z.wav"
             signal, starts_s = simulate_day(rng, calls)
-            if has_fin:
-                pulses += [(name, s, s + 1, "fin") for s in add_fin_pulses(rng, signal)]
             soundfile.write(folder / name, signal, RATE_HZ)
             rows += [(name, start_s, start_s + SLOT_S, "upcall") for start_s in starts_s]
     write_csv(folder / "calls.csv", ("filename", "start", "end", "label"), rows)
-    if has_fin:
-        write_csv(folder / "fin.csv", ("filename", "start", "end", "label"), pulses)
     print(f"Wrote simulated recordings to {folder}, with the {len(rows)} calls of calls.csv.")
 
 
@@ -58,8 +68,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--fin", action="store_true", help="Add fin whale pulses, and fin.csv.")
+    parser.add_argument("--fin", action="store_true", help="Write a month with fin whales instead.")
     options = parser.parse_args()
     if options.folder.exists():
         parser.error(f"{options.folder} exists; give a new folder")
-    write_recordings(options.folder, options.seed, options.fin)
+    (write_fin_month if options.fin else write_recordings)(options.folder, options.seed)

@@ -223,7 +223,7 @@ def _learn(
 
     held_out, (sampled, scores) = after if residual else before, arrays(sample)
     scores = shifted_scores(scores, residual.shifts(sampled), floor) if residual else scores
-    threshold = checking.best_threshold(held_out, is_call)
+    threshold = checking.best_threshold(held_out, is_call, 2 * floor)
     passes = scores >= threshold
     passing = float(np.diff(ranks, append=len(unjudged)) @ passes)
     hours = sum(row.seconds_scanned for row in scan.effort) / 3600

@@ -56,11 +56,15 @@ def resampled_gains(verdicts: pd.DataFrame) -> Floats:
     return np.array(gains)
 
 
-def best_threshold(scores: Floats, is_call: NDArray[np.bool_]) -> float:
-    """Return the threshold with the best F1, halfway in logits to the next lower score."""
+def best_threshold(scores: Floats, is_call: NDArray[np.bool_], least: float) -> float:
+    """Return the threshold with the best F1, halfway in logits to the next lower score.
+
+    Args:
+        least: Under this score, the verdicts do not hold the background down.
+    """
     curve = curve_of(scores.astype(float), is_call, int(is_call.sum()), hours=1)
     best = int(np.argmax(curve.hits / (curve.hits + curve.false_alarms + curve.calls)))
-    return float(1 / (1 + np.exp(-logits(curve.thresholds[best : best + 2]).mean())))
+    return float(1 / (1 + np.exp(-logits(curve.thresholds[best : best + 2].clip(least)).mean())))
 
 
 def false_alarms(

@@ -5,6 +5,7 @@ This is the NumPy side; `general.RelativePicture` has the same arithmetic as a l
 """
 
 import math
+from functools import cache, lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -63,6 +64,7 @@ class Picture(NamedTuple):
         """Of the bands, in cycles per sample."""
         return np.linspace(self.lowest, self.highest, BANDS).astype(np.float32)
 
+    @lru_cache(8)  # noqa: B019
     def kernel(self) -> Floats:
         """`(window_samples, 2 × BANDS)`: the cosines, and then the sines."""
         window = periodic_hann(self.window_samples)[:, None]
@@ -119,6 +121,7 @@ def over_background(power: Floats) -> Floats:
     return ratios
 
 
+@cache
 def contrast_matrix() -> Floats:
     """Takes from each band the mean of the bands around it."""
     bands = np.arange(BANDS)

@@ -4,7 +4,7 @@ The layers that the windows share run once for all, in NumPy. TensorFlow is star
 network whose windows share nothing, or for a head that `dense` does not know.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
 from typing import Any
 
@@ -55,6 +55,12 @@ class SlidingModel:
         """The function from mono samples to `(windows, d)`."""
         return self._or_none(self._up_to("embedding"))
 
+    @cached_property
+    def side_by_side(self) -> Outputs:
+        """The function from mono samples to the probabilities and then the embedding, in a row."""
+        last = (self._layers or self._keras.layers)[-1]
+        return self._or_none(self._up_to(last.name, "embedding"))
+
     def heard(self, signal: Floats) -> Floats:
         """Return a mono signal as the network gets it."""
         if not (self._model.notch and self._model.is_one_pass):
@@ -68,16 +74,16 @@ class SlidingModel:
             outputs(silence, _ALL)[:0] if len(signal) < len(silence) else outputs(signal, windows)
         )
 
-    def _up_to(self, name: str) -> Outputs:
+    def _up_to(self, *names: str) -> Outputs:
         model = self._model
         if not model.is_one_pass:
-            per_window = self._in_keras(self._keras.input, name, _WINDOWS_PER_BATCH)
+            per_window = self._in_keras(self._keras.input, names, _WINDOWS_PER_BATCH)
             return lambda signal, windows: per_window(
                 runs(signal, model.clip_samples, model.step_samples)[windows]
             )
         first, *shared = self._layers[1 : model.shared_layers + 1]
         front_end = dense.front_end(first, model.context_samples)
-        steps = [*map(dense.step_of, dense.folded(shared)), self._head(name)]
+        steps = [*map(dense.step_of, dense.folded(shared)), self._head(names)]
         frames_per_step = model.step_samples // model.frame_samples
 
         def apply(signal: Floats, windows: slice) -> Floats:
@@ -93,21 +99,21 @@ class SlidingModel:
 
         return apply
 
-    def _head(self, name: str) -> Step:
-        """From the last shared maps, in which each frame is one window, to a layer's output."""
-        names = [layer.name for layer in self._layers]
-        last_shared, *layers = self._layers[self._model.shared_layers : names.index(name) + 1]
+    def _head(self, names: Sequence[str]) -> Step:
+        """From the last shared maps, in which each frame is one window, to some layers' outputs."""
+        last = max(number for number, layer in enumerate(self._layers) if layer.name in names)
+        last_shared, *layers = self._layers[self._model.shared_layers : last + 1]
         if not all(map(dense.is_known, layers)):
             inputs = self._keras.get_layer(last_shared.name).output
-            per_window = self._in_keras(inputs, name, _WINDOWS_PER_PASS // 8)
-            return lambda maps: per_window(maps[:, None])
+            per_window = self._in_keras(inputs, names, _WINDOWS_PER_PASS // 8)
+            return lambda maps: per_window(maps.reshape(-1, *inputs.shape[1:]))
         steps = [(layer, dense.step_of(layer)) for layer in layers]
 
         def apply(maps: Floats) -> Floats:
             outputs = {last_shared.name: maps}
             for layer, step in steps:
                 outputs[layer.name] = step(*(outputs[source] for source in layer.sources))
-            return outputs[name]
+            return np.hstack([outputs[name] for name in names])
 
         return apply
 
@@ -120,11 +126,12 @@ class SlidingModel:
 
         return load_model(self._model.source)
 
-    def _in_keras(self, inputs: Any, name: str, batch_size: int) -> Step:
+    def _in_keras(self, inputs: Any, names: Sequence[str], batch_size: int) -> Step:
         import keras
         import tensorflow as tf
 
-        part = keras.Model(inputs, self._keras.get_layer(name).output)
+        wanted = [self._keras.get_layer(name).output for name in names]
+        part = keras.Model(inputs, keras.ops.concatenate(wanted, axis=1))
         # One shape for all batches: oneDNN keeps memory for every shape that it has seen.
         signature = [tf.TensorSpec([batch_size, *inputs.shape[1:]], tf.float32)]
         outputs = tf.function(lambda x: part(x, training=False), signature, autograph=False)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from narw_tf.audio.spectrogram import POWER_FLOOR, Floats, periodic_hann, power_spectrogram
 
@@ -55,7 +55,7 @@ def background_noise(signal: Floats, samples: int) -> Floats:
         np.resize(signal, max(len(signal), size)), periodic_hann(size), size // 2
     )
     quiet = np.quantile(power, 0.35, axis=0) / 0.43
-    floor = ndimage.percentile_filter(quiet, 35, max(len(quiet) // 4, 3), mode="reflect")
+    floor = scipy.ndimage.percentile_filter(quiet, 35, max(len(quiet) // 4, 3), mode="reflect")
     floor = np.maximum(floor, power.max() * 1e-6) / np.sum(periodic_hann(size) ** 2)
     white = np.fft.rfft(np.random.default_rng(0).normal(size=samples))
     gains = np.interp(np.linspace(0, 1, len(white)), np.linspace(0, 1, len(floor)), np.sqrt(floor))
@@ -68,7 +68,7 @@ def _in_one_spectrogram(
     power = power_spectrogram(signal - signal.mean(), periodic_hann(size), size // 2)
     times_s = (np.arange(len(power)) + 1) * size / 2 / rate_hz
     hz = np.fft.rfftfreq(size, 1 / rate_hz)
-    smooth = ndimage.uniform_filter(power, 3, mode="nearest")
+    smooth = scipy.ndimage.uniform_filter(power, 3, mode="nearest")
     is_heard = power.max(axis=1) > POWER_FLOOR
     if not is_heard.any():
         return None
@@ -81,7 +81,7 @@ def _in_one_spectrogram(
         levels[(times_s < span_s[0]) | (times_s > span_s[1])] = 0
 
     # The parts are the patches that stand out. A power above 1 prefers the sharpest spectrogram.
-    parts, count = ndimage.label(levels > _AUDIBLE, np.ones((3, 3)))
+    parts, count = scipy.ndimage.label(levels > _AUDIBLE, np.ones((3, 3)))
     if not count:
         return None
     nearness = np.exp(-8 * ((times_s - np.mean(span_s)) * rate_hz / len(signal)) ** 2)[:, None]
@@ -90,7 +90,7 @@ def _in_one_spectrogram(
     least = max(_AUDIBLE, levels[parts == main + 1].max() / _RANGE)
     excess = np.log(np.maximum(levels / least, 1))
     weights = np.bincount(parts.ravel(), excess.ravel())[1:]
-    chosen = _joined(main, weights, ndimage.find_objects(parts))
+    chosen = _joined(main, weights, scipy.ndimage.find_objects(parts))
     excess *= np.isin(parts, np.add(chosen, 1))
     start_s, end_s = _extent(times_s, excess.sum(axis=1))
     low_hz, high_hz = _extent(hz, excess.sum(axis=0))

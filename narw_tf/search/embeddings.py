@@ -3,7 +3,6 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -143,10 +142,11 @@ class CallEmbedder:
         if not context:
             signal, near = signal[near[0] * step : near[-1] * step + clip], near - near[0]
         windows = slice(max(near[0] - _AVERAGED_WINDOWS, 0), near[-1] + _AVERAGED_WINDOWS + 1)
-        scores = call_scores(model, partial(self._sliding.probabilities, windows=windows), signal)
-        scores = scores[near - windows.start, (column or 1) - 1]
-        best = near[scores.argmax()]
-        return self._sliding.embeddings(signal, slice(best, best + 1))[0], float(scores.max())
+        rows = self._sliding.side_by_side(signal, windows)
+        probabilities, embeddings = np.split(rows, [len(model.class_names)], axis=1)
+        scores = call_scores(model, lambda _: probabilities, signal)[:, (column or 1) - 1]
+        best = near[scores[near - windows.start].argmax()] - windows.start
+        return embeddings[best].astype(np.float32), float(scores[best])
 
 
 def cached_embeddings(folder: Path, model: ModelMetadata, calls: pd.DataFrame) -> pd.Series:

@@ -14,7 +14,7 @@ from narw_tf.models.residual import BOLD, Floats, Learner, logits
 from narw_tf.scan.results import KEY, ScanResults, read_results
 from narw_tf.search import embeddings
 
-RESERVE = 2000  # How many of a search's peaks of each label the verdicts can bring up.
+RESERVE = 1000  # How many of a search's peaks of each label the verdicts can bring up.
 
 _CALLS_AT_ONCE = 48
 _RANK_LOGIT = 3.0  # Scores that are no probabilities are spread over ± this, by rank.
