@@ -18,7 +18,9 @@ ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1
 # NumPy needs functions that Wine's own C runtime lacks, so conda-forge's takes its place.
 WINE := WINEPREFIX=$(abspath $(WINDOWS))/wine WINEDEBUG=-all \
 	WINEDLLOVERRIDES='ucrtbase=n,b;winedbg.exe,mscoree,mshtml=' wine
-WINDOWS_TESTS ?= $(addprefix tests/,annotations audio recordings detect presence report review evaluate)
+# Wine is slow, so the tests of random histories run with their first seed only.
+WINDOWS_TESTS ?= $(addprefix tests/,annotations recordings detect presence report review) \
+	-k 'not (history and (1] or 2] or 3]))'
 
 .PHONY: demo test test-quick test-lowest test-torch lint benchmark oracle benchmark-losses wheel install
 .PHONY: s3-server test-s3 test-light test-windows

@@ -22,6 +22,7 @@ from urllib.request import urlopen
 
 import numpy as np
 
+import narw_tf
 from experiments import s3_server
 from experiments.scan_speed import write_recordings
 from experiments.watch_speed import detect, write_file
@@ -75,23 +76,16 @@ def latency(server: s3_server.Server, work: Path, model: str, hours: int) -> Non
 
 def tile(server: s3_server.Server, work: Path) -> None:
     rate_hz, minutes = 48_000, 175
-    (out := work / "scan").mkdir()
+    data, out, table = work / "big", work / "scan", work / "table.csv"
+    data.mkdir()
     minute = np.random.default_rng(0).normal(0, 600, 60 * rate_hz).astype(np.int16).tobytes()
-    (data := work / "big").mkdir()
     with wave.open(str(data / "a.wav"), "wb") as file:
         file.setparams((1, 2, rate_hz, 60 * rate_hz * minutes, "NONE", ""))
         for _ in range(minutes):
             file.writeframesraw(minute)
-    url, seconds = server.upload(data, "big"), 60 * minutes
-    # As a scan would have written them.
-    (out / "config.json").write_text('{"format_version": 1, "command": "detect"}')
-    (out / "effort.csv").write_text(
-        "filename,channel,seconds_scanned,status,duration_s,start_time,path\n"
-        f"a.wav,1,{seconds},ok,{seconds},,{url}/a.wav\n"
-    )
-    (out / "detections.csv").write_text(
-        "filename,channel,start,end,label,score\na.wav,1,5000,5003,upcall,0.9\n"
-    )
+    url = server.upload(data, "big")
+    table.write_text("filename,start,end,label\na.wav,5000,5003,upcall\n")
+    narw_tf.serve_review(directory=out, detections=table, recordings=url, serve=False)
     server.fetched_bytes = 0
     command = [sys.executable, "-m", "narw_tf.review", str(out), "--port=0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
