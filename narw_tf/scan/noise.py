@@ -36,9 +36,10 @@ MINUTE = np.dtype(
 
 _SLICES = 30  # Of a step. A tick fills one, so the quieter ones show the floor.
 _SAMPLES_PER_MINUTE = 512
-_BATCH_SAMPLES = 2**18
+_BATCH_SAMPLES = 2**19
 _MAX_GAP_SHARE = 0.15  # Of a frame. It lowers the level by about a decibel.
 _LIFTED_DEVIATIONS = 3.7  # Over the lower quartile. Steady noise gets there once in 100 frames.
+_STEPS_PER_DB = 32
 _FEW_VALUES = 64
 _FULL_SCALE = 0.999
 _TINY = np.float32(1e-30)
@@ -113,7 +114,7 @@ class NoiseMeter:
         self._slice_samples, self._done_slices = max(int(step / _SLICES), 2), 0
         self._powers: list[NDArray[np.float32]] = []
         self._levels_db: list[NDArray[np.float32]] = []
-        self._spectra_db: list[NDArray[np.float32]] = []
+        self._spectra: list[NDArray[np.int16]] = []  # In steps, as a long file has many.
         self._picked: list[Samples] = []
 
     def add(self, own: Samples, resampled: Samples) -> None:
@@ -135,7 +136,8 @@ class NoiseMeter:
         frame_s, sample_s = self._frames.size / self._rate_hz, 1 / self._info.rate_hz
         for column, (own, gaps) in enumerate(zip(minutes, gaps_s, strict=True)):
             levels_db = self._by_minute(self._levels_db, column, FRAMES_PER_MINUTE)
-            spectra_db = self._by_minute(self._spectra_db, column, FRAMES_PER_MINUTE, BINS)
+            spectra_db = self._by_minute(self._spectra, column, FRAMES_PER_MINUTE, BINS)
+            spectra_db /= _STEPS_PER_DB
             samples = self._by_minute(self._picked, column, _SAMPLES_PER_MINUTE)
             halves_db = self._floor_halves_db(column)
             if gaps:
@@ -182,15 +184,18 @@ class NoiseMeter:
         frames -= np.einsum("fcs->fc", frames)[..., None] / self._frames.size
         frames *= self._frames.window
         spectra = np.fft.rfft(frames, norm="ortho")  # Else NumPy works in float64.
-        bins_db = np.log(np.abs(spectra) + _TINY) * np.float32(20 / math.log(10))
+        bins_db = np.abs(spectra)
+        bins_db += _TINY
+        np.log(bins_db, out=bins_db)
+        bins_db *= np.float32(20 / math.log(10))
         in_band = np.sort(bins_db[..., self._frames.band])
         count = in_band.shape[-1]
         self._levels_db.append((in_band[..., count // 2] + in_band[..., (count - 1) // 2]) / 2)
-        if edges[-1] - edges[0] == BINS:
-            self._spectra_db.append(bins_db[..., edges[0] : edges[-1]])
-        else:
+        spectra_db = bins_db[..., edges[0] : edges[-1]]
+        if spectra_db.shape[-1] != BINS:
             sums_db = np.add.reduceat(bins_db[..., : edges[-1] + 1], edges, axis=-1)[..., :-1]
-            self._spectra_db.append(sums_db / np.diff(edges).clip(1).astype(np.float32))
+            spectra_db = sums_db / np.diff(edges).clip(1).astype(np.float32)
+        self._spectra.append((spectra_db * _STEPS_PER_DB).astype(np.int16))
 
     def _floor_halves_db(self, column: int) -> NDArray[np.float32]:
         """Two measures of each step's floor, `(2, minutes, steps)`, from alternate slices."""
@@ -203,7 +208,7 @@ class NoiseMeter:
         return 10 * np.log10(quieter + _TINY).reshape(2, self._minutes, FRAMES_PER_MINUTE)
 
     def _by_minute(
-        self, batches: Sequence[NDArray[np.float32]], column: int, per_minute: int, *shape: int
+        self, batches: Sequence[NDArray[np.number]], column: int, per_minute: int, *shape: int
     ) -> NDArray[np.float32]:
         """One channel's values as `(minutes, per_minute, *shape)`, filled up with NaN."""
         padded, filled = np.empty((self._minutes * per_minute, *shape), np.float32), 0

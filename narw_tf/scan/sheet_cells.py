@@ -180,11 +180,12 @@ def _parse_row(cells: dict[str, str], separator: str) -> tuple[dict[str, Any], l
     for column, cell in cells.items():
         if not (column and cell):
             continue
-        form, text = FORMS[column], cell
+        # A space that does not break would make two sites of one.
+        form, text = FORMS[column], cell if column == "recorder" else " ".join(cell.split())
         if form.parse is not str:
             if PLACEHOLDER.fullmatch(cell):
                 continue
-            text = cell.replace("−", "-")
+            text = text.replace("−", "-")
         # In 1,200 the comma may part thousands, which no position has.
         is_decimal = separator != "," and not re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text)
         if form.is_number and (is_decimal or column.endswith("itude")):
