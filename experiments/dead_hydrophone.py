@@ -35,24 +35,26 @@ def coloured(rng: Generator, samples: int, exponent: float) -> np.ndarray:
     """Gaussian noise whose power falls as frequency to this exponent, with a variance of 1."""
     hz = np.fft.rfftfreq(samples, 1 / RATE_HZ).clip(1)
     noise = np.fft.irfft(np.fft.rfft(rng.normal(size=samples)) / hz ** (exponent / 2), samples)
-    return noise / noise.std()
+    return np.asarray(noise / noise.std())
 
 
 def harmonics(samples: int, hz: float, height: float) -> np.ndarray:
     turns = 2 * np.pi * hz * np.arange(samples) / RATE_HZ
-    return np.sum([height / n * np.sin(n * turns + n) for n in range(1, int(450 / hz) + 1)], axis=0)
+    return np.asarray(
+        np.sum([height / n * np.sin(n * turns + n) for n in range(1, int(450 / hz) + 1)], axis=0)
+    )
 
 
 def hum(fault: Generator, day: Generator, samples: int) -> np.ndarray:
     height = 10 ** fault.uniform(0, 1.7)
-    return day.normal(size=samples) + harmonics(samples, fault.choice([50, 60]), height)
+    return np.asarray(day.normal(size=samples) + harmonics(samples, fault.choice([50, 60]), height))
 
 
 def ticks(fault: Generator, day: Generator, samples: int) -> np.ndarray:
     pulses = np.zeros(samples)
     pulses[day.integers(300) :: fault.integers(300, 5000)] = 10 ** fault.uniform(1, 2.5)
     ringing = np.exp(-np.arange(30) / 5) * np.cos(np.arange(30) * fault.uniform(0, 2))
-    return day.normal(size=samples) + signal.lfilter(ringing, 1, pulses)
+    return np.asarray(day.normal(size=samples) + signal.lfilter(ringing, 1, pulses))
 
 
 def disk(fault: Generator, day: Generator, samples: int) -> np.ndarray:
@@ -61,13 +63,13 @@ def disk(fault: Generator, day: Generator, samples: int) -> np.ndarray:
         0.1, 0.3
     ) * cycle
     whirr = harmonics(samples, fault.uniform(70, 130), 1) + day.normal(size=samples)
-    return coloured(day, samples, 1) + is_spinning * whirr * 10 ** fault.uniform(0, 1)
+    return np.asarray(coloured(day, samples, 1) + is_spinning * whirr * 10 ** fault.uniform(0, 1))
 
 
 def motor(fault: Generator, day: Generator, samples: int) -> np.ndarray:
     """A recorder's own tones, which never stop, over a hiss that falls to a floor."""
     hiss = coloured(day, samples, 2) + 0.05 * day.normal(size=samples)
-    return hiss + harmonics(samples, fault.uniform(35, 130), 10 ** fault.uniform(-1, 0))
+    return np.asarray(hiss + harmonics(samples, fault.uniform(35, 130), 10 ** fault.uniform(-1, 0)))
 
 
 # Each takes the generator of the fault's character, that of the day, and a length.

@@ -53,7 +53,7 @@ def write_year(root: Path, days: int, file_s: int, rng: np.random.Generator) -> 
         ["confirmed", "rejected", "unsure", ""], len(places), p=[*shares, 1 - shares.sum()]
     )
     calls = [call(str(n), int(s), str(v)) for (n, s), v in zip(places, verdicts, strict=True)]
-    return season(root, recordings, calls).rename(root.parent / f"scan_{root.name}")
+    return Path(season(root, recordings, calls)).rename(root.parent / f"scan_{root.name}")
 
 
 def timed(title: str, *arguments: object) -> None:

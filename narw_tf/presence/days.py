@@ -131,7 +131,7 @@ class Calendar:
         spans = np.concatenate([spans.reshape(-1, 2).clip(*s) for s in self.periods_s(recorder)])
         spans = spans[spans[:, 1] - spans[:, 0] > 0.001]
         if not len(spans):
-            return spans
+            return np.empty((0, 2))
         reached_s = np.maximum.accumulate(spans[:, 1])
         is_apart = spans[1:, 0] > reached_s[:-1]
         firsts, lasts = np.append(True, is_apart), np.append(is_apart, True)

@@ -15,13 +15,14 @@ from narw_tf.presence.rule import LOW_AREA, MIN_USABLE_S, USUAL_DAY_SHARE, Rule
 from narw_tf.recordings.effort import seconds_within
 from narw_tf.scan.conditions import CLIPPED, DEAD, HOUR_S, MASKED, NOT_MEASURED, OK
 from narw_tf.scan.database import NOT_FETCHED, UNREADABLE
-from narw_tf.scan.effort import INVALID, RATE_TOO_LOW
+from narw_tf.scan.effort import INVALID, NOT_SCANNED, RATE_TOO_LOW
 from narw_tf.scan.results import ScanResults, SoundClass
 
 _LOST = {MASKED: "masked by noise", DEAD: "hydrophone dead", CLIPPED: "clipped"}
 _FAULTS = {
     UNREADABLE: "unreadable",
     NOT_FETCHED: "could not be fetched",
+    NOT_SCANNED: "not scanned yet",
     TRUNCATED: "cut short",
     INVALID: "with invalid samples",
     RATE_TOO_LOW: "sampled too slowly",
@@ -134,16 +135,13 @@ def daily_listening(
 
 def _faults(scan: ScanResults, unscanned: set[str]) -> dict[str, str]:
     """What is wrong with each recording that has lost effort for a class."""
-    faults = {
-        name: _FAULTS[status]
-        for name, status in scan.statuses.items()
-        # A rate may be too low for other classes only.
-        if status in _FAULTS and (status != RATE_TOO_LOW or name not in scan.unscanned_labels)
-    }
-    return faults | {
-        name: _FAULTS[RATE_TOO_LOW] if scan.statuses.get(name) == RATE_TOO_LOW else "not scanned"
-        for name in unscanned
-    }
+    faults = dict.fromkeys(unscanned, "not scanned")
+    for name, status in scan.statuses.items():
+        # A rate may be too low, or a scan unfinished, for other classes only.
+        is_of_others = name in scan.unscanned_labels and name not in unscanned
+        if status in _FAULTS and not (is_of_others and status in (RATE_TOO_LOW, NOT_SCANNED)):
+            faults[name] = _FAULTS[status]
+    return faults
 
 
 def _faulty_files(
@@ -256,7 +254,9 @@ def _listening(
         notes.append("conditions not measured")
     if doubt and effort_s:
         notes.append(doubt)
-    shows_absence = is_enough and not doubt
+    # Such a file may yet prove to hold calls.
+    is_waiting = faulty[_FAULTS[NOT_FETCHED]] or faulty[_FAULTS[NOT_SCANNED]]
+    shows_absence = is_enough and not (doubt or is_waiting)
     return Listening(
         effort_s, usable_s, sums[NOT_MEASURED], area, not is_enough, shows_absence, tuple(notes)
     )

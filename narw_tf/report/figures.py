@@ -25,7 +25,7 @@ DAY_KINDS = {
     "low_area": ("#b5a75e", "Not detected, in under a tenth of the area"),
     "unreviewed": (_ORANGE, "No result: unreviewed"),
     "could_not_hear": (_GREY, "No result: could not hear"),
-    "unsupported": (_SLATE, "No result: the scan shows no absence"),
+    "unsupported": (_SLATE, "No result: see its reason"),
 }
 _RARE_KINDS = ("low_area", "unsupported")  # In the legend only where they occur.
 _MARKS: dict[str, dict[str, Any]] = {
@@ -151,7 +151,8 @@ def rates_figure(rates: pd.DataFrame, title: str, axis: str) -> Figure:
     figure = Figure((_WIDTH_IN / 2, 4.2))
     figure.subplots_adjust(0.17, 0.19, 0.97, 0.93, hspace=0.15)
     panels, places = figure.subplots(3, sharex=True, height_ratios=(2, 1, 1)), np.arange(len(rates))
-    is_unheard, hatching = rates["usable_hours"] == 0, {"fc": "none", "ec": _GREY, "hatch": "///"}
+    is_unheard = rates["usable_hours"] == 0
+    hatching: dict[str, Any] = {"fc": "none", "ec": _GREY, "hatch": "///"}
     for axes, (column, (colour, label)) in zip(panels, _RATES.items(), strict=True):
         axes.bar(places, rates[column].fillna(0), color=colour)
         # An empty place would pass for one without calls.

@@ -104,7 +104,8 @@ def _pieces(
     `start_s` and `end_s` count from the file's start, and `hour_s` from 1970. `period` is -1 for
     a file that no period applies to.
     """
-    rows, undated_s = [], _UNDATED_S
+    rows: list[tuple[float, ...]] = []
+    undated_s = _UNDATED_S
     spans_s = {}  # By zone.
     for number, file in enumerate(files):
         duration_s = durations_s[file.name]
@@ -156,7 +157,7 @@ def _measure(
 ) -> Iterator[tuple[int, pd.DataFrame, Stretches]]:
     """Yield each channel's hours and stretches, for some whole days at a time."""
     frames = noise.frames_of(grid)
-    minutes = np.cumsum(np.ceil((pieces["end_s"] - pieces["start_s"]) / 60))
+    minutes = ((pieces["end_s"] - pieces["start_s"]) // 60 + 1).cumsum()
     stored: dict[int, NDArray[np.void] | None] = {}
     for _, batch in pieces.groupby(
         minutes.groupby(pieces["day"]).transform("min") // _BATCH_MINUTES
@@ -218,7 +219,7 @@ def _describe_hours(
         around_db = minutes["level_db"][minute_hours == number].reshape(1, -1)
         if around_db.size:  # The minute around a sliver stands in for it.
             hours.loc[number, LEVELS] = np.ravel(quantiles(around_db, (0.1, 0.5, 0.9)))
-    counts = np.bincount(minute_hours, weights, len(hours))
+    counts = np.bincount(minute_hours, weights, len(hours)).astype(float)
     clipped = np.bincount(minute_hours, minutes["clipped_share"] * weights, len(hours))
     hours["clipped_share"] = clipped / np.where(counts > 0, counts, np.nan)
 

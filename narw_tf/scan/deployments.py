@@ -65,7 +65,8 @@ class Period:
         start, end = self.values.get(START), self.values.get(END)
         if end and "T" not in end:
             end = datetime.combine(date.fromisoformat(end) + timedelta(1), time()).isoformat()
-        return start and datetime.fromisoformat(start), end and datetime.fromisoformat(end)
+        first, last = (datetime.fromisoformat(text) if text else None for text in (start, end))
+        return first, last
 
     def span_s(self, clock_zone: tzinfo | None) -> Span:
         """Return the limits as `epoch_s` does, for recordings whose times have that zone."""

@@ -26,7 +26,7 @@ _WIDEST_LINE_BINS = 7  # To either side.
 _SMOOTH_DB = 0.25  # How far, beyond chance, electronic noise lies from a smooth curve.
 _ALIKE_SHAPE_DB, _ALIKE_LEVEL_DB = 1.5, 6.0
 _FAR_BELOW_DB = 10.0
-_RESTLESS, _PLAINLY_RESTLESS = 1.5, 4.0
+_STIRRING, _RESTLESS, _PLAINLY_RESTLESS = 1.15, 1.5, 4.0
 _BLOCK_STEPS, _BLOCKED_STEPS = 5, 30  # About 10 s, and six of those in a minute.
 # How far electronics drift, as with the temperature: within an hour, and from hour to hour.
 _DRIFT_DB, _HOURLY_DRIFT_DB = 0.04, 0.15
@@ -82,7 +82,7 @@ def describe_stretches(
         stretch: The stretch of each hour.
     """
     count, groups, frames = stretch[-1] + 1, stretch[hours], noise.frames_of(grid)
-    known = np.bincount(groups, weights, count)
+    known = np.bincount(groups, weights, count).astype(float)
     # The meter sets lifted frames aside, but a disk may lift a whole minute, or a short file.
     means_db = np.where(weights, minutes["spectrum_db"] @ np.diff(PART_EDGES) / BINS, np.nan)
     (floor_db,) = quantiles(padded(means_db, groups, count), (0.25,))
@@ -114,20 +114,24 @@ def find_dead(stretches: Stretches) -> tuple[Flags, Flags]:
     seems_steady = ~is_alive & (restlessness < _RESTLESS)
     is_steady = ~is_alive & (restlessness + chance < _RESTLESS)
 
-    is_judged = (stretches.frames >= _FEWEST_FRAMES) | (frames >= _BENDING_FRAMES)
-    is_dead = seems_steady & stretches.is_smooth & is_judged
+    # The spectrum of a few seconds is too rough to say what they sound like.
+    frames = np.where(
+        is_steady & (stretches.frames >= _FEWEST_FRAMES / 2), frames, stretches.frames
+    )
+    is_dead = seems_steady & stretches.is_smooth & (frames >= _FEWEST_FRAMES)
     is_dead |= ~is_alive & stretches.is_lined & (restlessness + 3 * chance < _RESTLESS)
-    if is_alive.any():
-        is_long = np.where(is_steady, frames, stretches.frames) >= JUDGED_FRAMES
-        rest, sea = np.flatnonzero(~is_alive & is_long), _some(is_alive)
+    # A calm that only seems to stir must still count, or a ship's hours would be the quiet ones.
+    may_be_sea = ~is_dead & ~stretches.is_smooth & (stretches.frames >= JUDGED_FRAMES)
+    is_sea = is_alive if is_alive.any() else may_be_sea & (restlessness > _STIRRING)
+    if is_sea.any():
+        rest, sea = np.flatnonzero(~is_sea & (frames >= JUDGED_FRAMES)), _some(is_sea)
         is_foreign = ~_are_alike(shape_db[rest], shape_db[sea]).any(axis=1)
         is_far_below = level_db[rest] < np.percentile(level_db[sea], 10) - _FAR_BELOW_DB
         # One sign is too little: a change of gain, or a calm, gives one.
         signs = [is_foreign, is_far_below, is_steady[rest], stretches.is_smooth[rest]]
-        is_dead[rest] |= np.sum(signs, axis=0) >= np.where(seems_steady[rest], 2, 3)
-    # A calm that only seems to stir must still count, or a ship's hours would be the quiet ones.
-    is_stirring = ~seems_steady & ~stretches.is_smooth & (stretches.frames >= JUDGED_FRAMES)
-    return is_dead, is_alive | (is_stirring & ~is_dead)
+        needed = np.where(seems_steady[rest] & is_alive.any(), 2, 3)
+        is_dead[rest] |= np.sum(signs, axis=0) >= needed
+    return is_dead, is_alive | (may_be_sea & ~seems_steady & ~is_dead)
 
 
 def _with_likes(
@@ -183,7 +187,7 @@ def _restlessness(
     floors_db -= quantiles(padded(floors_db, groups, count).reshape(count, -1), (0.2,))[0][
         groups, None
     ]
-    is_quiet = floors_db <= np.float32(0.2 + 4 * np.sqrt(variance_db2))[groups, None]
+    is_quiet = floors_db <= (0.2 + 4 * np.sqrt(variance_db2, dtype=np.float32))[groups, None]
     blocks = (len(minutes), _BLOCKED_STEPS // _BLOCK_STEPS)
     sizes, sums_db = (
         (values.reshape(-1, _BLOCK_STEPS) @ np.ones(_BLOCK_STEPS, np.float32)).reshape(blocks)

@@ -205,7 +205,7 @@ class NoiseMeter:
         slices = np.sort(powers.take(firsts[:, None] + _HALVES[:, None], mode="clip"))
         # A step that the file's end cuts short has a NaN among its slices, and so becomes NaN.
         quieter = slices @ _QUIETER
-        return 10 * np.log10(quieter + _TINY).reshape(2, self._minutes, FRAMES_PER_MINUTE)
+        return np.reshape(10 * np.log10(quieter + _TINY), (2, self._minutes, FRAMES_PER_MINUTE))
 
     def _by_minute(
         self, batches: Sequence[NDArray[np.number]], column: int, per_minute: int, *shape: int

@@ -88,6 +88,10 @@ def test_days_of_half_a_minute_are_judged_together():
     assert states(days(*audio)) == ["ok"] * 7 + ["dead"] * 7
 
 
+def test_clips_of_a_few_seconds_are_not_called_dead_for_being_alike():
+    assert set(states(table([(None, sea(7, seed=n)) for n in range(60)]))) == {"ok"}
+
+
 def test_steady_noise_is_alive_only_with_the_shape_and_the_level_of_the_sea():
     def shaped(hz, seed):
         spectrum, bins_hz = np.fft.rfft(white(900, 0.001, seed)), np.fft.rfftfreq(900_000, 0.001)

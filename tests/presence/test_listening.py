@@ -91,11 +91,16 @@ def test_an_hour_that_spans_midnight_is_shared_between_its_days(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("failure", "words"), [("unreadable", "unreadable"), ("not_fetched", "could not be fetched")]
+    ("failure", "result", "words"),
+    [
+        ("unreadable", "NOT_DETECTED", "unreadable"),
+        ("not_fetched", "NOT_AVAILABLE", "could not be fetched"),
+        ("not_scanned", "NOT_AVAILABLE", "not scanned yet"),
+    ],
 )
-def test_a_day_with_a_lost_file_says_so(tmp_path, failure, words):
+def test_a_day_with_a_lost_file_says_so(tmp_path, failure, result, words):
     folder = season(tmp_path, {name(1): heard(), name(1, 9): {"info": None, "failure": failure}})
-    assert presence(folder, "result", "reason") == [("NOT_DETECTED", f"1 file {words}")]
+    assert presence(folder, "result", "reason") == [(result, f"1 file {words}")]
 
 
 def test_effort_whose_conditions_are_unknown_says_so(tmp_path):
