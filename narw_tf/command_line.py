@@ -1,5 +1,6 @@
 """What the commands share: absl flags made from a config class, and how they end."""
 
+import io
 import logging
 import re
 import sys
@@ -46,6 +47,8 @@ def run_command(
     Args:
         positional: The field of the config that takes the arguments which are not flags.
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A log's encoding may lack a path's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if {"-h", "-help", "--help", "--helpshort", "--helpfull"} & set(argv[1:]):
             print(_help(usage, config_class, positional))

@@ -300,3 +300,10 @@ def test_a_mistake_is_one_line(data, tone_model, tmp_path, capsys, monkeypatch, 
 def test_the_recordings_are_required():
     with pytest.raises(InputError, match="recordings are missing"):
         narw_tf.DetectConfig()
+
+
+def test_a_path_that_the_terminal_cannot_spell_is_printed_all_the_same(data, tmp_path):
+    write(data / "a.wav", audio(3))
+    command = ["-m", "narw_tf.detect", data, f"--output_dir={tmp_path / 'Tromsø'}"]
+    done = python(*command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert done.returncode == 0 and r"Troms\xf8" in done.stdout
