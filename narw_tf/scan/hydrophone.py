@@ -115,16 +115,19 @@ def find_dead(stretches: Stretches) -> tuple[Flags, Flags]:
     is_steady = ~is_alive & (restlessness + chance < _RESTLESS)
 
     # The spectrum of a few seconds is too rough to say what they sound like.
-    frames = np.where(
-        is_steady & (stretches.frames >= _FEWEST_FRAMES / 2), frames, stretches.frames
+    has_likes = (
+        seems_steady & (stretches.frames >= _FEWEST_FRAMES / 2) & (frames >= _BENDING_FRAMES)
     )
-    is_dead = seems_steady & stretches.is_smooth & (frames >= _FEWEST_FRAMES)
+    is_dead = (
+        seems_steady & stretches.is_smooth & (has_likes | (stretches.frames >= _FEWEST_FRAMES))
+    )
     is_dead |= ~is_alive & stretches.is_lined & (restlessness + 3 * chance < _RESTLESS)
     # A calm that only seems to stir must still count, or a ship's hours would be the quiet ones.
     may_be_sea = ~is_dead & ~stretches.is_smooth & (stretches.frames >= JUDGED_FRAMES)
     is_sea = is_alive if is_alive.any() else may_be_sea & (restlessness > _STIRRING)
     if is_sea.any():
-        rest, sea = np.flatnonzero(~is_sea & (frames >= JUDGED_FRAMES)), _some(is_sea)
+        is_judged = np.where(has_likes & is_steady, frames, stretches.frames) >= JUDGED_FRAMES
+        rest, sea = np.flatnonzero(~is_sea & is_judged), _some(is_sea)
         is_foreign = ~_are_alike(shape_db[rest], shape_db[sea]).any(axis=1)
         is_far_below = level_db[rest] < np.percentile(level_db[sea], 10) - _FAR_BELOW_DB
         # One sign is too little: a change of gain, or a calm, gives one.
