@@ -152,7 +152,7 @@ def _refuse_periods(table: Table, times: formats.Times, labels: pd.Series | None
     lengths_s = times.end_s - times.start_s
     if len(lengths_s) < _FEWEST_PERIODS or np.ptp(lengths_s) > 1:
         return
-    if labels is not None and all(map(is_background_name, labels.unique())):
+    if labels is not None and all(map(is_background_name, labels.fillna("").unique())):
         return
     is_hourly = times.on_clock and lengths_s.max() == 0 and (times.start_s % 3600 == 0).all()
     if lengths_s.min() >= _SHORTEST_PERIOD_S:

@@ -20,6 +20,7 @@ from narw_tf.evaluate.config import EvaluateEventsConfig
 from narw_tf.evaluate.effort import measure_effort, warn_of_unscanned, with_scored_channels
 from narw_tf.evaluate.page import SUMMARY_KEYS, write_report
 from narw_tf.html.table import NextStep, shell_command
+from narw_tf.logins import is_url
 from narw_tf.metrics.events import (
     NO_CALL,
     Floats,
@@ -32,7 +33,6 @@ from narw_tf.metrics.events import (
 from narw_tf.outputs import OutputFolder, Result, output_path
 from narw_tf.recordings.storage import as_path, is_remote
 from narw_tf.scan.results import ScanResults
-from narw_tf.settings import is_url
 
 log = logging.getLogger(__name__)
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+
 from narw_tf.audio.measurement import measure_call
 
 

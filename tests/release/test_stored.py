@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from operator import attrgetter
 
 import keras
@@ -306,3 +308,13 @@ def test_a_report_is_written_anew_and_spares_the_edited_sheet(root, repeat, no_s
     assert (now["days"]["DETECTED"], now["days"]["POSSIBLY_DETECTED"]) == (3, 1)
     assert (folder / "report.html").exists()
     assert (folder / "deployments.csv").read_bytes() == edited
+
+
+@first_release
+def test_a_zone_that_only_the_review_was_given_still_places_the_calls(root):
+    folder = root / "bundled_scan"
+    config = read_json(folder / "config.json") | {"timezone": None}
+    (folder / "config.json").write_text(json.dumps(config))
+    with closing(sqlite3.connect(folder / "review.sqlite")) as database, database:
+        database.execute("""REPLACE INTO settings VALUES ('timezone', '"-03:00"')""")
+    assert set(narw_tf.open_scan(folder).presence["timezone"]) == {"UTC-03:00"}
