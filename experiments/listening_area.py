@@ -55,7 +55,7 @@ def clear_calls(folder: Path) -> list[np.ndarray]:
             kept = ndimage.binary_dilation(ridges == strengths.argmax() + 1, iterations=2)
             call = signal.istft(bins * kept, RATE_HZ, nperseg=128, noverlap=112)[1][: 2 * RATE_HZ]
             found.append((strengths.max(), call / band_rms(call)))
-    return [call for _, call in sorted(found, key=lambda each: -each[0])[:CLEAR_CALLS]]
+    return [call for _, call in sorted(found, key=lambda pair: -pair[0])[:CLEAR_CALLS]]
 
 
 def write_days(
@@ -77,7 +77,7 @@ def write_days(
     ships = [read(path) for path in sorted((data / "other_sounds/ships").iterdir())]
     noises = {
         "steady": np.fft.irfft(np.fft.rfft(rng.normal(size=size)) * shape, size),
-        "ships": np.resize(np.concatenate([each / band_rms(each) for each in ships]), size),
+        "ships": np.resize(np.concatenate([ship / band_rms(ship) for ship in ships]), size),
     }
     days = pd.DataFrame(
         [(kind, rise_db) for kind in RISES_DB for rise_db in RISES_DB[kind]],
@@ -110,7 +110,7 @@ def main() -> None:
     slots, within_s = np.divmod((detections["start"] + detections["end"]) / 2, SLOT_S)
     hits = slots[abs(within_s - 2) <= 1].astype(int).groupby(detections["filename"]).unique()
     found = [hits.get(name, []) for name in days.pop("filename")]
-    days["recall"] = [len(each) / options.calls for each in found]
+    days["recall"] = [len(slots) / options.calls for slots in found]
     days["predicted"] = days["recall"][0] * days["area"]
     days["share_left"] = days["recall"] / days["recall"][0]
     print(days.round(3).to_string(index=False))
