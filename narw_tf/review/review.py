@@ -5,6 +5,7 @@ import logging
 import threading
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -199,6 +200,8 @@ class Review:
         problem, is_new = self.problem, False
         try:
             latest = revision(self.folder)
+            with suppress(InputError):  # The next verdict reports it.
+                self._store()
             is_new = latest != self._revision
             if is_new:
                 scan = read_scan(self.folder, self.settings.get("time_pattern"))
@@ -261,9 +264,11 @@ class Review:
         return Outcome(call_id(key), refusal), entry._replace(replaces=" ".join(earlier))
 
     def _store(self, entries: Sequence[Entry] = (), **settings: Any) -> None:
-        if not (self.folder / review_log.LOG_FILE).exists():  # Or the new one would lack the rest.
+        """Append to the log, with all that it has lost if it was deleted or replaced meanwhile."""
+        if not review_log.holds(self.folder, self.verdicts.entries[-1:]):
             entries, settings = [*self.verdicts.entries, *entries], self.settings | settings
-        review_log.append(self.folder, entries, **settings)
+        if entries or settings:
+            review_log.append(self.folder, entries, **settings)
 
     def _append(self, entries: Sequence[Entry]) -> None:
         if not entries:

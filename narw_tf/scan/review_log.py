@@ -192,6 +192,15 @@ def length(folder: Path) -> int:
         return int(database.execute("SELECT count(*) FROM log").fetchone()[0])
 
 
+def holds(folder: Path, entries: Iterable[Entry]) -> bool:
+    """Return whether a folder has a log, and these entries are in it."""
+    if log_version(folder) < FORMAT_VERSION:
+        return False
+    with transaction(folder) as database:
+        query = "SELECT 1 FROM log WHERE id = ?"
+        return all(database.execute(query, [entry.id]).fetchone() for entry in entries)
+
+
 def read_settings(folder: Path) -> dict[str, Any]:
     """Return what review remembers of a folder, such as `timezone` and `min_calls`."""
     if not log_version(folder):

@@ -214,6 +214,17 @@ def test_a_log_that_is_deleted_under_an_open_page_comes_back_whole(folder):
     assert shown(folder) == JUDGED | {31: "rejected"}
 
 
+def test_a_log_that_a_colleagues_copy_replaces_under_an_open_page_loses_nothing(folder, tmp_path):
+    theirs = shutil.copytree(folder, tmp_path / "theirs")
+    Tab(theirs, "bob").judge(*JUDGED.values())
+    tab = Tab(folder, "ann")
+    tab.judge(None, None, None, "rejected")
+    shutil.copyfile(theirs / "review.sqlite", folder / "review.sqlite")  # As a synced drive does.
+    tab.site.refresh()
+    assert sorted(entry.reviewer for entry in read_log(folder)) == [*[""] * 3, "ann", *["bob"] * 3]
+    assert shown(folder) == JUDGED | {31: "rejected"}
+
+
 def test_a_table_whose_labels_have_changed_case_is_restored(folder):
     table = folder / "reviewed.csv"
     table.write_bytes(table.read_bytes().replace(b"upcall", b"Upcall"))
