@@ -585,6 +585,15 @@ def test_a_click_or_a_line_in_a_recording_adds_nothing(page, folder):
     assert not read_log(folder)
 
 
+def test_a_box_is_of_its_class_though_a_tablet_has_capitalised_the_name(page, folder):
+    page.keyboard.press("r")
+    at_rest_in_recording(page)
+    page.get_by_label("Drag a box to add").fill("Upcall")
+    drag(page, 0.8, 0.25, 0.83, 0.75)
+    expect(page.locator("#undo")).to_be_enabled()
+    assert [entry.label for entry in read_log(folder)] == ["upcall"]
+
+
 def test_an_audit_counts_each_call_once_and_undo_restores_the_estimate(tmp_path, open_tab):
     names = [FIRST, "buoy/20240501T060030Z.wav"]
     for seed, name in enumerate(names):

@@ -27,13 +27,19 @@ export const mode = () => (audit ? "audit" : "recording");
 export const isBlind = () => false;
 export const statusQuery = () => ({ ids: calls().slice(0, 200).map((item) => item.id).join() });
 
-const view = () => tab.viewOf(form.label.value.trim());
+const view = () => tab.viewOf(typedLabel());
 const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
 const middle = (call) => (call.start + call.end) / 2 + (call.shift ?? 0);
 const isSame = (a, b) => ["file", "channel", "start", "span", "low_hz", "high_hz"].every((name) => a[name] === b?.[name]);
 // Nothing is judged until a new window can be seen. Fetching the same one again holds up nothing.
 const isMoving = () => Boolean(loading) && !isSame(wanted, shown);
 const total = ({ counts }) => Object.values(counts).reduce((sum, count) => sum + count);
+
+// A class keeps its own spelling. A tablet capitalises what is typed, and "Upcall" would count in no day.
+function typedLabel() {
+  const [typed, classes] = [form.label.value.trim(), status.views.map(({ label }) => label)];
+  return classes.includes(typed) ? typed : (classes.find((label) => label.toLowerCase() === typed.toLowerCase()) ?? typed);
+}
 
 export function takeStatus(_, earlier, isBack) {
   const hasChanged = total(status) !== total(earlier) || status.missing.count < earlier.missing.count;
@@ -163,7 +169,7 @@ export function changeSource(field) {
   if (field === form.file) return go({ file: field.value, channel: 1, start: 0 });
   if (field === form.channel) return go({ channel: Number(field.value) });
   const { label, low_hz, high_hz, wide_s } = view();
-  if (label !== field.value.trim()) return; // A sound of no class is drawn in the view at hand.
+  if (label !== typedLabel()) return; // A sound of no class is drawn in the view at hand.
   if (audit) return openAudit();
   return go({ low_hz, high_hz, span: wide_s, start: wanted.start + (wanted.span - wide_s) / 2 });
 }
@@ -212,10 +218,9 @@ export function release(from, to) {
   const [high_hz, low_hz] = ordered(1).map((share) => shown.high_hz - share * (shown.high_hz - shown.low_hz));
   const part = partAt(start) ?? partAt(end);
   if (!part) return tab.notify("Nothing was recorded there.");
-  const typed = form.label.value;
   const box = {
     ...{ kind: "box", filename: part.filename, sound: part.sound, channel: shown.channel, low_hz, high_hz },
-    ...{ start: Math.max(start - part.start, 0), end: end - part.start, label: typed.trim() || view().label },
+    ...{ start: Math.max(start - part.start, 0), end: end - part.start, label: typedLabel() || view().label },
   };
   // The server decides whether this is a new call, or one that is there already.
   return tab.act(async () => {
