@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from narw_tf.annotations.formats.reviewed import CONFIRMED
 from narw_tf.metrics.events import NO_CALL, match_calls
+from narw_tf.scan.results import ScanResults
 from narw_tf.scan.review_log import ABSENCE_AUDIT
 from narw_tf.scan.verdicts import Key, Verdicts
 
@@ -23,7 +24,8 @@ class Recall(NamedTuple):
     Attributes:
         of_absence: Whether the stretches were dealt from NOT_DETECTED days only. Those days have no
             confirmed detection, so their stretches are never pooled with the others.
-        with_misses: The stretches that hold a call which the scan has missed.
+        with_calls: The stretches that hold a call. Each refutes a NOT_DETECTED day, whether the
+            scan has missed the call or a reviewer had rejected it.
     """
 
     label: str
@@ -34,16 +36,16 @@ class Recall(NamedTuple):
     found: int
     recall: float | None
     interval: tuple[float, float] | None
-    with_misses: int
+    with_calls: int
 
     def sentence(self) -> str:
         effort = f"{self.stretches:,} random stretch(es), {self.seconds / 60:,.1f} min"
         if self.of_absence:
-            at_most = _clopper_pearson(self.with_misses, self.stretches - self.with_misses)[1]
+            at_most = _clopper_pearson(self.with_calls, self.stretches - self.with_calls)[1]
             return (
                 f"Recall of {self.label} on NOT_DETECTED days: {self.calls - self.found:,} call(s) "
                 f"missed and {self.found:,} found in {effort}. At most {at_most:.1%} of such "
-                "stretches hold a missed call (95% interval)."
+                "stretches hold a call (95% interval)."
             )
         if self.interval is None:
             return f"Recall of {self.label}: no calls yet in {effort}."
@@ -58,9 +60,21 @@ def audited(verdicts: Verdicts) -> dict[tuple[str, bool], set[Key]]:
     """Return the stretches in which every call is marked, by label and `Recall.of_absence`."""
     stretches = defaultdict(set)
     for key, entry in verdicts.audits:
-        if entry.verdict == CONFIRMED and key[4] in verdicts.classes:
+        if entry.verdict == CONFIRMED and _was_scanned(verdicts.scan, key):
             stretches[key[4], entry.kind == ABSENCE_AUDIT].add(key)
     return dict(sorted(stretches.items()))
+
+
+def _was_scanned(scan: ScanResults, stretch: Key) -> bool:
+    """False once a sheet or a new scan leaves a stretch out, as its calls would pass for missed."""
+    name, channel, start_ms, end_ms, label = stretch
+    if label not in scan.labels or label in scan.unscanned_labels.get(name, ()):
+        return False
+    if scan.has_presence and not scan.shows_absence:  # Another tool's effort is unknown.
+        return True
+    middle_s = (start_ms + end_ms) / 2000
+    is_effort = any(start_s <= middle_s <= end_s for start_s, end_s in scan.effort_s[name])
+    return is_effort and channel in (scan.config.get("channels") or [channel])
 
 
 def estimate_recalls(verdicts: Verdicts) -> list[Recall]:
@@ -93,7 +107,7 @@ def estimate(verdicts: Verdicts, label: str, of_absence: bool, stretches: set[Ke
         found=int(found.sum()),
         recall=float(found.sum() / calls.sum()) if calls.any() else None,
         interval=recall_interval(calls, found) if calls.any() else None,
-        with_misses=int(np.count_nonzero(found < calls)),
+        with_calls=int(np.count_nonzero(calls)),
     )
 
 

@@ -80,6 +80,32 @@ def test_an_audit_of_absence_deals_those_days_only_and_keeps_its_own_estimate(tm
     )
 
 
+def test_a_call_that_was_rejected_by_mistake_counts_against_absence(tmp_path):
+    write_tones(tmp_path / "audio" / FIRST, seconds=30, rate_hz=1000)
+    folder = write_folder(tmp_path, [detection(FIRST, 5)], [scanned(FIRST, 30)])
+    update(folder, min_effort_hours=0)
+    tab = Tab(folder)
+    tab.judge("rejected")
+    stretch = dealt(tab, kind="absence_audit")
+    tab.add(5.5)
+    assert not finish(tab, stretch)
+    assert "At most 100.0%" in tab.get("/api/audit", kind="absence_audit")["estimate"]
+
+
+def test_stretches_that_are_no_longer_effort_leave_the_estimate(tmp_path):
+    write_tones(tmp_path / "audio" / FIRST, rate_hz=1000)
+    tab = Tab(folder := write_folder(tmp_path, [detection(FIRST, s) for s in (5, 45)]))
+    tab.judge("confirmed", "confirmed")
+    for _ in range(2):
+        finish(tab, dealt(tab))
+    sheet = tmp_path / "sheet.csv"
+    for start, expected in (("06:00:30", (1, 1, 1)), ("06:00:00", (2, 2, 2))):
+        text = f"recorder,monitoring_start_datetime\nbuoy,2024-05-01T{start}Z\n"
+        sheet.write_text(text, encoding="utf-8")
+        update(folder, deployments=str(sheet))
+        assert audit_of(folder) == expected
+
+
 @pytest.mark.parametrize("found", [0, 7, 20])
 def test_lone_calls_give_about_the_exact_binomial_interval(found):
     expected = binomtest(found, 20).proportion_ci()
