@@ -108,10 +108,11 @@ class Sheet:
         return cls(**{**value, "periods": [Period(**period) for period in value["periods"]]})
 
     def periods_of(self, recorder: str) -> list[Period]:
-        """Return a recorder's periods. The sheet may leave out the folders before its name."""
+        """Return a recorder's periods. The sheet may give only its name, or only its folder."""
         parts = recorder.split("/")
-        for first in range(len(parts)):
-            name = "/".join(parts[first:])
+        endings = (parts[first:] for first in range(len(parts)))
+        folders = (parts[:last] for last in range(len(parts) - 1, 0, -1))
+        for name in map("/".join, (*endings, *folders)):
             if periods := [period for period in self.periods if period.recorder == name]:
                 return periods
         return []
@@ -261,7 +262,8 @@ def apply_sheet(
         hours = sum(end - start for spans in outside_s.values() for start, end in spans) / 3600
         warnings.append(
             f"{hours:,.2f} h of audio, such as in {min(outside_s)}, lie outside the periods of "
-            f"{sheet.path}, and are left out with their {is_outside.sum():,} detection(s)."
+            f"{sheet.path}, and are left out with their {is_outside.sum():,} detection(s). For a "
+            f"recorder that is still in the water, leave its {END} empty."
         )
     kept = detections[~is_outside].reset_index(drop=True) if is_outside.any() else detections
     return Deployed(corrected, gaps_s, outside_s, kept, warnings)
@@ -341,8 +343,8 @@ def _unnamed_warnings(sheet: Sheet, periods: Mapping[str, Sequence[Period]]) -> 
     used = {period.recorder for own in periods.values() for period in own}
     unused = sorted({period.recorder for period in sheet.periods} - used)
     for recorder in sorted(name for name, own in periods.items() if sheet and not own):
-        similar = get_close_matches(recorder.rpartition("/")[2], unused, 1)
-        hint = f" It has one for {similar[0]}." if similar else ""
+        similar = get_close_matches(recorder.rpartition("/")[2], unused, 3, cutoff=0)
+        hint = f" It has rows for {', '.join(similar)}, which match no recorder." if similar else ""
         yield (
             f"{sheet.path} has no row for the recorder {recorder}, so all its audio counts, as it "
             f"is stamped.{hint}"

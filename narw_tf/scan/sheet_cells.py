@@ -85,12 +85,13 @@ def _text(example: str) -> Form:
 
 _RATE = _number("a rate in kHz", "48", 0.1, 2000)
 _DEPTH, _SECONDS = _number("a depth in metres", "60"), _number("a number of seconds", "600")
+_OR_XLSX = ", or save the sheet as .xlsx"  # A spreadsheet writes CSV dates in its own way.
 _FREQUENCY = _number("a frequency in kHz", "0.4")
 FORMS = {
     "recorder": _text("buoy"),
     "site_code": _text("SB01"),
-    START: Form(_parse_time, "a date or a time", "2024-05-01T06:00-05:00"),
-    END: Form(_parse_time, "a date or a time", "2024-10-31T18:00-05:00"),
+    START: Form(_parse_time, "a date with the year first", f"2024-05-01T06:00-05:00{_OR_XLSX}"),
+    END: Form(_parse_time, "a date with the year first", f"2024-10-31T18:00-05:00{_OR_XLSX}"),
     ZONE: Form(lambda text: str(parse_zone(text)), "a time zone", "UTC-05:00 or America/Halifax"),
     "clock_offset_s": _number("a number of seconds", "-12.5", -_CENTURY_S, _CENTURY_S),
     "sensitivity_db": _number("a level in dB", "-170", -300, 300),

@@ -76,7 +76,7 @@ def test_a_misspelt_column_and_a_recorder_without_a_row_are_reported(tmp_path):
     folder = season(tmp_path, names, sheet="recorder,monitoring_start\nbuoy,2025-01-01\ngilder,")
     assert "If it is monitoring_start_datetime" in warnings_of(folder)
     assert "no row for the recorder glider" in warnings_of(folder)
-    assert "It has one for gilder" in warnings_of(folder)
+    assert "It has rows for gilder" in warnings_of(folder)
     assert presence(folder, "result") == ["NOT_DETECTED"] * 2
 
 
@@ -139,3 +139,9 @@ def test_a_row_may_leave_out_the_folder_before_a_recorders_name(tmp_path):
     sheet = "recorder,clock_offset_s\n6716,86400"
     folder = season(tmp_path, ["6716.240501060000.wav", "5420.240501060000.wav"], sheet=sheet)
     assert presence(folder, "date") == ["2024-05-01", "2024-05-02"]
+
+
+def test_a_row_may_name_only_the_folder_of_its_recorders(tmp_path):
+    names = [f"north/{serial}.240501060000.wav" for serial in (5420, 6716)]
+    sheet = "recorder,clock_offset_s\nnorth,86400\n6716,172800"
+    assert presence(season(tmp_path, names, sheet=sheet), "date") == ["2024-05-02", "2024-05-03"]
