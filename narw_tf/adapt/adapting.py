@@ -210,10 +210,13 @@ def _learn(
             kernel, *arrays(best if len(best) else verdicts), threshold, len(values)
         )
         trials.append((learner, _held_out_scores(learner, values, before, is_call, floor)))
-    # A trained model has earned some trust, so the bolder learner has to do clearly better.
-    is_bold = is_from_search or checking.is_clearly_better(
-        trials[1][1], trials[0][1], is_call, threshold
-    )
+    (_, cautious), (_, bold) = trials
+    if is_from_search:
+        is_bold = checking.average_precision(bold, is_call) >= checking.average_precision(
+            cautious, is_call
+        )
+    else:  # A trained model has earned some trust.
+        is_bold = checking.is_clearly_better(bold, cautious, is_call, threshold)
     learner, after = trials[is_bold]
     gain = checking.average_precision(after, is_call) - checking.average_precision(before, is_call)
     residual = learner.fit(values, before, is_call) if gain >= 0 else None
@@ -240,8 +243,13 @@ def _learn(
 def _held_out_scores(
     learner: Learner, values: Floats, scores: Floats, is_call: NDArray[np.bool_], floor: float
 ) -> Floats:
-    """A fold is a run in time, as the sounds next to a verdict would give it away."""
-    folds, after = np.arange(len(scores)) * _FOLDS // len(scores), scores.copy()
+    """A fold is a run in time, as the sounds next to a verdict would give it away.
+
+    It has a run of each kind of verdict, or the folds with most calls would all score lower.
+    """
+    folds, after = np.empty(len(scores), int), scores.copy()
+    for is_own in is_call, ~is_call:
+        folds[is_own] = np.arange(is_own.sum()) * _FOLDS // is_own.sum()
     for is_held in (folds == fold for fold in range(_FOLDS)):
         residual = learner.fit(values[~is_held], scores[~is_held], is_call[~is_held])
         after[is_held] = shifted_scores(scores[is_held], residual.shifts(values[is_held]), floor)

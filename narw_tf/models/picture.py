@@ -118,7 +118,7 @@ def over_background(power: Floats) -> Floats:
     floor = background.max(axis=1, keepdims=True) * DEEPEST_BACKGROUND + POWER_FLOOR
     ratios = power / np.repeat(np.maximum(background, floor), period, axis=0)[: len(power)]
     ratios[is_silent] = 1
-    return ratios
+    return np.asarray(ratios)
 
 
 @cache

@@ -174,7 +174,7 @@ def _mode(features: Floats, signs: Floats, log_odds: Floats, trust: Floats | flo
     def loss_and_gradient(coefficients: Floats) -> tuple[float, Floats]:
         margins = signs * (log_odds + coefficients @ features)
         loss = np.sum(trust * np.logaddexp(0, -margins)) + coefficients @ coefficients / 2
-        return loss, coefficients - features @ (trust * signs * _sigmoid(-margins))
+        return float(loss), coefficients - features @ (trust * signs * _sigmoid(-margins))
 
     start = np.zeros(len(features))
     return np.asarray(minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B").x)

@@ -89,7 +89,7 @@ def _in_one_spectrogram(
     main = int(prominence.argmax())
     least = max(_AUDIBLE, levels[parts == main + 1].max() / _RANGE)
     excess = np.log(np.maximum(levels / least, 1))
-    weights = np.bincount(parts.ravel(), excess.ravel())[1:]
+    weights = np.bincount(parts.ravel(), excess.ravel())[1:].astype(float)
     chosen = _joined(main, weights, scipy.ndimage.find_objects(parts))
     excess *= np.isin(parts, np.add(chosen, 1))
     start_s, end_s = _extent(times_s, excess.sum(axis=1))

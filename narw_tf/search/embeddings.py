@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from narw_tf.annotations.labels import is_call_name
 from narw_tf.errors import InputError
@@ -159,7 +160,7 @@ def cached_embeddings(folder: Path, model: ModelMetadata, calls: pd.DataFrame) -
 
 
 def cache_embeddings(
-    folder: Path, model: ModelMetadata, calls: pd.DataFrame, embeddings: Floats
+    folder: Path, model: ModelMetadata, calls: pd.DataFrame, embeddings: NDArray[np.float16]
 ) -> None:
     columns = [*(calls[name].tolist() for name in KEY), _scores(calls)]
     rows = zip(*columns, map(np.ndarray.tobytes, embeddings.astype("<f2")), strict=True)

@@ -173,7 +173,7 @@ def fingerprint(examples: Iterable[Example]) -> str:
 
 def keep_examples(path: Path, examples: Sequence[Example], rates_hz: Mapping[str, int]) -> None:
     """Write the first few examples of each label with their audio, at their labels' rates."""
-    arrays, stated, counts = {}, [], dict[str, int]()
+    arrays, stated, counts = {}, list[dict[str, Any]](), dict[str, int]()
     for example in sorted(examples, key=lambda example: example.is_counter_example):
         counts[example.label] = counts.get(example.label, 0) + 1
         if counts[example.label] > _MOST_KEPT:

@@ -2,13 +2,16 @@
 
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import statistics
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from narw_tf.audio.decoder import AudioInfo
 from narw_tf.errors import InputError
 from narw_tf.models import embedding, picture
 from narw_tf.models.convolution import Floats
@@ -45,9 +48,11 @@ PRIOR_LAYER = "unlike"  # By it, a search's model is known, whatever has been ad
 _UNLIKE_LOGIT, _GAIN, THRESHOLD = -3.7, 12.0, 0.5
 _UNLIKE = 1 / (1 + math.exp(-_UNLIKE_LOGIT))
 _KERNEL, _REFERENCES = Kernel(4.0, BOLD.sharpness), 128
+_FIRM = BOLD._replace(variance=3 * BOLD.variance)  # A counter-example was chosen with care.
 _LOWEST_RATES_HZ = (50, 64, 80, 100, 125, 160, 200, 250, 320, 400)
 _RATES_HZ = [rate_hz * 10**power for power in range(5) for rate_hz in _LOWEST_RATES_HZ]
 _WIDEST_BAND, _NARROWEST_BAND = 25, 1.2  # Its highest over its lowest frequency.
+_USABLE = 0.47  # Of a sample rate.
 _FEWEST_CYCLES = 4  # Of the highest frequency, in a sound.
 _WHOLE_S, _WHOLE_CYCLES = 5.0, 5000  # A sound that is longer than both is seen a part at a time.
 _SHARED_LENGTHS, _SHARED_TOPS = 2.0, 2.0  # Sounds that differ by more get separate models.
@@ -69,7 +74,7 @@ class Sound(NamedTuple):
         boxes = np.array([example.box for example in examples])
         high_hz = float(np.quantile(boxes[:, 3], 0.6, method="higher"))
         low_hz = float(np.quantile(boxes[:, 2], 0.4, method="lower"))
-        high_hz = min(high_hz, 0.47 * min(example.rate_hz for example in examples))
+        high_hz = min(high_hz, _USABLE * min(example.rate_hz for example in examples))
         low_hz = min(max(low_hz, high_hz / _WIDEST_BAND), high_hz / _NARROWEST_BAND)
         length_s = float(np.median(boxes[:, 1] - boxes[:, 0]))
         return cls(low_hz, high_hz, max(length_s, _FEWEST_CYCLES / high_hz))
@@ -118,12 +123,13 @@ def write_model(
         base: A trained model, whose embedding takes the place of the general one.
     """
     labels = list(species)
-    model = base or _write_embedding(path, labels, examples)
+    infos = _sample_of(files)
+    model = base or _write_embedding(path, labels, examples, infos)
     sliding = SlidingModel(model)
     embedded = [
         (e, _embeddings_of(e, model, sliding)) for e in examples if _bears_on(labels, e, model)
     ]
-    survey = _survey(files, channels, model, sliding)
+    survey = _survey(infos, channels, model, sliding)
     everything = np.concatenate([*survey.pieces, *(rows for _, rows in embedded)])
     if len(everything) < 4 * _PIECE_WINDOWS:  # So that the centre is not the example itself.
         noise = np.random.default_rng(0).normal(size=Grid.of(model).samples(_PIECE_WINDOWS // 4))
@@ -182,20 +188,38 @@ def _bears_on(labels: Sequence[str], example: Example, model: ModelMetadata) -> 
     return is_heard and example.label in (*labels, "")
 
 
+def _sample_of(files: Sequence[Path]) -> dict[Path, AudioInfo]:
+    """Some files from all over. One that cannot be read is for the scan to name."""
+
+    def info_of(path: Path) -> AudioInfo | None:
+        with suppress(InputError):
+            return probe(path)
+        return None
+
+    chosen = files[:: math.ceil(len(files) / _SURVEY_FILES) or 1]
+    infos = zip(chosen, read_ahead(info_of, chosen, lambda path: path), strict=True)
+    return {path: info for path, info in infos if info}
+
+
 def _write_embedding(
-    path: Path, labels: Sequence[str], examples: Sequence[Example]
+    path: Path, labels: Sequence[str], examples: Sequence[Example], infos: Mapping[Path, AudioInfo]
 ) -> ModelMetadata:
     """Write the general embedding, with a picture of the size of these labels' sounds."""
     sounds = {label: Sound.of(_examples_of([label], examples)) for label in labels}
-    for label, sound in sounds.items():
-        log.info("The sound %s %s; --band_hz changes the band.", label, sound)
     lows_hz, highs_hz, lengths_s = zip(*sounds.values(), strict=True)
-    usable_hz = 0.47 * min(example.rate_hz for example in _examples_of(labels, examples))
+    usable_hz = _USABLE * min(example.rate_hz for example in _examples_of(labels, examples))
+    # Recordings that were sampled more slowly than the examples are searched for the lower part.
+    recorded_hz = _USABLE * statistics.median_low([i.rate_hz for i in infos.values()] or [math.inf])
+    if recorded_hz >= _NARROWEST_BAND * max(lows_hz):
+        usable_hz = min(usable_hz, recorded_hz)
     band_hz = min(lows_hz), min(max(highs_hz), usable_hz)
+    for label, sound in sounds.items():
+        heard = sound._replace(high_hz=min(sound.high_hz, usable_hz))
+        log.info("The sound %s %s; --band_hz changes the band.", label, heard)
     length_s = math.sqrt(min(lengths_s) * max(lengths_s))
     seen_s = min(length_s, max(_WHOLE_S, _WHOLE_CYCLES / band_hz[1]))
     top_hz = min(picture.ABOVE * band_hz[1], usable_hz)
-    rate_hz = next((rate for rate in _RATES_HZ if 0.47 * rate >= top_hz), _RATES_HZ[-1])
+    rate_hz = next((rate for rate in _RATES_HZ if _USABLE * rate >= top_hz), _RATES_HZ[-1])
     frame_s = seen_s / picture.SOUND_FRAMES
     view = picture.Picture.of(picture.BELOW * band_hz[0], top_hz, frame_s, rate_hz)
     model = ModelMetadata(
@@ -226,45 +250,37 @@ def _embeddings_of(example: Example, model: ModelMetadata, sliding: SlidingModel
 
 
 def _survey(
-    files: Sequence[Path],
+    infos: Mapping[Path, AudioInfo],
     channels: Sequence[int] | None,
     model: ModelMetadata,
     sliding: SlidingModel,
 ) -> Survey:
-    """Embed pieces from all over the files. A file that cannot be read is for the scan to name."""
+    """Embed evenly spread pieces of some files."""
     rate_hz, piece = model.sample_rate_hz, Grid.of(model).samples(_PIECE_WINDOWS)
-
-    def pieces_of(path: Path) -> list[tuple[Path, int, int]]:
-        try:
-            info = probe(path)
-        except InputError:
-            return []
-        total = info.samples_at(rate_hz) if info.rate_hz >= 2 * model.band_hz[1] else 0
-        starts = range(0, total - model.window_samples + 1, piece)
-        return [(path, start, min(piece, total - start)) for start in starts]
-
-    def embedded(place: tuple[Path, int, int]) -> Iterator[tuple[Floats, int]]:
-        try:
-            (span,) = read_spans(place[0], [place[1]], place[2], rate_hz, lambda *_: None)
-        except InputError:
-            return
-        heard = [n for n in channels or range(1, span.shape[1] + 1) if span[:, n - 1 : n].any()]
-        if heard:  # Each piece takes another channel.
-            signal = span[:, heard[place[1] // piece % len(heard)] - 1]
-            yield sliding.embeddings(np.ascontiguousarray(signal)), len(signal)
-
-    chosen = files[:: math.ceil(len(files) / _SURVEY_FILES) or 1]
-    places = [place for own in read_ahead(pieces_of, chosen, lambda path: path) for place in own]
+    places = [
+        (path, start, min(piece, info.samples_at(rate_hz) - start))
+        for path, info in infos.items()
+        if info.rate_hz >= 2 * model.band_hz[1]
+        for start in range(0, info.samples_at(rate_hz) - model.window_samples + 1, piece)
+    ]
     most_samples = min(_SURVEY_PIECES * piece, _SURVEY_S * rate_hz)
     share = min(most_samples / max(sum(samples for _, _, samples in places), 1), 1)
-    spread = np.unique(np.linspace(0, len(places) - 1, math.ceil(share * len(places))).round())
-    found = [result for number in spread for result in embedded(places[int(number)])]
-    return Survey([rows for rows, _ in found], sum(n for _, n in found) / rate_hz / 3600)
+    pieces, heard_samples = [], 0
+    for number in np.linspace(0, len(places) - 1, math.ceil(share * len(places))).round():
+        path, start, samples = places[int(number)]
+        with suppress(InputError):
+            (span,) = read_spans(path, [start], samples, rate_hz, lambda *_: None)
+            heard = [n for n in channels or range(1, span.shape[1] + 1) if span[:, n - 1 : n].any()]
+            if heard:  # Each piece takes another channel.
+                signal = span[:, heard[len(pieces) % len(heard)] - 1]
+                pieces.append(sliding.embeddings(np.ascontiguousarray(signal)))
+                heard_samples += samples
+    return Survey(pieces, heard_samples / rate_hz / 3600)
 
 
 def _hits(residual: Residual, survey: Survey, grid: Grid) -> tuple[Floats, Floats]:
     """The embeddings and the scores of the survey's peaks, best first."""
-    found = [(residual.references[:0], np.empty(0))]
+    found: list[tuple[Any, Any]] = [(residual.references[:0], np.empty(0))]
     for rows in survey.pieces:
         windows, scores = pick_peaks(_scores(residual, rows), np.arange(len(rows)), grid)
         found.append((rows[windows], scores))
@@ -308,7 +324,7 @@ def _counter_lesson(
     judged = np.concatenate([*own, *others])
     is_call, rivals = np.arange(len(judged)) < sum(map(len, own)), np.r_[judged, hits]
     scores = _scores(likeness, rivals)
-    learner = Learner.of(BOLD, rivals, scores, THRESHOLD, len(judged))
+    learner = Learner.of(_FIRM, rivals, scores, THRESHOLD, len(judged))
     return learner.fit(judged, scores[: len(judged)], is_call, _REFERENCES)
 
 

@@ -88,8 +88,11 @@ def search_like(
     word = re.sub(r"[^\w-]+", "_", label)[:30]
     name = f"{source.resolve().name[:100]}_like_{word}_{digest[:6]}"
     config = SearchConfig(
-        **{key: scan.config.get(key) for key in ("paths", "channels", "timezone", "time_pattern")},
-        examples=source,
+        paths=scan.config["paths"],
+        channels=scan.config.get("channels"),
+        timezone=scan.config.get("timezone"),
+        time_pattern=scan.config.get("time_pattern"),
+        examples=source,  # It stands for the box, which is in no table.
         output_dir=source.resolve().with_name(name),
     )
     sheet = {"deployments": scan.config.get("deployments")}

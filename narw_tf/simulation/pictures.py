@@ -264,7 +264,7 @@ def _from_afar(rng: np.random.Generator, scenes: Floats) -> Floats:
 def _over_background(rng: np.random.Generator, canvas: Canvas, scenes: Floats) -> Floats:
     count, frames, bands = scenes.shape
     noise = _pieces(rng, canvas.noise, count, frames)
-    is_real = rng.random(count) < 0.4
+    is_real = np.less(rng.random(count), 0.4)
     real = _pieces(rng, canvas.real, is_real.sum(), frames)
     # A real sound far louder than the simulated one would leave nothing to learn.
     loudest = np.maximum(scenes[is_real].max(axis=(1, 2), keepdims=True) / 2, 15)
@@ -293,7 +293,8 @@ def _over_background(rng: np.random.Generator, canvas: Canvas, scenes: Floats) -
 
 
 def _pieces(rng: np.random.Generator, strip: Floats, count: int, frames: int) -> Floats:
-    return strip[rng.integers(len(strip) - frames, size=(count, 1)) + np.arange(frames)]
+    starts = rng.integers(len(strip) - frames, size=(count, 1))
+    return np.asarray(strip[starts + np.arange(frames)])
 
 
 def _interpolate(knots: NDArray[np.floating], shares: NDArray[np.floating]) -> Floats:

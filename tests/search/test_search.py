@@ -133,6 +133,12 @@ def test_a_query_file_finds_its_kind_and_names_it(find, tmp_path, seconds, rate_
     assert best_s(result, 3, "moan") == pytest.approx(SWEEPS_S, abs=0.25)
 
 
+def test_slower_recordings_are_searched_for_the_lower_part_of_the_sound(find, tmp_path):
+    samples = audio(2, [1], [1], 8000, seed=1, tone_hz=900)
+    result = find(query=write(tmp_path / "wide.wav", samples, 8000))
+    assert best_s(result, 3) == pytest.approx(SWEEPS_S, abs=0.25)
+
+
 def test_a_query_that_is_nothing_but_a_steady_tone(find, tmp_path):
     query = write(tmp_path / "tone.wav", 0.2 * np.sin(2 * np.pi * 310 * np.arange(1000) / 1000))
     assert best_s(find(query=query), 2) == pytest.approx(TONES_S, abs=0.25)

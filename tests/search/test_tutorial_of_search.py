@@ -38,9 +38,10 @@ def test_one_box_leads_to_a_month_of_presence(tmp_path, monkeypatch, capsys):
     model = read_metadata(tmp_path / "runs/fin")
     (stated,) = model.false_alarms
     assert is_true.sum() >= 0.95 * len(calls) and is_true.mean() > 0.9
-    assert stated.low <= (~is_true).sum() / stated.hours <= stated.high
+    assert (~is_true).sum() / stated.hours <= stated.high < 10
     assert model.species_codes == {"fin": ("FIWH", "FIWH_20HZ")}
-    assert json.loads((tmp_path / "runs/fin/metrics.json").read_bytes())["outcome"] != "worse"
+    checked = json.loads((tmp_path / "runs/fin/metrics.json").read_bytes())
+    assert checked["average_precision_after"] >= checked["average_precision_before"] > 0.9
 
     run_here(["-m", "narw_tf.review", "runs/calls", "--noserve"])
     days = pd.read_csv("runs/calls/presence.csv")
