@@ -40,6 +40,10 @@ _AROUND_POINT_S = 3.0
 _SHORTEST_BOX_S = 0.002  # A shorter one is a point.
 
 
+class _TooFaintError(InputError):
+    """An example's box is incomplete, and the audio does not show the rest."""
+
+
 @dataclass(frozen=True)
 class Example:
     """A box in a recording, or in a query file.
@@ -152,7 +156,7 @@ def boxed_example(
         example.audio(first, last - first, info.rate_hz), info.rate_hz, within_s, band_hz
     )
     if not found:
-        raise InputError(
+        raise _TooFaintError(
             f"no sound stands out in {place}; give its start, its end and its band, in the table "
             "or as --band_hz"
         )
@@ -237,18 +241,27 @@ def _from_table(config: SearchConfig, recordings: Mapping[str, Path]) -> list[Ex
         raise _too_many("--examples", len(rows))
     for note in dict.fromkeys(notes):
         log.info(note)
-    examples = []
+    examples, faint = list[Example](), []
     for row in rows.to_dict("records"):
         drawn_hz = float(row["low_hz"]), float(row["high_hz"])
         band_hz = config.band() or (None if np.isnan(drawn_hz).any() else drawn_hz)
-        place = row["path"], int(row["channel"]), (float(row["start"]), float(row["end"]))
+        path, channel = row["path"], int(row["channel"])
+        span_s = float(row["start"]), float(row["end"])
         if row["is_counter_example"]:  # Only its place matters, and there may be no sound in it.
-            box = Box(place[2][0], max(place[2][1], place[2][0] + MIN_QUERY_S), 0, 0)
-            box = box._replace(low_hz=band_hz[0], high_hz=band_hz[1]) if band_hz else box
-            rate_hz = probe(row["path"]).rate_hz
-            examples.append(Example(row["label"], place[0], rate_hz, place[1], box, True))
-        else:
-            examples.append(boxed_example(row["label"], *place, band_hz))
+            box = Box(span_s[0], max(span_s[1], span_s[0] + MIN_QUERY_S), *(band_hz or (0, 0)))
+            examples.append(Example(row["label"], path, probe(path).rate_hz, channel, box, True))
+            continue
+        try:
+            examples.append(boxed_example(row["label"], path, channel, span_s, band_hz))
+        except _TooFaintError as error:
+            faint.append((error, row["label"], path, channel, span_s))
+    for refusal, label, path, channel, span_s in faint:  # They take the size of a clearer one.
+        clear = next((e for e in examples if e.label == label and not e.is_counter_example), None)
+        if not clear:
+            raise refusal
+        if span_s[1] - span_s[0] < _SHORTEST_BOX_S:
+            span_s = span_s[0] - clear.length_s / 2, span_s[0] + clear.length_s / 2
+        examples.append(boxed_example(label, path, channel, span_s, clear.box[2:]))
     return examples
 
 

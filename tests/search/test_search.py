@@ -118,6 +118,14 @@ def test_what_a_table_leaves_out_comes_from_the_audio(find, row):
     assert model.window_samples / model.sample_rate_hz == pytest.approx(1, abs=0.25)
 
 
+def test_an_example_that_is_too_faint_to_measure_takes_the_band_of_another(find, tmp_path):
+    write(tmp_path / "site/hum.wav", np.resize([0.1, 0.0, -0.1, 0.0], 20_000))
+    clear, faint = ({"filename": name, "start": 6.8, "end": 7.8} for name in ("a.wav", "hum.wav"))
+    with pytest.raises(narw_tf.InputError, match=r"no sound stands out .*hum\.wav"):
+        find(faint)
+    assert read_metadata(find(faint, clear).output_dir).band_hz == pytest.approx((90, 180), abs=25)
+
+
 def test_the_command_says_what_it_chose_and_the_flag_overrides_it(settings, tmp_path, capsys):
     assert search.main(command(tmp_path, settings | {"band_hz": "80,200"})) == 0
     assert "sweep lies from 80 to 200 Hz and lasts about 1 s" in capsys.readouterr().err
