@@ -12,6 +12,7 @@ from narw_tf.detect.watching import watch
 from narw_tf.errors import InputError
 from narw_tf.models.metadata import BUNDLED, ModelMetadata, read_metadata
 from narw_tf.outputs import Result, output_path
+from narw_tf.presence.daily import renew_presence
 from narw_tf.recordings import storage
 from narw_tf.recordings.selection import Selection, require_channels
 from narw_tf.scan import folder, inventory
@@ -90,6 +91,7 @@ def scan_recordings(config: DetectConfig | None = None, **flags: Any) -> Result:
         update(scan, inventory.changes(scan, plan.selection, listing.files), workers)
         _warn_of_left_out(scan, shown_before)
         result = folder.write_outputs(scan, is_quiet=False)
+        renew_presence(path)
         if outbox:
             outbox.offer(results_of(scan))
         return result

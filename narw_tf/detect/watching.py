@@ -14,6 +14,7 @@ from narw_tf.audio.headers import OK
 from narw_tf.detect.delivery import Outbox
 from narw_tf.errors import InputError
 from narw_tf.outputs import Result
+from narw_tf.presence.daily import renew_presence
 from narw_tf.recordings import storage
 from narw_tf.recordings.arrivals import ArrivalRate, Arrivals, usual_step_s
 from narw_tf.recordings.deployment import JOIN_TOLERANCE_S
@@ -48,6 +49,7 @@ def watch(
         scan.reload()  # The signal may have broken off a transaction.
         update(scan, {}, None)
         result = folder.write_outputs(scan)
+        renew_presence(scan.folder)
         if outbox:
             outbox.offer(results_of(scan))
         return result
@@ -150,6 +152,7 @@ class Watcher:
 
     def _write_outputs(self) -> None:
         folder.write_outputs(self.scan)
+        renew_presence(self.scan.folder)
         self._outputs_are_due = False
 
     def _list_all(self) -> None:

@@ -1,6 +1,8 @@
 """Each day's result for each class, in NOAA's codes, and the rows of `presence.csv`."""
 
+import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,11 +10,16 @@ import numpy as np
 import pandas as pd
 
 from narw_tf.annotations.formats.reviewed import CONFIRMED, REJECTED, UNSURE
+from narw_tf.errors import InputError
 from narw_tf.presence.days import NO_DAY, Calendar, Day
 from narw_tf.presence.listening import Listening, daily_listening
 from narw_tf.presence.rule import Rule
+from narw_tf.scan import review_log
 from narw_tf.scan.results import ScanResults, SoundClass, read_results
+from narw_tf.scan.review_tables import InReviewError, Table, claimed
 from narw_tf.scan.verdicts import read_settings, read_verdicts
+
+_log = logging.getLogger(__name__)
 
 PRESENCE_FILE = "presence.csv"
 DETECTED, POSSIBLY_DETECTED, NOT_DETECTED, NOT_AVAILABLE = RESULTS = (
@@ -173,15 +180,37 @@ def presence_table(folder: Path) -> pd.DataFrame:
 
     It has no rows for a search, whose best matches show no presence.
     """
-    settings = read_settings(folder)
-    scan, rows = read_results(folder, settings.get("time_pattern")), []
-    if scan.has_presence:
-        calendar = Calendar.of(scan, settings.get("timezone"))
-        days, calls = calendar.place(read_verdicts(folder, scan).calls)
-        rows = presence_rows(Presence(scan, calendar, days, Rule.of(settings)).count(calls))
-    table = pd.DataFrame(rows, columns=HEADER).astype({"date": str})
+    table = pd.DataFrame(_rows_of(folder), columns=HEADER).astype({"date": str})
     numbers = ("effort_hours", "usable_hours", "listening_area")
     return table.assign(**{name: pd.to_numeric(table[name], "coerce") for name in numbers})
+
+
+def renew_presence(folder: Path) -> None:
+    """Bring `presence.csv` up to date after a scan, if a review has written one and has ended."""
+    if not (folder / PRESENCE_FILE).exists():
+        return
+    try:
+        with suppress(InReviewError):  # That review takes up the scan by itself.
+            with claimed(folder):
+                digest = review_log.read_settings(folder).get(PRESENCE_FILE)
+            table = Table(folder / PRESENCE_FILE, HEADER, digest)
+            table.reset(dict(enumerate(_rows_of(folder))))
+            with claimed(folder):  # Not while counting, so that a review can begin meanwhile.
+                table.write()
+                if digest and table.digest != digest:
+                    review_log.append(folder, **{PRESENCE_FILE: table.digest})
+    except InputError as error:
+        _log.warning(f"Warning: {PRESENCE_FILE} is out of date: {error}.")
+
+
+def _rows_of(folder: Path) -> list[tuple[object, ...]]:
+    settings = read_settings(folder)
+    scan = read_results(folder, settings.get("time_pattern"))
+    if not scan.has_presence:
+        return []
+    calendar = Calendar.of(scan, settings.get("timezone"))
+    days, calls = calendar.place(read_verdicts(folder, scan).calls)
+    return presence_rows(Presence(scan, calendar, days, Rule.of(settings)).count(calls))
 
 
 def _cells(presence: DailyPresence) -> tuple[object, ...]:

@@ -20,7 +20,6 @@ from narw_tf.presence.rule import Rule
 from narw_tf.review import media
 from narw_tf.review.folder import (
     Opened,
-    Table,
     read_folder,
     read_scan,
     remembered_name,
@@ -32,6 +31,7 @@ from narw_tf.scan import recall, review_log, reviewed_table
 from narw_tf.scan.excerpts import ScanAudio
 from narw_tf.scan.results import revision
 from narw_tf.scan.review_log import ABSENCE_AUDIT, AUDIT, BOX, STATES, Entry, Opinion
+from narw_tf.scan.review_tables import Table
 from narw_tf.scan.verdicts import (
     REJECTED,
     UNREVIEWED,

@@ -23,7 +23,7 @@ from narw_tf.recordings.storage import as_path
 from narw_tf.review import merging
 from narw_tf.review.app import MAX_REQUEST_BYTES, make_app
 from narw_tf.review.config import DEFAULT_PORT, ReviewConfig
-from narw_tf.review.folder import Opened, claimed, read_folder, remembering, store
+from narw_tf.review.folder import Opened, read_folder, remembering, store
 from narw_tf.review.messages import one_line
 from narw_tf.review.review import Review
 from narw_tf.scan import review_log
@@ -31,6 +31,7 @@ from narw_tf.scan.deployments import read_sheet
 from narw_tf.scan.folder import import_detections, relocate, remember, write_tables
 from narw_tf.scan.recall import estimate_recalls
 from narw_tf.scan.results import read_results, require_results
+from narw_tf.scan.review_tables import claimed
 from narw_tf.scan.verdicts import Verdicts
 
 _HOST = "127.0.0.1"

@@ -38,6 +38,9 @@ MEASUREMENTS = list(BOX_DECIMALS)
 
 _INNER_SETTINGS = ("models", "revision", "delivers", "converted", "passed_over")
 
+# A year's conditions take seconds, and a command reads its folder again after writing the tables.
+_latest_conditions: dict[str, pd.DataFrame] = {}
+
 
 class SoundClass(NamedTuple):
     """One class of a scan's models. What the folder does not state is empty.
@@ -283,7 +286,13 @@ def results_of(
         by_band: dict[tuple[float, ...], ScanModel] = {}  # Models of one band share their rows.
         for model in models:
             by_band.setdefault(tuple(model.grid.band_hz), model)
-        return pd.concat(map(conditions_of, by_band.values()), ignore_index=True)
+        state = repr((scan.path, settings.get("revision"), sheet.to_json(), time_pattern))
+        frame = _latest_conditions.get(state)
+        if frame is None:
+            frame = pd.concat(map(conditions_of, by_band.values()), ignore_index=True)
+            _latest_conditions.clear()
+            _latest_conditions[state] = frame
+        return frame.copy()
 
     return ScanResults(
         config=_config(scan) | ({"deployments": sheet.to_json()} if sheet else {}),

@@ -157,3 +157,21 @@ def test_false_alarms_are_quoted_only_at_the_threshold_that_they_were_measured_a
     assert "about 1 false alarms an hour" in open_page(detect() / "report.html").inner_text("body")
     text = open_page(detect(threshold=0.02) / "report.html").inner_text("body")
     assert "false alarms an hour" not in text and "have not been measured" in text
+
+
+def test_a_later_call_takes_back_a_days_absence_without_another_review(detect, data):
+    def day():
+        row = rows(folder / "presence.csv")[0]
+        return row["result"], row["reason"]
+
+    write(data / "north_20240501_000000Z.wav", audio(20))
+    folder = detect()
+    assert not (folder / "presence.csv").exists()
+    narw_tf.serve_review(directory=folder, serve=False, min_effort_hours=0.001)
+    before = day()
+    write(data / "north_20240501_010000Z.wav", audio(20, [5]))
+    detect()
+    after = day()
+    assert after != before and "review" in after[1]
+    narw_tf.serve_review(directory=folder, serve=False)
+    assert day() == after and not list(folder.glob("*.edited-*"))
