@@ -85,6 +85,7 @@ def write_results(
     settings: Mapping[str, Any],
     extras: Mapping[str, Any],
     next_steps: Sequence[NextStep],
+    suspects: Clips | None = None,
 ) -> dict[str, Any]:
     """Write `predictions.csv` and `report.html`, and return the content of `metrics.json`.
 
@@ -92,9 +93,11 @@ def write_results(
         settings: The table at the end of the report.
         extras: Further metrics: the `notes`, and after training its `history` and `best_step`.
         next_steps: What the report advises, unless the model has learnt nothing.
+        suspects: Background that was left out of training, as in `Splits`.
     """
     metrics = write_predictions(folder, scored) | dict(extras)
-    write_report(folder / "report.html", scored, metrics, title, settings, next_steps)
+    shown = list(zip(suspects.filenames, suspects.waveforms, strict=True)) if suspects else []
+    write_report(folder / "report.html", scored, metrics, title, settings, next_steps, shown)
     return metrics
 
 

@@ -1,13 +1,13 @@
 """Choosing the clips of a run: how many of each class, and whether they are enough."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from narw_tf.annotations.labels import name_key
-from narw_tf.annotations.parsing import CLIPS_HEADER, TEST, TRAIN, VALIDATION
+from narw_tf.annotations.parsing import CLIPS_HEADER, LEFT_OUT, TEST, TRAIN, VALIDATION
 from narw_tf.clips import splits
 from narw_tf.clips.catalogue import Catalogue, Kind, Mask
 from narw_tf.clips.classes import MIN_EXTRA_CLASS_CLIPS, order_classes
@@ -31,6 +31,12 @@ _SIMULATED_CLASSES = ("noise", "upcall")
 _SIMULATED_TEST_CLIPS = 256  # Per class.
 _SIMULATED_POSITIVES, _SIMULATED_NEGATIVES = 128, 1024  # Where the default is all there are.
 _MAX_SIMULATED_CLIPS = 100_000
+_MOST_SPARE_CLIPS, _SUSPECTS_NAMED = 1000, 3
+
+Floats = NDArray[np.float32]
+# Takes the marked calls, plain background to train on and to test on, and the notes. Returns a
+# figure for each clip of the two, which is above 0 if it may hold an unmarked call.
+Screen = Callable[[Clips, Floats, Floats, list[str]], tuple[Floats, Floats]]
 
 
 class _RareClassError(Exception):
@@ -43,6 +49,7 @@ def choose_clips(
     seed: int,
     notes: list[str],
     sources: Sources | None = None,
+    screen: Screen | None = None,
 ) -> Splits:
     """Choose and read a run's training, validation and test clips. Without data, simulate them.
 
@@ -52,6 +59,7 @@ def choose_clips(
         seed: Decides which those are. The test clips are the same for every seed.
         notes: Receives what the user should know about how the data was used.
         sources: What `find_sources` gives for the request, if that is at hand.
+        screen: Finds the unmarked calls in the background of annotated recordings.
     """
     if not request.data:
         return _simulated_splits(request, wanted, seed)
@@ -61,7 +69,7 @@ def choose_clips(
     while True:
         kept_notes = len(notes)
         try:
-            return _split_and_read(sources, request, class_names, wanted, seed, notes)
+            return _split_and_read(sources, request, class_names, wanted, seed, notes, screen)
         except _RareClassError as rare:
             class_names = tuple(name for name in class_names if name != str(rare))
             notes[kept_notes:] = [
@@ -140,6 +148,7 @@ def _split_and_read(
     wanted: ClipCounts,
     seed: int,
     notes: list[str],
+    screen: Screen | None,
 ) -> Splits:
     catalogue = make_catalogue(sources, request, class_names, request.clip_samples, notes)
     # A folder was made to be a class, whereas a table holds whatever was heard.
@@ -153,13 +162,28 @@ def _split_and_read(
     pool = splits.split_off_validation(pool, catalogue, seed, notes)
     _require_enough(pool, class_names, optional, notes)
     counts = _counts(wanted, _available(pool, class_names))
-    train, validation, pool = _read_training(pool, counts, catalogue, notes)
+    # The user has said that a recording without rows holds no call.
+    marked = set(sources.annotated.rows["filename"]) if screen and sources.annotated else set()
+    is_doubted = (catalogue.rows["kind"] == Kind.UNANNOTATED) & catalogue.rows["name"].isin(marked)
+    spare = min(counts[0], _MOST_SPARE_CLIPS) if is_doubted.any() else 0  # To replace suspects.
+    waveforms, pool = _read_training(pool, [counts[0] + spare, *counts[1:]], catalogue, notes)
 
     # Again, as silence shows only once the audio is read.
     _require_enough(pool, class_names, optional, notes)
     available = _available(pool, class_names)
     _counts(wanted, available)
     test, tested = _read_test(test_rows, catalogue, notes)
+    suspects, test_suspects = pool[:0], test_rows[:0]
+    read = pool[pool.index.isin(list(waveforms))]
+    if screen:
+        both = waveforms | dict(zip(tested, test.waveforms, strict=True))
+        suspects, test_suspects = _suspects(
+            read, test_rows.loc[tested], is_doubted, both, screen, catalogue, notes
+        )
+        _note_suspects(suspects, test_suspects, notes)
+    chosen = _first_rows(read.drop(suspects.index), counts)
+    trained, validated = chosen[~chosen["is_validation"]], chosen[chosen["is_validation"]]
+    train, validation = (_clips_of(rows, waveforms, catalogue) for rows in (trained, validated))
     used = ", ".join(
         f"{train.counts()[name] + validation.counts()[name]:,} of {total:,} {name}"
         for name, total in available.items()
@@ -167,21 +191,28 @@ def _split_and_read(
     notes.append(f"Using {used} clips; --positives and --negatives change that.")
     if train.targets is not None:
         _require_absences(train.targets, class_names, notes)
-    chosen = _first_rows(pool, counts)["is_validation"]
-    sides = {TRAIN: chosen.index[~chosen], VALIDATION: chosen.index[chosen], TEST: tested}
-    table = splits.clips_table(catalogue, sides)
-    clips = Splits(train, validation, test, splits.quiet_spans(pool, catalogue), table)
+    sides = {TRAIN: trained.index, VALIDATION: validated.index, TEST: tested}
+    clips = Splits(
+        train,
+        validation,
+        test,
+        splits.quiet_spans(pool.drop(suspects.index), catalogue),
+        splits.clips_table(catalogue, sides | {LEFT_OUT: suspects.index}),
+        _clips_of(suspects, waveforms, catalogue),
+        test_suspects["filename"].tolist(),
+        unreplaced=len(_first_rows(read, counts)) - len(chosen),
+    )
     _note_copies_and_silent_calls(clips, notes)
     return clips
 
 
 def _read_training(
     pool: pd.DataFrame, counts: Sequence[int], catalogue: Catalogue, notes: list[str]
-) -> tuple[Clips, Clips, pd.DataFrame]:
+) -> tuple[dict[int, Floats], pd.DataFrame]:
     """Read the first `counts[label]` clips of each class, passing over digital silence.
 
     Returns:
-        The training clips, the validation clips, and `pool` without what proved to be silent.
+        The waveform of each row that was read, and `pool` without what proved to be silent.
     """
     waveforms: dict[int, NDArray[np.float32]] = {}
     silent: list[str] = []
@@ -198,10 +229,54 @@ def _read_training(
         lookahead = min(len(silent), 4096)  # Few rounds, also where nearly all is silence.
         chosen = _first_rows(pool, counts)
     _note_silence(silent, "training", notes)
-    stacked = np.array([waveforms[index] for index in chosen.index], np.float32)
-    clips = catalogue.clips(chosen, stacked.reshape(len(chosen), catalogue.clip_samples))
-    is_validation = chosen["is_validation"].to_numpy()
-    return clips.take(~is_validation), clips.take(is_validation), pool
+    return waveforms, pool
+
+
+def _clips_of(rows: pd.DataFrame, waveforms: Mapping[int, Floats], catalogue: Catalogue) -> Clips:
+    stacked = np.array([waveforms[index] for index in rows.index], np.float32)
+    return catalogue.clips(rows, stacked.reshape(len(rows), catalogue.clip_samples))
+
+
+def _suspects(
+    pool: pd.DataFrame,
+    test: pd.DataFrame,
+    is_doubted: pd.Series,
+    waveforms: Mapping[int, Floats],
+    screen: Screen,
+    catalogue: Catalogue,
+    notes: list[str],
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The doubted rows of `pool` and of `test` that may hold a call, the likeliest first."""
+    marks = pool[(pool["label"] > 0) & (pool["kind"] == Kind.ANNOTATED)]
+    sides = [
+        rows[is_doubted[rows.index]].sort_values(["file", "channel", "start"])
+        for rows in (pool, test)
+    ]
+    if sides[0].empty:
+        return pool[:0], test[:0]
+    background, tested = (_clips_of(rows, waveforms, catalogue).waveforms for rows in sides)
+    figures = screen(_clips_of(marks, waveforms, catalogue), background, tested, notes)
+    suspects, test_suspects = (
+        rows.iloc[np.argsort(-excess, kind="stable")[: np.count_nonzero(excess > 0)]]
+        for rows, excess in zip(sides, figures, strict=True)
+    )
+    # Training and validation each need some background.
+    kept_sides = pool["is_validation"][pool["label"] == 0].drop(suspects.index)
+    return suspects[suspects["is_validation"].isin(kept_sides)], test_suspects
+
+
+def _note_suspects(suspects: pd.DataFrame, test_suspects: pd.DataFrame, notes: list[str]) -> None:
+    if len(suspects):
+        notes.append(
+            f"Left out {len(suspects):,} background clip(s) that may hold unmarked calls; the "
+            f"likeliest: {', '.join(suspects['filename'][:_SUSPECTS_NAMED])}. clips.csv lists "
+            f"all as {LEFT_OUT}; if you have marked every call, pass --noscreen_background."
+        )
+    if len(test_suspects):
+        notes.append(
+            f"{len(test_suspects):,} test clip(s) of background may hold unmarked calls, such as "
+            f"{test_suspects['filename'].iloc[0]}. They stay in the test, and may lower its scores."
+        )
 
 
 def _read_test(

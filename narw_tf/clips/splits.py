@@ -31,6 +31,9 @@ class Splits:
         quiet_spans: All background in recordings that is held out for validation, each stretch as
             its path, channel, and start and end in seconds.
         table: The content of `clips.csv`.
+        suspects: Background that was left out as it may hold unmarked calls, the likeliest first.
+        test_suspects: The names of such clips among the test clips, where they stay.
+        unreplaced: For how many of the suspects no other background was left.
     """
 
     train: Clips
@@ -38,6 +41,9 @@ class Splits:
     test: Clips
     quiet_spans: Sequence[tuple[Path, int, float, float]] = ()
     table: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=CLIPS_HEADER))
+    suspects: Clips | None = None
+    test_suspects: Sequence[str] = ()
+    unreplaced: int = 0
 
     def by_name(self) -> dict[str, Clips]:
         return {TRAIN: self.train, VALIDATION: self.validation, TEST: self.test}
@@ -53,15 +59,19 @@ class Splits:
     def for_final_fit(self) -> "Splits":
         """Train on all three sides. The validation and test clips are then no longer held out."""
         table = self.table.replace({"split": {VALIDATION: TRAIN, TEST: TRAIN}})
-        return replace(self, train=self.all_clips(), table=table)
+        clips = self.all_clips()
+        is_suspect = np.isin(clips.filenames, self.test_suspects) & (clips.labels == 0)
+        return replace(self, train=clips.take(~is_suspect), table=table)
 
 
 def clips_table(catalogue: Catalogue, sides: Mapping[str, pd.Index]) -> pd.DataFrame:
-    """List the rows on each side, and those left out. Unused plain background is not listed."""
+    """List the rows of `sides`, and as left out all others but plain background."""
     rows = catalogue.rows.assign(split=LEFT_OUT)
+    is_listed = rows["kind"] != Kind.UNANNOTATED
     for side, index in sides.items():
         rows.loc[index, "split"] = side
-    rows = rows[(rows["split"] != LEFT_OUT) | (rows["kind"] != Kind.UNANNOTATED)]
+        is_listed[index] = True
+    rows = rows[is_listed]
     start = rows["start"].where(rows["kind"] >= Kind.ANNOTATED, 0)
     table = rows.assign(
         filename=rows["name"],

@@ -17,7 +17,7 @@ from narw_tf.html.pages import write_page
 from narw_tf.html.table import METRIC_TITLES, NextStep, cautions
 from narw_tf.metrics.clips import Predictions
 
-_MISTAKES_SHOWN = 12
+_MISTAKES_SHOWN = _SUSPECTS_SHOWN = 12
 _CURVE_PANELS = (
     ("Training loss", ("train/loss", "train/*_term")),
     ("Validation", ("validation/roc_auc", "validation/f1", "validation/loss")),
@@ -46,8 +46,15 @@ def write_report(
     title: str,
     settings: Mapping[str, Any],
     next_steps: Sequence[NextStep],
+    suspects: Sequence[tuple[str, np.ndarray]] = (),
 ) -> None:
-    """Write the page. `metrics` is the content of `metrics.json`, with or without a history."""
+    """Write the page.
+
+    Args:
+        metrics: The content of `metrics.json`, with or without a history.
+        suspects: The name and waveform of each clip that was left out as it may hold an unmarked
+            call, the likeliest first.
+    """
     predictions = scored.predictions
     best_step = metrics.get("best_step")
     with report_style():
@@ -79,6 +86,11 @@ def write_report(
                 }
                 for index in predictions.worst_mistakes(_MISTAKES_SHOWN)
             ],
+            suspect_count=len(suspects),
+            suspects={
+                filename: _spectrogram(waveform, scored.rate_hz, scored.band_hz)
+                for filename, waveform in suspects[:_SUSPECTS_SHOWN]
+            },
         )
 
 

@@ -170,6 +170,13 @@ class RunConfig(ClipsConfig):
         bool,
         decides_result=False,
     )
+    screen_background: bool = setting(
+        True,
+        "Leave out background that is cut from recordings and resembles the marked calls, as it "
+        "may hold unmarked ones. On by default; --noscreen_background trains on all of it.",
+        bool,
+        decides_result=False,
+    )
     min_roc_auc: float | None = setting(
         None,
         "End the command with status 1 if the test clips' ROC AUC is lower, for use in scripts.",

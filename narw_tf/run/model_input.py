@@ -23,6 +23,7 @@ from narw_tf.models.metadata import (
 from narw_tf.models.transform import UPCALL_BAND_HZ, Transform, transform_for
 from narw_tf.run.config import RunConfig
 from narw_tf.run.methods import Scenario
+from narw_tf.run.screening import Screening
 
 _RATES_HZ = (250, 500, 1000, 2000, 4000, 8000, 16_000, 24_000, 32_000, 48_000, 96_000, 192_000)
 _PASSED_SHARE = 0.455  # Of a rate. Resampling weakens what is higher.
@@ -30,6 +31,7 @@ _MARGINS = (0.6, 1.5)  # Room for other animals' pitch, and for background to co
 _USUAL_TOP_HZ = 21_000  # No margin should rule out recordings at 44.1 kHz.
 _NARROWEST_HZ_S = 80  # Top of the band × clip length: enough bins to tell a pulse from a knock.
 _SHORTEST_CLIP_S, _FEWEST_CYCLES = 0.5, 32
+_USUAL_UPCALL_S = 1.4
 _LONGEST_UPCALL_S = 5  # As annotated: some tables mark a whole window.
 # Shares of a sound's octaves: with less it is not heard, and with more it needs no other band.
 _BARELY_HEARD, _WELL_HEARD = 0.25, 0.6
@@ -286,7 +288,9 @@ def read_training_data(
             default_positives=min(scenario.positives, most),
             default_negatives=scenario.negatives and min(scenario.negatives, most),
         )
-    clips = choose_clips(request, wanted, config.seed, notes, sources)
+    sound_s = model_input.sound_s or (_USUAL_UPCALL_S if model_input.is_upcall_band else clip_s / 2)
+    screen = Screening(model_input.band_hz, sound_s) if config.screen_background else None
+    clips = choose_clips(request, wanted, config.seed, notes, sources, screen)
     is_named = any(map(is_upcall, [*stated_labels(sources), config.positive_class or ""]))
     return TrainingData(clips, model_input, data.has_upsweeps, is_named)
 

@@ -191,7 +191,7 @@ def make_plan(config: RunConfig, *, full_band: bool = False) -> Plan:
         "margin": loss.margin,
         "background_class": names[0],
         "positive_class": names[1],
-        "negatives": seen[0],
+        "negatives": seen[0] + clips.unreplaced,  # So that runs differ only in their seed.
         "positives": seen[1],
         "simulated": clips.train.simulated,
         "band_hz": None if model_input.is_upcall_band else "{:g},{:g}".format(*model_input.band_hz),

@@ -334,7 +334,9 @@ def _write_results(
     machine = {name: training.get(name) for name in ("device", "trained_in")}
     shown = {"data": config.data or "simulated", **plan.settings, **machine}
     steps = _next_steps(folder, plan.clips.train.simulated)
-    return write_results(folder, scored, _title(config), shown, training, steps)
+    return write_results(
+        folder, scored, _title(config), shown, training, steps, plan.clips.suspects
+    )
 
 
 def _title(config: RunConfig) -> str:

@@ -198,7 +198,8 @@ def test_of_a_month_of_audio_only_the_chosen_clips_are_read(tmp_path, monkeypatc
     clips = plan_for(data=tmp_path, annotations=write_table(tmp_path / "t.csv", rows)).clips
     assert clips.test.counts() == {"background": 2000, "upcall": 300}
     surveyed = 48 + 96
-    assert len(asked) == surveyed + 128 + 1024 + 2300
+    spare = 1000  # Screened with the rest, to replace those that resemble the calls.
+    assert len(asked) == surveyed + 128 + 1024 + spare + 2300
 
 
 def test_test_data_inside_the_data_is_not_trained_on(tmp_path):
