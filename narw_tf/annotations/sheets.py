@@ -13,8 +13,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bs4 import UnicodeDammit
-
 from narw_tf.errors import InputError
 
 SUFFIXES = (".txt", ".csv", ".tsv", ".xlsx")
@@ -85,6 +83,8 @@ def _text(path: Path, content: bytes) -> bytes:
     """The text as UTF-8, which takes a quarter of the memory of a `StringIO`."""
     if max(content.count(b"\n"), content.count(b"\r")) > MAX_ROWS + 1:
         raise too_large(path, f"{MAX_ROWS:,} rows")
+    from bs4 import UnicodeDammit  # Slow to import, and most scans read no table.
+
     # A byte-order mark decides, else the first that fits. Statistical guesses fail on numbers.
     text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
     return (text or "").encode(errors="replace")

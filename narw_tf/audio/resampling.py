@@ -1,6 +1,7 @@
 """Changing the rate of audio, in a stream or in an excerpt, with the same result."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cache
 
@@ -14,6 +15,7 @@ _FILTER_REACH_SAMPLES = 250  # At the lower rate. Farther audio changes a value 
 _TILE_SAMPLES, _MAX_TILE_VALUES = 32_000, 2**23  # At the new rate, and at the old.
 _THINNED_RATES = 4  # The short filter lowers the rate to this multiple of the new one.
 _KERNEL_SAMPLES = 8  # Its length, at the rate that it gives.
+_VALUES_PER_PASS = 2**17  # What it filters at a time stays in the processor's cache.
 
 
 def resampled(blocks: Iterable[Samples], from_hz: int, to_hz: int) -> Iterator[Samples]:
@@ -68,11 +70,13 @@ class TiledResampler:
         self.first_frame = max(self._tiles.start * tile_frames - self._margin_frames, 0)
         self.last_frame = min(self._tiles.stop * tile_frames + self._margin_frames, frames)
         self._waiting: list[Samples] = []
+        self._starts: list[int] = []  # The first frame of each.
         self._end_frame = self.first_frame  # Of what has been added.
 
     def add(self, block: Samples) -> Iterator[Samples]:
         """Take the next frames, and yield the samples that they complete."""
         self._waiting.append(block)
+        self._starts.append(self._end_frame)
         self._end_frame += len(block)
         while self._tiles:
             start_s = self._tiles.start * self._tile_s
@@ -80,29 +84,55 @@ class TiledResampler:
             end = min((start_s + self._tile_s) * self._from_hz, self._frames) + self._margin_frames
             if self._end_frame < min(end, self._frames):
                 return
-            tile = _resample(self._gather(first, end), self._from_hz, self._to_hz)
-            tile = tile[self._margin_frames * self._to_hz // self._from_hz :]
+            tile = self._resample(first, end)[self._margin_frames * self._to_hz // self._from_hz :]
+            self._forget(before=end - 2 * self._margin_frames)
             at = start_s * self._to_hz
             stop = min(self._tile_s * self._to_hz, self._wanted.stop - at)
             self._tiles = self._tiles[1:]
             yield tile[max(self._wanted.start - at, 0) : stop]
 
-    def _gather(self, first: int, end: int) -> Samples:
-        """Copy frames out of the waiting blocks, with zeros beyond the signal's ends."""
-        gathered = np.empty((end - first, self._channels), np.float32)
-        gathered[: max(-first, 0)] = 0
-        gathered[self._frames - first :] = 0
-        block_end, still_needed = self._end_frame, []
-        for block in reversed(self._waiting):
-            block_start = block_end - len(block)
-            low, high = max(block_start, first), min(block_end, end)
-            if low < high:
-                gathered[low - first : high - first] = block[low - block_start : high - block_start]
-            if block_end > end - 2 * self._margin_frames:
-                still_needed.append(block)
-            block_end = block_start
-        self._waiting = still_needed[::-1]
-        return gathered
+    def _resample(self, first: int, end: int) -> Samples:
+        """A short filter does most of a large step, at a fraction of soxr's cost."""
+        factor = self._from_hz // (_THINNED_RATES * self._to_hz)
+        if factor >= 3:
+            thinned = self._thinned(first, end, factor)
+            return np.asarray(soxr.resample(thinned, self._from_hz / factor, self._to_hz))
+        signal = self._between(first, end)
+        if self._from_hz == self._to_hz:
+            return signal
+        return np.asarray(soxr.resample(signal, self._from_hz, self._to_hz))
+
+    def _thinned(self, first: int, end: int, factor: int) -> Samples:
+        """Filter the frames and keep every `factor`th. The few at either end are left at 0."""
+        matrix = _thinning_matrix(factor)
+        width = len(matrix)
+        rows, per_pass = (end - first) // width, max(_VALUES_PER_PASS // width, 1)
+        products = np.empty((self._channels, rows, 2 * _KERNEL_SAMPLES), np.float32)
+        for row in range(0, rows, per_pass):
+            last = min(row + per_pass, rows)
+            frames = np.ascontiguousarray(
+                self._between(first + row * width, first + last * width).T
+            )
+            np.matmul(frames.reshape(self._channels, -1, width), matrix, out=products[:, row:last])
+        thinned = np.zeros((self._channels, (end - first) // factor), np.float32)
+        sums = products[:, :-1, :_KERNEL_SAMPLES] + products[:, 1:, _KERNEL_SAMPLES:]
+        thinned[:, _KERNEL_SAMPLES // 2 :][:, : sums[0].size] = sums.reshape(self._channels, -1)
+        return thinned.T
+
+    def _between(self, first: int, end: int) -> Samples:
+        """Frames of the waiting blocks, with zeros beyond the signal's ends."""
+        parts = [np.zeros((min(end, 0) - first, self._channels), np.float32)] if first < 0 else []
+        number = max(bisect_right(self._starts, first) - 1, 0)
+        while number < len(self._waiting) and (start := self._starts[number]) < end:
+            parts.append(self._waiting[number][max(first - start, 0) : end - start])
+            number += 1
+        if end > self._frames:
+            parts.append(np.zeros((end - max(first, self._frames), self._channels), np.float32))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _forget(self, before: int) -> None:
+        done = max(bisect_right(self._starts, before) - 1, 0)
+        del self._waiting[:done], self._starts[:done]
 
 
 def tile_sizes(from_hz: int, to_hz: int, channels: int) -> tuple[int, int]:
@@ -115,31 +145,11 @@ def tile_sizes(from_hz: int, to_hz: int, channels: int) -> tuple[int, int]:
     return tile_s, math.ceil(reach / period) * period
 
 
-def _resample(signal: Samples, from_hz: int, to_hz: int) -> Samples:
-    """Resample at once. A short filter does most of a large step, at a fraction of soxr's cost."""
-    if from_hz == to_hz:
-        return signal
-    factor = from_hz // (_THINNED_RATES * to_hz)
-    if factor < 3:
-        return np.asarray(soxr.resample(signal, from_hz, to_hz))
-    thinned = np.stack([_thinned(channel, factor) for channel in signal.T], axis=1)
-    return np.asarray(soxr.resample(thinned, from_hz / factor, to_hz))
-
-
-def _thinned(signal: NDArray[np.float32], factor: int) -> NDArray[np.float32]:
-    """Filter a signal and keep every `factor`th sample. The few at either end are left at 0."""
-    own, following = _thinning_matrices(factor)
-    rows = np.ascontiguousarray(signal)[: len(signal) // len(own) * len(own)].reshape(-1, len(own))
-    products = rows[:-1] @ own
-    products += rows[1:, : len(following)] @ following
-    thinned = np.zeros(len(signal) // factor, np.float32)
-    thinned[_KERNEL_SAMPLES // 2 :][: products.size] = products.ravel()
-    return thinned
-
-
 @cache
-def _thinning_matrices(factor: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """The filter as matrices from a row of frames, and from the next row, to a row of samples.
+def _thinning_matrix(factor: int) -> NDArray[np.float32]:
+    """The filter as a matrix from a row of frames to its shares of two rows of samples.
+
+    Those are the row's own, and then the one before it.
 
     Its kernel is that of Lagrange interpolation, which is flat in the band that is kept and has
     its zeros on all that would fold into that band. Both errors stay under −75 dB.
@@ -149,7 +159,7 @@ def _thinning_matrices(factor: int) -> tuple[NDArray[np.float32], NDArray[np.flo
     nodes = np.floor(distances)[:, None] + np.arange(1 - half, half + 1)
     terms = np.where(nodes == 0, 1, 1 - distances[:, None] / np.where(nodes == 0, 1, nodes))
     kernel = np.where(distances < half, terms.prod(axis=1), 0) / factor
-    matrix = np.zeros((2 * len(kernel) - factor, _KERNEL_SAMPLES), np.float32)
+    matrix = np.zeros((2 * len(kernel), _KERNEL_SAMPLES), np.float32)
     for column in range(_KERNEL_SAMPLES):
         matrix[column * factor :, column][: len(kernel)] = kernel
-    return matrix[: len(kernel)], matrix[len(kernel) :]
+    return np.hstack(np.split(matrix, 2))
