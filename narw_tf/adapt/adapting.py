@@ -28,12 +28,12 @@ from narw_tf.models.metadata import (
 from narw_tf.models.residual import (
     BOLD,
     CAUTIOUS,
+    RIVALS,
     Floats,
     Learner,
     Residual,
     floor_of,
     residual_layer,
-    rivals,
     shifted_scores,
 )
 from narw_tf.models.saving import save_model
@@ -181,12 +181,12 @@ def _learn(
     detections: pd.DataFrame,
     folder: Path,
 ) -> _Lesson:
-    column, is_from_search = int(verdicts["column"].iloc[0]), embeddings.is_from_search(model)
-    label = model.class_names[column]
+    column, origin = int(verdicts["column"].iloc[0]), embeddings.search_origin(model)
+    label, is_from_search = model.class_names[column], origin is not None
     threshold = model.detection_thresholds[label]
     floor = floor_of(threshold)
     detections = detections.sort_values("score", ascending=False, kind="stable")
-    best = detections[: rivals(len(verdicts))]
+    best = detections[:RIVALS]
     unjudged = detections[~detections["verdict"].isin([CONFIRMED, REJECTED])]
     # More of the sample lies among the best, of which more will pass.
     ranks = np.unique((np.linspace(0, 1, _SAMPLED_PEAKS) ** 2 * len(unjudged)).astype(int))[:-1]
@@ -206,9 +206,7 @@ def _learn(
     best = best[best.index.isin(embedded)]
     (values, before), trials = arrays(verdicts), []
     for kernel in CAUTIOUS, BOLD:
-        learner = Learner.of(
-            kernel, *arrays(best if len(best) else verdicts), threshold, len(values)
-        )
+        learner = Learner.of(kernel, *arrays(best if len(best) else verdicts), threshold, origin)
         trials.append((learner, _held_out_scores(learner, values, before, is_call, floor)))
     (_, cautious), (_, bold) = trials
     if is_from_search:

@@ -20,7 +20,7 @@ SHORTEST = 1e-6  # An embedding this near the centre has no direction.
 
 _NARROWEST_LOGITS, _MIDPOINT_OVER_THRESHOLD = 2.4, 0.5
 _HIGHEST_FLOOR = 0.125
-_RIVALS = 32  # The best detections, among which the first verdicts have to choose.
+RIVALS = 32  # The best detections, among which the first verdicts have to choose.
 _EXPLAINED = 1e-3  # The variance under which a verdict's sound needs no reference of its own.
 _ROWS_AT_ONCE = 1024  # With more, the kernel falls out of the processor's cache.
 
@@ -77,14 +77,26 @@ class Learner(NamedTuple):
 
     @classmethod
     def of(
-        cls, kernel: Kernel, embeddings: Floats, scores: Floats, threshold: float, verdicts: int
+        cls,
+        kernel: Kernel,
+        embeddings: Floats,
+        scores: Floats,
+        threshold: float,
+        origin: Floats | None = None,
     ) -> Self:
-        """From some detections that include the `rivals` of so many verdicts."""
-        best = np.argsort(-scores, kind="stable")[: rivals(verdicts)]
+        """From some detections that include the `RIVALS`.
+
+        Args:
+            origin: The centre of a search's model. Its best hits are often so alike that, seen from
+                their own mean, they would differ by noise alone. The centre then lies halfway.
+        """
+        best = np.argsort(-scores, kind="stable")[:RIVALS]
         midpoint = float(logits(np.array(threshold))) + _MIDPOINT_OVER_THRESHOLD
         # Label smoothing keeps logits small, so they are stretched, unless they are wide.
         width = max(float(np.quantile(logits(scores[best]), 0.9)) - midpoint, _NARROWEST_LOGITS)
-        return cls(kernel, kernel.surest / width, midpoint, embeddings[best].mean(axis=0))
+        centre = embeddings[best].mean(axis=0)
+        centre = centre if origin is None else (centre + origin) / 2
+        return cls(kernel, kernel.surest / width, midpoint, centre)
 
     def fit(
         self, embeddings: Floats, scores: Floats, is_call: NDArray[np.bool_], references: int = 512
@@ -93,11 +105,6 @@ class Learner(NamedTuple):
         log_odds = self.slope * (logits(scores) - self.midpoint)
         residual = fit_residual(embeddings, log_odds, is_call, self.centre, self.kernel, references)
         return residual._replace(weights=residual.weights / np.float32(self.slope))
-
-
-def rivals(verdicts: int) -> int:
-    """How many of the best detections a `Learner` has to know."""
-    return _RIVALS + verdicts
 
 
 def fit_residual(

@@ -26,7 +26,7 @@ from narw_tf.models.sliding import SlidingModel, call_scores
 from narw_tf.recordings.reading import read_spans
 from narw_tf.scan.excerpts import ScanAudio
 from narw_tf.scan.results import KEY, ScanResults
-from narw_tf.search.likeness import PRIOR_LAYER
+from narw_tf.search.likeness import FIRST_LIKENESS_LAYER
 
 CACHE_FILE = "embeddings.sqlite"
 CACHE_VERSION = 1
@@ -72,9 +72,10 @@ def model_of(scan: ScanResults, label: str) -> ModelMetadata:
     return model
 
 
-def is_from_search(model: ModelMetadata) -> bool:
-    """Whether a model's scores began as a likeness to examples, and not from training."""
-    return any(layer.name == PRIOR_LAYER for layer in read_layers(model.source))
+def search_origin(model: ModelMetadata) -> Floats | None:
+    """Return the centre of a model's likeness to examples, or None if it was trained."""
+    layers = (layer for layer in read_layers(model.source) if layer.name == FIRST_LIKENESS_LAYER)
+    return next((layer.weights[0] for layer in layers), None)
 
 
 def column_of(model: ModelMetadata, label: str) -> int | None:

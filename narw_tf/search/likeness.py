@@ -42,7 +42,9 @@ from narw_tf.search.examples import Example
 
 log = logging.getLogger(__name__)
 
-PRIOR_LAYER = "unlike"  # By it, a search's model is known, whatever has been added since.
+FIRST_LIKENESS_LAYER = (
+    "likeness1"  # By it, a search's model is known, whatever has been added since.
+)
 
 # A sound's logit is this, and up to `_GAIN` more for its likeness. A cosine of 0.4 scores 0.5.
 _UNLIKE_LOGIT, _GAIN, THRESHOLD = -3.7, 12.0, 0.5
@@ -141,8 +143,8 @@ def write_model(
     prior = [np.zeros((len(centre), len(labels))), np.full(len(labels), _UNLIKE_LOGIT)]
     sigmoids = {"units": len(labels), "activation": "sigmoid"}
     layers = [
-        SavedLayer(PRIOR_LAYER, ["embedding"], "Dense", sigmoids, prior),
-        SavedLayer(f"{PRIOR_LAYER}_with_none", [PRIOR_LAYER], "PrependNone", {}, []),
+        SavedLayer("unlike", ["embedding"], "Dense", sigmoids, prior),
+        SavedLayer("unlike_with_none", ["unlike"], "PrependNone", {}, []),
     ]
     most_hits = 0
     for column, label in enumerate(labels, 1):
@@ -265,7 +267,7 @@ def _survey(
     ]
     most_samples = min(_SURVEY_PIECES * piece, _SURVEY_S * rate_hz)
     share = min(most_samples / max(sum(samples for _, _, samples in places), 1), 1)
-    pieces, heard_samples = [], 0
+    pieces, heard_samples = list[Floats](), 0
     for number in np.linspace(0, len(places) - 1, math.ceil(share * len(places))).round():
         path, start, samples = places[int(number)]
         with suppress(InputError):
@@ -324,7 +326,7 @@ def _counter_lesson(
     judged = np.concatenate([*own, *others])
     is_call, rivals = np.arange(len(judged)) < sum(map(len, own)), np.r_[judged, hits]
     scores = _scores(likeness, rivals)
-    learner = Learner.of(_FIRM, rivals, scores, THRESHOLD, len(judged))
+    learner = Learner.of(_FIRM, rivals, scores, THRESHOLD)
     return learner.fit(judged, scores[: len(judged)], is_call, _REFERENCES)
 
 

@@ -122,7 +122,8 @@ class _ClassRanker:
         self._model = model = embeddings.model_of(scan, label)
         self._embedder = embeddings.CallEmbedder(model, scan)
         self._learnt = embeddings.learnt_verdicts(model)
-        has_own_scores = scan.config["command"] == "detect" or embeddings.is_from_search(model)
+        self._origin = embeddings.search_origin(model)
+        has_own_scores = scan.config["command"] == "detect" or self._origin is not None
         if has_own_scores and label in model.class_names[1:]:
             self._threshold = model.detection_thresholds[label]
             self._scores = self._calls["score"].fillna(self._threshold).to_numpy()
@@ -145,7 +146,7 @@ class _ClassRanker:
         if state != self._last[0]:
             values = self._values if is_embedded.all() else self._values[is_embedded]
             scores = self._scores[is_embedded]
-            learner = Learner.of(BOLD, values, scores, self._threshold, len(judged))
+            learner = Learner.of(BOLD, values, scores, self._threshold, self._origin)
             limit = _REFERENCES_FOR_MANY if len(values) > _MANY_CALLS else _REFERENCES
             residual = learner.fit(
                 self._values[judged], self._scores[judged], is_call[judged], limit

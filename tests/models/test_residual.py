@@ -64,7 +64,7 @@ def test_embeddings_at_the_centre_give_finite_shifts():
 
 def test_wide_logits_are_not_stretched():
     values = np.eye(2, dtype=np.float32)
-    smoothed, wide = (Learner.of(CAUTIOUS, values, np.full(2, top), 0.82, 0) for top in (0.97, 1.0))
+    smoothed, wide = (Learner.of(CAUTIOUS, values, np.full(2, top), 0.82) for top in (0.97, 1.0))
     assert (smoothed.slope, smoothed.midpoint) == pytest.approx((2.5, 2.0), abs=0.02)
     assert wide.slope * (logit(1 - 1e-15) - wide.midpoint) == pytest.approx(6, abs=0.1)
 
@@ -75,7 +75,7 @@ def test_rejecting_a_look_alike_does_not_sink_the_calls():
     kinds = np.repeat([0, 1, 2], [16, 16, 500])
     values = np.array([[3, 1, 0], [3, 0, 1], [0, 0, 0]])[kinds] + rng.normal(0, 0.1, (532, 3))
     scores = np.array([0.9, 0.95, 0.3])[kinds]
-    learner = Learner.of(BOLD, values, scores, 0.5, 3)
+    learner = Learner.of(BOLD, values, scores, 0.5)
     after = logit(scores) + learner.fit(values[16:19], scores[16:19], np.zeros(3, bool)).shifts(
         values
     )
