@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from narw_tf.errors import InputError
-from narw_tf.logins import is_url as is_url
-from narw_tf.logins import without_credentials as without_credentials
+from narw_tf.logins import is_url, without_credentials
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]

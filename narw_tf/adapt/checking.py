@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from narw_tf.annotations.formats.reviewed import CONFIRMED, REJECTED
+from narw_tf.annotations.reviewed import CONFIRMED, REJECTED
 from narw_tf.metrics.events import curve_of, rate_interval
 from narw_tf.models.metadata import FalseAlarms
 from narw_tf.models.residual import Floats, logits

@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from narw_tf.annotations import columns, formats
-from narw_tf.annotations.formats import reviewed
+from narw_tf.annotations import columns, formats, reviewed
 from narw_tf.annotations.labels import (
     is_background_name,
     label_cells,

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from narw_tf.annotations.formats import reviewed
+from narw_tf.annotations import reviewed
 from narw_tf.annotations.labels import DEFAULT_LABEL, doubtful_rows, final_labels, parse_label_map
 from narw_tf.annotations.layout import NotATableError
 from narw_tf.annotations.parsing import BAND_COLUMNS, Parsed, parse_boxes

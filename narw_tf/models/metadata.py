@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from narw_tf.errors import InputError
-from narw_tf.settings import is_url
+from narw_tf.logins import is_url
 
 LayerJson = dict[str, Any]  # One layer of a functional model, as Keras serialises it.
 

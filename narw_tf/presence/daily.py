@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from narw_tf.annotations.formats.reviewed import CONFIRMED, REJECTED, UNSURE
+from narw_tf.annotations.reviewed import CONFIRMED, REJECTED, UNSURE
 from narw_tf.errors import InputError
 from narw_tf.presence.days import NO_DAY, Calendar, Day
 from narw_tf.presence.listening import Listening, daily_listening
@@ -198,7 +198,7 @@ def renew_presence(folder: Path) -> None:
             with claimed(folder):  # Not while counting, so that a review can begin meanwhile.
                 table.write()
                 if digest and table.digest != digest:
-                    review_log.append(folder, **{PRESENCE_FILE: table.digest})
+                    review_log.append(folder, (), **{PRESENCE_FILE: table.digest})
     except InputError as error:
         _log.warning(f"Warning: {PRESENCE_FILE} is out of date: {error}.")
 

@@ -10,7 +10,7 @@ from itertools import groupby
 import numpy as np
 import pandas as pd
 
-from narw_tf.annotations.formats.reviewed import CONFIRMED, REJECTED, UNSURE
+from narw_tf.annotations.reviewed import CONFIRMED, REJECTED, UNSURE
 from narw_tf.presence import daily, listening
 from narw_tf.presence.daily import DailyPresence, Presence
 from narw_tf.presence.days import Calendar, with_gaps_filled

@@ -13,7 +13,7 @@ import numpy as np
 import soundfile
 from tqdm import tqdm
 
-from narw_tf.annotations.formats.reviewed import CONFIRMED
+from narw_tf.annotations.reviewed import CONFIRMED
 from narw_tf.errors import InputError
 from narw_tf.html.figures import report_style
 from narw_tf.html.pages import write_page

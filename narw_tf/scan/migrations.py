@@ -27,8 +27,8 @@ import pandas as pd
 import soxr
 
 from narw_tf.annotations.columns import header_key
-from narw_tf.annotations.formats.reviewed import CONFIRMED
 from narw_tf.annotations.layout import read_table
+from narw_tf.annotations.reviewed import CONFIRMED
 from narw_tf.audio.decoder import AudioInfo
 from narw_tf.audio.measurement import CONTEXT_WINDOWS, CallBox
 from narw_tf.errors import InputError

@@ -8,7 +8,7 @@ import pandas as pd
 import scipy
 from numpy.typing import ArrayLike
 
-from narw_tf.annotations.formats.reviewed import CONFIRMED
+from narw_tf.annotations.reviewed import CONFIRMED
 from narw_tf.metrics.events import NO_CALL, match_calls
 from narw_tf.scan.results import ScanResults
 from narw_tf.scan.review_log import ABSENCE_AUDIT

@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from narw_tf.annotations.formats.reviewed import CONFIRMED, REJECTED, UNSURE, VERDICTS
+from narw_tf.annotations.reviewed import CONFIRMED, REJECTED, UNSURE, VERDICTS
 from narw_tf.errors import InputError
 from narw_tf.recordings.recording import Recording
 

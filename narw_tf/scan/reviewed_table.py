@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
+from narw_tf.annotations import reviewed
 from narw_tf.annotations.columns import LABEL, header_key
-from narw_tf.annotations.formats import reviewed
 from narw_tf.annotations.labels import DEFAULT_LABEL
 from narw_tf.annotations.layout import read_table
 from narw_tf.annotations.parsing import parse_table

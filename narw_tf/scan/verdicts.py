@@ -17,10 +17,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from narw_tf.annotations.formats.reviewed import CONFIRMED as CONFIRMED
-from narw_tf.annotations.formats.reviewed import REJECTED as REJECTED
-from narw_tf.annotations.formats.reviewed import UNSURE as UNSURE
 from narw_tf.annotations.labels import name_key
+from narw_tf.annotations.reviewed import CONFIRMED as CONFIRMED
+from narw_tf.annotations.reviewed import REJECTED as REJECTED
+from narw_tf.annotations.reviewed import UNSURE as UNSURE
 from narw_tf.scan import reviewed_table
 from narw_tf.scan.migrations import read_old_log
 from narw_tf.scan.results import KEY, ScanResults

@@ -14,11 +14,11 @@ from zipfile import BadZipFile
 import numpy as np
 import pandas as pd
 
-from narw_tf.annotations.formats.reviewed import REJECTED
 from narw_tf.annotations.labels import is_background_name, parse_label_map
 from narw_tf.annotations.parsing import parse_boxes
 from narw_tf.annotations.placing import Placer, is_inside
 from narw_tf.annotations.reading import place_tables, why_no_row_fits, with_final_labels
+from narw_tf.annotations.reviewed import REJECTED
 from narw_tf.audio.resampling import resampled
 from narw_tf.errors import InputError
 from narw_tf.models.convolution import Floats

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from narw_tf.annotations.formats.reviewed import CONFIRMED, REJECTED
+from narw_tf.annotations.reviewed import CONFIRMED, REJECTED
 from narw_tf.errors import InputError
 from narw_tf.models.residual import BOLD, Floats, Learner, logits
 from narw_tf.scan.results import KEY, ScanResults, read_results
