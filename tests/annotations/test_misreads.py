@@ -86,7 +86,7 @@ def test_an_empty_table_with_a_column_of_files_marks_its_recording(load):
 def test_impossible_paths(path):
     with pytest.raises(InputError, match=r"path=|check the path"):
         read_annotations(path)
-    with pytest.raises(InputError, match="recordings="):
+    with pytest.raises(InputError, match="recordings=|does not exist"):
         read_annotations("calls.csv", recordings=path)
 
 

@@ -82,7 +82,7 @@ def unpack(release, target):
 def copy_examples(source, target, old_root, new_root):
     """Copy the examples, as if they had been made in `new_root`."""
     shutil.copytree(source, target, ignore=shutil.ignore_patterns(".*", "tensorboard"))
-    old, new = str(old_root), str(new_root)
+    old, new = Path(old_root).as_posix(), Path(new_root).as_posix()
     for path in list(target.rglob("*")):
         if path.suffix in (".json", ".csv", ".html", ".txt"):
             path.write_bytes(path.read_bytes().replace(old.encode(), new.encode()))
@@ -98,7 +98,7 @@ def copy_examples(source, target, old_root, new_root):
 def _rename_kept_clips(path, root):
     """Their name holds a digest of the recording's path."""
     stem, _, ending = path.name.split(".", 2)
-    digest = hashlib.sha256(os.fsencode(f"{root}/recordings/{stem}.wav")).hexdigest()[:12]
+    digest = hashlib.sha256(os.fsencode(Path(f"{root}/recordings/{stem}.wav"))).hexdigest()[:12]
     path.rename(path.with_name(f"{stem}.{digest}.{ending}"))
 
 
