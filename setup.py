@@ -67,7 +67,7 @@ setup(
             *(package for extra in EXTRAS.values() for package in extra),
             "build>=1.2",
             "hypothesis>=6.130",
-            "import-linter>=2.5",
+            "import-linter>=2.18",
             "jax>=0.7",
             "librosa>=0.11,<2",
             "mypy>=1.15",
