@@ -1,5 +1,7 @@
 """Tables that invite a wrong reading give the right one, or say why not."""
 
+import os
+
 import pytest
 
 from narw_tf.annotations.reading import read_annotations
@@ -86,7 +88,8 @@ def test_an_empty_table_with_a_column_of_files_marks_its_recording(load):
 def test_impossible_paths(path):
     with pytest.raises(InputError, match=r"path=|check the path"):
         read_annotations(path)
-    with pytest.raises(InputError, match="recordings=|does not exist"):
+    on_windows = "|does not exist" if os.name == "nt" else ""  # It calls such a path missing.
+    with pytest.raises(InputError, match="recordings=" + on_windows):
         read_annotations("calls.csv", recordings=path)
 
 
