@@ -78,7 +78,8 @@ class Sound(NamedTuple):
         low_hz = float(np.quantile(boxes[:, 2], 0.4, method="lower"))
         high_hz = min(high_hz, _USABLE * min(example.rate_hz for example in examples))
         low_hz = min(max(low_hz, high_hz / _WIDEST_BAND), high_hz / _NARROWEST_BAND)
-        length_s = float(np.median(boxes[:, 1] - boxes[:, 0]))
+        # Where lengths vary, a window of the median's would merge the short calls of a series.
+        length_s = float(np.quantile(boxes[:, 1] - boxes[:, 0], 0.25))
         return cls(low_hz, high_hz, max(length_s, _FEWEST_CYCLES / high_hz))
 
     def __str__(self) -> str:
