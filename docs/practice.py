@@ -16,6 +16,13 @@ FILE_S, SLOT_S = 300, 2
 SNR_DB = (-7, 5)
 
 
+def swell(rng: np.random.Generator, seconds: int) -> Signal:
+    """A gain that wanders, as steady noise would be taken for a dead hydrophone."""
+    levels_db = rng.normal(0, 3, seconds // 8)
+    along = np.linspace(0, len(levels_db) - 1, seconds * RATE_HZ)
+    return 10 ** (np.interp(along, range(len(levels_db)), levels_db) / 20)
+
+
 def simulate_day(rng: np.random.Generator, calls: int) -> tuple[Signal, list[int]]:
     """A recording, and the second at which the slot of each call starts."""
     signal = ocean_noise(rng, FILE_S * RATE_HZ)
@@ -24,6 +31,7 @@ def simulate_day(rng: np.random.Generator, calls: int) -> tuple[Signal, list[int
     for kind, start_s in zip(kinds, starts_s, strict=True):
         slot = slice(start_s * RATE_HZ, (start_s + SLOT_S) * RATE_HZ)
         signal[slot] = with_sweep(rng, signal[slot], kind, rng.uniform(*SNR_DB))
+    signal *= swell(rng.spawn(1)[0], FILE_S)
     return 0.9 * signal / np.abs(signal).max(), sorted(starts_s[:calls].tolist())
 
 
@@ -33,9 +41,8 @@ def write_fin_month(folder: Path, seed: int) -> None:
     folder.mkdir(parents=True)
     for day in range(1, 32):
         name, signal = f"simulated_202405{day:02}T120000Z.wav", ocean_noise(rng, FIN_S * RATE_HZ)
-        level, swell_db = signal.std(), rng.normal(0, 3, FIN_S // 8)  # A real sea is restless.
-        along = np.linspace(0, len(swell_db) - 1, len(signal))
-        signal *= 10 ** (np.interp(along, range(len(swell_db)), swell_db) / 20)
+        level = signal.std()
+        signal *= swell(rng, FIN_S)
         for slot, start_s in enumerate(range(5, FIN_S - 5, 12)):
             is_pulse = day in FIN_DAYS and slot < 4
             if is_pulse or rng.random() < 0.15:

@@ -66,9 +66,11 @@ def export_model(config: ExportConfig | None = None, **flags: Any) -> Result:
         draft = Path(scratch) / product.name
         with _silenced():
             checks = _write_and_check(model, name, draft)
-        if product.exists():  # From an export that was killed before its last step.
-            product.rename(draft.with_name("earlier"))
-        draft.rename(product)
+        files = [path for path in (draft, *draft.rglob("*")) if path.is_file()]
+        names = [path.relative_to(scratch).as_posix() for path in files]
+        folder.own_files.add(name for name in names if "/" in name)
+        for path, relative in zip(files, names, strict=True):
+            path.replace(folder.path / relative)
         stated = metadata.stored()
         del stated["format_version"]  # In metrics.json, that name is the folder's version.
         written = {"format": name, "file": product.name, **checks, "notes": notes}

@@ -244,11 +244,15 @@ class Review:
         )
         if entry.kind == BOX and row is None and is_flat:
             refusal = "the box has no size"
-        score = np.nan if row is None or entry.kind == BOX else self.calls["score"].iat[row]
+        if row is not None and entry.kind != BOX:  # They outlast a rescan that drops the call.
+            score, snr_db = (self.calls[name].iat[row] for name in ("score", "snr_db"))
+        else:
+            score = snr_db = np.nan
         standing = self.verdicts.standing.get(call, ())
         return Outcome(call, refusal), entry._replace(
             replaces=" ".join(old.id for old in standing if old.reviewer == entry.reviewer),
             score=None if np.isnan(score) else float(score),
+            snr_db=None if np.isnan(snr_db) else float(snr_db),
             **own._asdict(),
         )
 

@@ -67,6 +67,7 @@ class Entry(NamedTuple):
     score: float | None = None
     low_hz: float | None = None
     high_hz: float | None = None
+    snr_db: float | None = None
     logged_at: str = ""
 
     @property

@@ -82,7 +82,7 @@ def read_reviewed(path: Path) -> Iterator[Entry]:
         verdict=rows["verdict"].mask(is_relabelled, reviewed.REJECTED),
         label=labels.fillna(DEFAULT_LABEL).map(from_text),
     )
-    for name in _READ:
+    for name in (*_READ, "snr_db"):
         column = table.column((header_key(name),))
         rows[name] = "" if column is None else column.map(from_text)
     now = datetime.now(UTC).isoformat(timespec="seconds")
@@ -99,6 +99,7 @@ def read_reviewed(path: Path) -> Iterator[Entry]:
                 score=_number(row.score),
                 low_hz=_number(row.low_hz),
                 high_hz=_number(row.high_hz),
+                snr_db=_number(row.snr_db),
             )
             own = {row.reviewer: (row.verdict, row.other_label, row.note)}
             for reviewer, said in (json.loads(row.by_reviewer or "{}") or own).items():

@@ -146,7 +146,7 @@ class Verdicts:
             # A reader of the table goes by the name, and must not take other audio for this.
             filename = entry.filename + " (replaced)" * (entry.filename in self.names)
             key = filename, entry.channel, entry.start_ms, entry.end_ms, entry.label
-            details = entry.kind == BOX, entry.low_hz, entry.high_hz, entry.score, None
+            details = entry.kind == BOX, entry.low_hz, entry.high_hz, entry.score, entry.snr_db
             rows[*key, entry.sound] = reviewed_table.cells(key, opinions(standing), None, *details)
         return rows
 
@@ -247,12 +247,13 @@ class Verdicts:
             call = self._find_own(key, is_box)
             if call not in self.rows and entry.verdict != UNREVIEWED:
                 self.rows[call] = first_row + len(own_calls)
-                own_calls.append((*key, entry.score, entry.low_hz, entry.high_hz, is_box, call))
+                measured = entry.score, entry.low_hz, entry.high_hz, entry.snr_db
+                own_calls.append((*key, *measured, is_box, call))
                 insort(self._own_marks[key[1], key[4]], self._mark(key, is_box, call))
             self.standing.setdefault(call, []).append(entry)
             self._loose_ids.add(call)
         if own_calls != self._own_calls:
-            columns = [*KEY, "score", "low_hz", "high_hz", "is_added", "id"]
+            columns = [*KEY, "score", "low_hz", "high_hz", "snr_db", "is_added", "id"]
             own = pd.DataFrame(own_calls, columns=columns, dtype=object)
             own = _unjudged(own.astype(self.calls.dtypes[columns]), own["id"].tolist())
             self.calls = pd.concat([self.calls.iloc[:first_row], own], ignore_index=True)

@@ -39,7 +39,7 @@ def run_here(arguments):
 
 
 @pytest.mark.filterwarnings("ignore:.*found in sys.modules")
-def test_the_tutorial_leads_from_recordings_to_daily_presence(tmp_path, monkeypatch):
+def test_the_tutorial_leads_from_recordings_to_daily_presence(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.chdir(tmp_path)
     (tmp_path / "docs").symlink_to(ROOT / "docs")
@@ -57,9 +57,8 @@ def test_the_tutorial_leads_from_recordings_to_daily_presence(tmp_path, monkeypa
     assert "site_model" in json.loads((folder / "config.json").read_text())["model"]
     assert verdicts[0] <= verdicts[1]
     assert (tmp_path / "runs/report/report.html").is_file()
-    paths = sorted(tmp_path.glob("runs/*/metrics.json"), key=lambda path: path.stat().st_mtime_ns)
-    results = [json.loads(path.read_text()) for path in paths]
-    scores = [each["average_precision"] for each in results if "false_per_hour" in each]
+    printed = re.findall(r"^  Average precision +(\S+) +\(", capsys.readouterr().out, re.M)
+    scores = list(map(float, printed))
     assert len(scores) == 2
     assert min(scores) > 0.3  # Well above chance, whichever model is bundled.
     assert scores[1] > scores[0] - 0.02  # Adapting does no harm.
