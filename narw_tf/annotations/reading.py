@@ -64,9 +64,10 @@ def read_annotations(
 
     Args:
         path: A `.txt`, `.csv`, `.tsv` or `.xlsx` file, or a folder.
-        recordings: The folder of recordings. With it, `filename` is relative to that folder, and
-            rows that fit no recording are left out with a warning. Without it, names are
-            unchecked: they come from the table's own column, or else from its stem.
+        recordings: The folder of recordings. With it, `filename` is relative to that folder, even
+            if the table has absolute paths, and rows that fit no recording are left out with a
+            warning. Without it, names are unchecked: they come from the table's own column, or
+            else from its stem.
         timezone: An offset such as `-05:00` or a name such as `America/Halifax`, for clock times
             and file names that do not state their own zone.
         label_column: The header of the column that holds the labels.

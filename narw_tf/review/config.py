@@ -34,8 +34,8 @@ class ReviewConfig(Config):
     )
     timezone: str | None = setting(
         None,
-        "The zone in which days are counted, such as -05:00 or America/Halifax. Default: as last "
-        "time, or else the recorder's.",
+        "The zone in which days are counted, such as -05:00 or America/Halifax. It moves no call. "
+        "Default: as last time, or else the recorder's.",
     )
     deployments: PathLike | None = setting(
         None,
@@ -68,8 +68,9 @@ class ReviewConfig(Config):
     )
     max_delay_s: float | None = setting(
         None,
-        "How far apart one call may reach the channels of an array: its width over 1,500 m/s. "
-        "Default: as last time, or else 0, at which only windows that overlap are one call.",
+        "How far apart one call may reach the channels of an array, or the recorders of a site: "
+        "their distance over 1,500 m/s. Default: as last time, or else 0, at which only windows "
+        "that overlap are one call.",
         float,
         minimum=0,
         maximum=600,

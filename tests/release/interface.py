@@ -30,7 +30,7 @@ def flags(command):
 
 
 def shown_in_manual():
-    """Return the public names and the flags that the code in the README and the docs shows."""
+    """Return the public names that the manual's code shows, and the flags of its `--help`."""
     checkout = Path(narw_tf.__file__).parents[1]
     pages = [_code(path) for path in [checkout / "README.md", *checkout.glob("docs/*.[mp][dy]")]]
     code = " ".join(pages)
@@ -54,7 +54,6 @@ def shown_in_manual():
         command: {
             flag: [choice for choice in _choices(text) if choice in _words(code)]
             for flag, text in flags(command).items()
-            if flag in shown_flags
         }
         for command in COMMANDS
     }
