@@ -32,11 +32,11 @@ CALL_FREE = {
     "other_sounds/ships/*": 1500,
 }
 HELD_OUT_SHARE, SHORTEST_SPLIT_SAMPLES, HELD_OUT_CLIPS = 0.2, 60 * RATE_HZ, 250
-ROUNDS = {"first": (1500, None), "second": (10_000, 5e-3), "third": (5000, 2e-3)}  # Steps, rate.
+ROUNDS = {"first": (1500, None), "second": (16_000, 5e-3), "third": (8000, 2e-3)}  # Steps, rate.
 HARD_SOUNDS, HARD_OFFSETS_SAMPLES = 300, (-250, 0, 250)
 PLAYBACK_RATES_HZ = (800, 1000, 1250)  # Song changes from year to year, and we have one day's.
 # All real calls come from one kind of buoy, so its sound must not be a cue.
-AUGMENT = "shift,speed,mix,mask,echo,colour,ocean"
+AUGMENT = "shift,speed,mix,mask,echo,colour,level,ocean"
 LAID_EVERY_SAMPLES, FADE_SAMPLES = 8000, 150
 # Under 0.75 the held-out recordings may still be quiet, but simulated machines are not.
 THRESHOLDS, MOST_FALSE_PER_HOUR = np.arange(15, 20) / 20, 5

@@ -1,4 +1,4 @@
-"""How a model copes with ships' tones, other animals and machines, at its default threshold.
+"""How a model copes with tones, other animals, machines and near calls, at its own threshold.
 
     python -m experiments.sturdiness [../shared/data] [--model=bundled] [--validation]
 
@@ -6,7 +6,7 @@ The calls are the 61 at Stellwagen and St Lawrence, and the other sounds are hum
 all for reporting only. To choose settings use --validation, which lays training clips into the
 background recordings, and takes the other sounds that may be trained on.
 
-Tones and machines are simulated here, by code and ranges that no training run shares. Their levels
+Tones, machines and near calls are simulated here, by code that no training run shares. Their levels
 are against the recording's own noise from 50 to 250 Hz.
 """
 
@@ -14,6 +14,7 @@ import argparse
 import tempfile
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,8 @@ NOISE_BAND_HZ = (50, 250)
 TONE_DB = 20
 MACHINE_DB = (0, 5, 10)  # One for each background recording.
 TOLERANCE_S = 1.5
-VALIDATION_CALL_EVERY_S = 15
+CALL_EVERY_S = 15
+NEAR_DB, TAILS_S = (30, 40, 50), (0.1, 0.25, 0.5)
 
 
 def harmonics(pitch_hz: Samples, amplitudes: Iterable[float]) -> Samples:
@@ -147,13 +149,58 @@ def validation_calls(data: Path, background: list[Samples]) -> tuple[list[Sample
     clips = iter(rng.permutation(np.array(sorted((data / "clips/train/upcall").iterdir()))))
     recordings = [samples.copy() for samples in background]
     for number, samples in enumerate(recordings):
-        for start_s in range(5, len(samples) // RATE_HZ - 5, VALIDATION_CALL_EVERY_S):
+        for start_s in range(5, len(samples) // RATE_HZ - 5, CALL_EVERY_S):
             clip = read(next(clips))
             part = samples[start_s * RATE_HZ :][: len(clip)]
             taper = signal.windows.tukey(len(clip), 0.2)
             part += (clip - clip.mean()) * taper * 1.5 * noise_level(part) / noise_level(clip)
             rows.append((f"{number}.wav", start_s + 0.5, start_s + 1.5, "upcall"))
     return recordings, pd.DataFrame(rows, columns=["filename", "start", "end", "label"])
+
+
+def near_upcall(rng: np.random.Generator, tail_s: float) -> Samples:
+    """An upcall of unit power, and a tail of equal energy that falls by 1/e in `tail_s`."""
+    progress = np.linspace(0, 1, round(rng.uniform(0.7, 1.3) * RATE_HZ))
+    pitch_hz = rng.uniform(80, 120) + rng.uniform(70, 130) * progress ** rng.uniform(1, 2)
+    call = harmonics(pitch_hz, [1, rng.choice([0, 0.3])])
+    call *= signal.windows.tukey(len(call), rng.uniform(0.2, 1))
+    lag_s = np.arange(10 * tail_s * RATE_HZ) / RATE_HZ
+    response = rng.normal(size=len(lag_s)) * np.exp(-lag_s / tail_s)
+    response /= np.linalg.norm(response)
+    response[0] = 1
+    return np.asarray(signal.fftconvolve(call / call.std(), response))
+
+
+def near_calls(
+    background: list[Samples], level_db: int, seed: int
+) -> tuple[list[Samples], pd.DataFrame]:
+    rng, rows, tails_s = np.random.default_rng(seed), [], cycle(TAILS_S)
+    recordings = [samples.copy() for samples in background]
+    for number, samples in enumerate(recordings):
+        gain = noise_level(samples) * 10 ** (level_db / 20)
+        for start_s in range(5, len(samples) // RATE_HZ - 10, CALL_EVERY_S):
+            call = near_upcall(rng, tail_s := next(tails_s))
+            samples[start_s * RATE_HZ :][: len(call)] += gain * call
+            rows.append((f"{number}.wav", start_s, start_s + 1, tail_s))
+    return recordings, pd.DataFrame(rows, columns=["filename", "start", "end", "tail_s"])
+
+
+def show(title: str, figure: str) -> None:
+    print(f"| {title} | {figure} |", flush=True)
+
+
+def show_near_calls(background: list[Samples], model: str, seed: int, scratch: Path) -> None:
+    for level_db in NEAR_DB:
+        recordings, calls = near_calls(background, level_db, seed)
+        for number, samples in enumerate(recordings):
+            write(scratch / f"near {level_db}/{number}.wav", samples)
+        detections, _ = scan(scratch / f"near {level_db}", model, scratch / f"near {level_db} scan")
+        found = pd.Series(are_found(calls, detections))
+        shares = "; ".join(f"{share:.2f}" for share in found.groupby(calls["tail_s"]).mean())
+        show(
+            f"Of {len(calls)} simulated calls at {level_db} dB, found with tails of {TAILS_S} s",
+            f"{shares} ({len(detections) - found.sum()} other detections)",
+        )
 
 
 def scan(paths: Any, model: str, output: Path, **settings: Any) -> tuple[pd.DataFrame, float]:
@@ -201,9 +248,6 @@ def scores_alone(detections: pd.DataFrame, recordings: list[Samples], model: Any
 
 
 def measure(data: Path, model: str, is_validation: bool, scratch: Path) -> None:
-    def show(title: str, figure: str) -> None:
-        print(f"| {title} | {figure} |", flush=True)
-
     def show_rate(title: str, paths: Any) -> None:
         detections, hours = scan(paths, model, Path(tempfile.mkdtemp(dir=scratch)))
         show(f"Detections per hour: {title}", f"{len(detections) / hours:.1f} ({len(detections)})")
@@ -234,6 +278,7 @@ def measure(data: Path, model: str, is_validation: bool, scratch: Path) -> None:
         write_mixed(scratch / title, recordings, tone, [TONE_DB] * len(recordings))
         kept = are_found(calls, scan(scratch / title, model, scratch / f"{title} scan")[0])[found]
         show(f"Calls kept under a simulated tone {title}", f"{kept.mean():.2f} ({kept.sum()})")
+    show_near_calls(background, model, int(is_validation), scratch)
     others = (
         ["minke", "north_sea", "sanctsound", "ships"] if is_validation else ["humpback", "bowhead"]
     )

@@ -3,16 +3,16 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft, ndimage, signal
+from scipy import fft
 
 from narw_tf.audio.spectrogram import POWER_FLOOR, power_spectrogram
+from narw_tf.clips.class_gap import class_gap
 from narw_tf.clips.clip_set import Clips
 from narw_tf.simulation import calls as simulation
-from narw_tf.simulation import channel, interference
+from narw_tf.simulation import channel, interference, nearness
 
 Waveform = NDArray[np.floating]
 
@@ -20,9 +20,6 @@ AUGMENTATIONS = ("shift", "speed", "mix", "mask", "echo", "colour", "level", "oc
 
 _SHIFT_SHARE = 0.1  # Of a clip's length, each way.
 _LOG_SPEED = 0.2
-_LOG_STEP = 0.005  # At which the classes' pitches and pulse rates are compared.
-_SMOOTHED_STEPS, _COMPARED_SAMPLES, _MOST_COMPARED_CLIPS = (1, 5, 21), 2**22, 200
-_LEAST_T, _LEAST_DIFFERENCE_DB = 4, 1.5  # Of a difference between two classes that is no luck.
 _MIX_CHANCE, _MASK_CHANCE, _CONFUSER_CHANCE, _SILENCE_CHANCE = 0.85, 0.1, 0.1, 0.02
 _ECHO_CHANCE, _COLOUR_CHANCE = 0.4, 0.5
 _MOST_MIXED_GAIN = 0.8
@@ -31,6 +28,7 @@ _OVERLAP_CHANCE = 0.3
 _UPCALL_BAND_HZ, _LEVEL_BAND_HZ = (26.0, 438.0), (80, 220)
 _MASK_WIDTH_HZ = (5, 30)
 _FAINTEST_PEAK_DB = 18  # Over its band's median. Noise alone peaks at about 12 dB.
+_NEAR_CHANCE, _NEAR_SNR_DB = 0.1, (24, 66)
 _MACHINERY_CHANCE, _MACHINERY_SNR_DB = 0.15, (-8, 14)
 # For background, and for calls. Calls get look-alikes too, or those would come to mean "no call",
 # but none so loud as to bury them.
@@ -54,7 +52,7 @@ class Augmenter:
         strength: Scales the changes of speed and the chance of mixing.
         band_hz: What the model hears.
         upcalls: Whether the calls are upcalls. Only then does `ocean` add sounds that come and go,
-            as any other call could be among those; and only otherwise does `level` apply.
+            as any other call could be among those; and only otherwise does `level` fade them.
     """
 
     clips: Clips
@@ -139,8 +137,10 @@ class Augmenter:
         partner = partial(self._warped, spectra[1], *self._warp(rng))  # Often it is not needed.
         example: Waveform
         kind = self._sweep_kind(rng, label)
+        is_near = self._happens(rng, "level", _NEAR_CHANCE)
         if kind:
-            example = partner() + _centred_sweep(rng, kind, samples)
+            sweep = _centred_sweep(rng, kind, samples)
+            example = partner() + (self._near(rng, sweep) if is_near else sweep)
         else:
             if self._happens(rng, "colour", _COLOUR_CHANCE):
                 colour, wanted = map(self._colour, pair)
@@ -149,7 +149,9 @@ class Augmenter:
             if self._happens(rng, "echo", _ECHO_CHANCE):
                 spectrum = spectrum * channel.echo_gains(rng, samples, self.clips.rate_hz)
             example = self._warped(spectrum, *self._warp(rng))
-            if "level" in self.augmentations and not self.upcalls:
+            if is_near:
+                example = self._with_near_foreground(rng, example, is_call=label > 0)
+            elif "level" in self.augmentations and not self.upcalls:
                 gain = 10 ** (-rng.random() * self._headroom_db(example) / 20)
                 example = gain * example + math.sqrt(1 - gain**2) * partner()
             if self._happens(rng, "mix", _MIX_CHANCE * self.strength):
@@ -161,7 +163,10 @@ class Augmenter:
         has_look_alikes = self._hears_upcalls and self.upcalls and len(self.clips.class_names) == 2
         if has_look_alikes and self._happens(rng, "ocean", _LOOK_ALIKE_CHANCES[is_call]):
             snr_db = _LOOK_ALIKE_SNR_DB[is_call]
-            example = example + self._interference(rng, snr_db, is_look_alike=True)
+            look_alike = self._interference(rng, snr_db, is_look_alike=True)
+            if not is_call and self._happens(rng, "level", _NEAR_CHANCE):
+                look_alike = self._near(rng, look_alike)
+            example = example + look_alike
         if self._happens(rng, "mask", _MASK_CHANCE):
             example = self._masked(rng, example)
         return example
@@ -191,15 +196,35 @@ class Augmenter:
                 else interference.machinery(own, samples, rate_hz, self.band_hz),
                 np.float32,
             )
-        # The ratio is to the noise in half of the band, about what an upcall spans.
-        return self._bank[key] * math.sqrt(
-            self._width_hz / rate_hz * 10 ** (rng.uniform(*snr_db) / 10)
-        )
+        return self._bank[key] * self._gain(rng.uniform(*snr_db))
+
+    def _gain(self, snr_db: float) -> float:
+        """For a sound of unit power, against the noise in half the band, which an upcall spans."""
+        return math.sqrt(self._width_hz / self.clips.rate_hz * 10 ** (snr_db / 10))
+
+    def _near(self, rng: np.random.Generator, sound: Waveform) -> Waveform:
+        heard = nearness.with_tail(rng, sound, self.clips.rate_hz)
+        return heard * self._gain(rng.uniform(*_NEAR_SNR_DB))
+
+    def _with_near_foreground(
+        self, rng: np.random.Generator, waveform: Waveform, *, is_call: bool
+    ) -> Waveform:
+        """A clip whose sounds come from close by. The background's do too, so that is no cue."""
+        low, high = (hz / self.clips.rate_hz for hz in self.band_hz)
+        sound, peak_db = nearness.foreground(waveform, self._window_samples, (low, high))
+        if is_call and peak_db < nearness.CLEAR_PEAK_DB:
+            return waveform  # Only a scrap of this call could be told from the noise.
+        return waveform + self._near(rng, sound)
+
+    @cached_property
+    def _window_samples(self) -> int:
+        """Of a spectrogram that has about the model's 80 bands."""
+        resolving = 80 * self.clips.rate_hz / self._width_hz
+        return max(round(min(self.clips.clip_samples / 8, resolving)), 8)
 
     def _headroom_db(self, waveform: Waveform) -> float:
         """How much fainter a clip's loudest passing sound could be, and still stand out."""
-        rate_hz = self.clips.rate_hz
-        window = max(round(min(len(waveform) / 8, 80 * rate_hz / self._width_hz)), 8)
+        rate_hz, window = self.clips.rate_hz, self._window_samples
         power = power_spectrogram(waveform, np.hanning(window), window // 2)
         low, high = (round(hz * window / rate_hz) for hz in self.band_hz)
         power = power[:, low : high + 1] + POWER_FLOOR
@@ -283,65 +308,6 @@ class Augmenter:
         level = np.median(np.abs(spectrum[first - width : first + 2 * width]))
         spectrum[first : first + width] = level * np.exp(2j * np.pi * rng.random(width))
         return np.asarray(fft.irfft(spectrum, len(waveform)))
-
-
-def class_gap(clips: Clips, band_hz: tuple[float, float], most: float) -> float:
-    """The least change of speed, as a logarithm, at which one class begins to pass for another.
-
-    That is where the frequencies or the pulse rates that set one class apart move onto those that
-    set the other apart. It is infinite if no change up to `most` does so.
-    """
-    count = np.clip(_COMPARED_SAMPLES // clips.clip_samples, 12, _MOST_COMPARED_CLIPS)
-    members = [np.flatnonzero(clips.labels == label) for label in np.unique(clips.labels)]
-    levels = [
-        _pitches_and_rates_db(clips.waveforms[rows[:: len(rows) // count + 1]], clips, band_hz)
-        for rows in members
-        if len(rows) > 2
-    ]
-    gap, steps = math.inf, round(most / _LOG_STEP)
-    for first, second in combinations(levels, 2):
-        for ours, theirs in zip(first, second, strict=True):
-            difference = ours.mean(axis=0) - theirs.mean(axis=0)
-            error = np.sqrt(sum(some.var(axis=0, ddof=1) / len(some) for some in (ours, theirs)))
-            difference *= np.abs(difference) > np.maximum(_LEAST_T * error, _LEAST_DIFFERENCE_DB)
-            more, less = np.maximum(difference, 0), np.maximum(-difference, 0)
-            # 1 at the lag at which two classes would trade places entirely.
-            match = np.correlate(more, less, "full") / (np.sum(difference**2) / 2 + 1e-9)
-            lags = np.abs(np.arange(len(match)) - (len(more) - 1))
-            if match[lags <= steps].max() > 0.5:
-                gap = min(gap, lags[match > 0.2].min() * _LOG_STEP)
-    return gap
-
-
-def _pitches_and_rates_db(
-    waveforms: Waveform, clips: Clips, band_hz: tuple[float, float]
-) -> list[Waveform]:
-    """The spectra of some clips and of their envelopes, on a logarithmic axis, at some smoothings.
-
-    Each is relative to the octave around it, as the tilt of a spectrum tells of its place.
-    """
-    samples, bin_hz = clips.clip_samples, clips.rate_hz / clips.clip_samples
-    taper = signal.windows.tukey(samples, 0.2).astype(np.float32)
-    low, high = (int(np.clip(hz / bin_hz, 2, samples // 2)) for hz in band_hz)
-    spectra = fft.rfft((waveforms - waveforms.mean(axis=1, keepdims=True)) * taper)
-    band = spectra[:, low : high + 1]
-    envelopes = np.abs(fft.ifft(band))
-    pulses = fft.rfft(envelopes - envelopes.mean(axis=1, keepdims=True))
-    levels = []
-    for spectrum, first, last in ((spectra, low, high), (pulses, 4, pulses.shape[1] - 1)):
-        edges = np.exp(np.arange(math.log(first), math.log(max(last, 1)), _LOG_STEP))
-        if len(edges) < 3:
-            continue
-        totals = np.cumsum(np.abs(spectrum[:, first : last + 1]).astype(float) ** 2, axis=1)
-        at_edges = [np.interp(edges, np.arange(first, last + 1), total) for total in totals]
-        power = np.diff(at_edges) / np.diff(edges)
-        for steps in _SMOOTHED_STEPS:
-            smooth = ndimage.uniform_filter1d(power, steps)
-            level = 10 * np.log10(np.maximum(smooth, POWER_FLOOR))
-            octave = round(math.log(2) / _LOG_STEP)
-            around = [ndimage.median_filter(row, octave, mode="reflect") for row in level]
-            levels.append(np.maximum(level - around, 0))
-    return levels
 
 
 def _centred_sweep(rng: np.random.Generator, kind: simulation.SweepKind, samples: int) -> Waveform:

@@ -29,7 +29,7 @@ def machinery(rng: np.random.Generator, samples: int, rate_hz: int, band_hz: Ran
 
 def upcall_look_alike(rng: np.random.Generator, samples: int) -> Signal:
     """A sound in the band of upcalls, at `RATE_HZ`. Any of them could pass for some other call."""
-    kinds = [_song] * 3 + [_winch, _engine, _guided_airgun] * 2 + [_knocks, _airgun]
+    kinds = [_guided_airgun, _winch] * 5 + [_song] * 4 + [_engine] * 3 + [_knocks, _airgun]
     sound = kinds[rng.integers(len(kinds))](rng, samples + _LEAD_SAMPLES)
     if rng.random() < 0.6:
         echo = echo_response(rng, _LEAD_SAMPLES, RATE_HZ, (0.02, 0.3), 2)
@@ -74,7 +74,7 @@ def _is_like_an_upcall(contour_hz: Signal) -> bool:
 
 def _winch(rng: np.random.Generator, samples: int) -> Signal:
     """One sweep again and again: too long for an upcall, or with too short a pause."""
-    is_long = rng.random() < 0.6
+    is_long = rng.random() < 0.75
     sweep_s = _log_uniform(rng, 1.5, 6) if is_long else _log_uniform(rng, 0.2, 1.5)
     pause_s = rng.uniform(0, 2 if is_long else 0.35) * (rng.random() < 0.6)
     progress = np.linspace(0, 1, round(sweep_s * RATE_HZ))
