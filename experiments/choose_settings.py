@@ -29,6 +29,8 @@ SETTINGS = [
     "pair_weight",
     "squared",
     "balanced_references",
+    "freeze_norm",
+    "patience",
     "seed",
 ]
 METRICS = ("f1", "average_precision", "roc_auc")

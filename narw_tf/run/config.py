@@ -101,8 +101,12 @@ class RunConfig(ClipsConfig):
         "The positives of the _pa losses, between commas. Default: all but the background.",
         list,
     )
-    pair_weight: float = setting(
-        1.0, "The weight of the pair term beside a triplet term.", float, minimum=0
+    pair_weight: float | None = setting(
+        None,
+        "The weight of the mean over pairs beside the mean over triplets. Default: as in the "
+        "study's sums, which is 0.5 for triplet_pp_pa in balanced batches.",
+        float,
+        minimum=0,
     )
     squared: bool = setting(False, "Use squared distances in the loss.", bool)
     balanced_references: bool = setting(

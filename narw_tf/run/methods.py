@@ -1,7 +1,6 @@
 """The losses, ways of sampling and scenarios, as tables."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 SAMPLINGS = ("balanced", "random", "oversample", "positive_only")
 
@@ -18,6 +17,7 @@ class Method:
         clips_per_anchor: How much of `--batch_size` each sampled clip takes up.
         mines_real_clips: Whether batches are mined beforehand, which rules out simulated calls.
         fewest_epochs: Epochs are shortened until a run has this many.
+        frozen_under_calls: With fewer calls, a pretrained normalisation is frozen.
     """
 
     objective: str
@@ -29,6 +29,7 @@ class Method:
     clips_per_anchor: int = 1
     mines_real_clips: bool = False
     fewest_epochs: int = 1
+    frozen_under_calls: int = 512
 
 
 _ANY_MIX = ("balanced", "random", "oversample")
@@ -139,5 +140,8 @@ SCENARIOS = {
     "imbalanced_pretrained": Scenario("imagenet", 3e-4, steps=200, negatives=1024),
 }
 
-# ImageNet's features, if they are left whole, learn a few calls by heart within some 25 steps.
-FROZEN_IMAGENET: dict[str, Any] = {"learning_rate": 1e-4, "steps_per_epoch": 5, "patience": 4}
+
+def frozen_imagenet(scenario: Scenario, calls: int) -> Scenario:
+    """A scenario for ImageNet's features left whole, which soon learn a few calls by heart."""
+    steps_per_epoch = min(max(5, calls // 8), scenario.steps_per_epoch)
+    return replace(scenario, learning_rate=1e-4, steps_per_epoch=steps_per_epoch, patience=4)

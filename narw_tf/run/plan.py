@@ -1,7 +1,7 @@
 """From a user's settings to the exact clips and numbers of a run, before TensorFlow loads."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from narw_tf.clips.augmentation import AUGMENTATIONS, Augmenter
@@ -13,11 +13,12 @@ from narw_tf.models.metadata import GENERAL, UPCALL_RATE_HZ
 from narw_tf.models.transform import Transform
 from narw_tf.run.config import RunConfig
 from narw_tf.run.methods import (
-    FROZEN_IMAGENET,
     METHODS,
     SCENARIOS,
     LossOptions,
+    Method,
     Scenario,
+    frozen_imagenet,
 )
 from narw_tf.run.model_input import read_training_data, scanning_metadata, species_of
 from narw_tf.run.pretrained import InitialWeights, find_initial_weights
@@ -108,9 +109,9 @@ def make_plan(config: RunConfig, *, full_band: bool = False) -> Plan:
         raise InputError("--freeze_norm keeps what --init has learnt; add --init, or drop it")
     freeze_norm = config.freeze_norm
     if freeze_norm is None:
-        freeze_norm = is_pretrained and not has_plenty
+        freeze_norm = is_pretrained and calls < method.frozen_under_calls
     if freeze_norm and init.name == "imagenet" and not scenario.anneals:
-        scenario = replace(scenario, **FROZEN_IMAGENET)
+        scenario = frozen_imagenet(scenario, calls)
     if config.patience and scenario.anneals:
         raise InputError("field anneals its rate over all its --steps; drop --patience")
 
@@ -140,17 +141,6 @@ def make_plan(config: RunConfig, *, full_band: bool = False) -> Plan:
     metadata["species"] = species_of(data, config, init.species, notes)
 
     anchors = _anchor_labels(config.anchor_classes, names)
-    loss = LossOptions(
-        objective="multi_label" if config.multi_label else method.objective,
-        margin=method.margin if config.margin is None else config.margin,
-        distance="squared-L2" if config.squared else "L2",
-        pair_weight=config.pair_weight,
-        triplet_anchors=anchors if method.positive_anchors else None,
-        pair_anchors=anchors if method.positive_pairs else None,
-        label_smoothing=scenario.label_smoothing,
-        balanced_references=config.balanced_references,
-        seed=config.seed,
-    )
     sampling = config.sampling or method.samplings[0]
     batch_size = config.batch_size or scenario.batch_size
     largest_batch = max(_MOST_BATCH_SAMPLES // clips.train.clip_samples, scenario.batch_size)
@@ -166,6 +156,22 @@ def make_plan(config: RunConfig, *, full_band: bool = False) -> Plan:
     )
     if batch_counts and config.classes_per_batch:
         batch_counts = dict.fromkeys(range(len(names)), batch_counts[0])
+    triplet_anchors = anchors if method.positive_anchors else None
+    pair_anchors = anchors if method.positive_pairs else None
+    pair_weight = config.pair_weight
+    if pair_weight is None:
+        pair_weight = _printed_pair_weight(method, batch_counts, triplet_anchors, pair_anchors)
+    loss = LossOptions(
+        objective="multi_label" if config.multi_label else method.objective,
+        margin=method.margin if config.margin is None else config.margin,
+        distance="squared-L2" if config.squared else "L2",
+        pair_weight=pair_weight,
+        triplet_anchors=triplet_anchors,
+        pair_anchors=pair_anchors,
+        label_smoothing=scenario.label_smoothing,
+        balanced_references=config.balanced_references,
+        seed=config.seed,
+    )
     steps = config.steps or _usual_steps(scenario, calls)
     steps_per_epoch = config.steps_per_epoch or _usual_steps_per_epoch(scenario, steps)
     # A search's backbone is frozen, so only the head learns.
@@ -189,6 +195,7 @@ def make_plan(config: RunConfig, *, full_band: bool = False) -> Plan:
         "simulated_calls": "on" if simulated_share else "off",
         "steps_per_epoch": steps_per_epoch,
         "margin": loss.margin,
+        "pair_weight": loss.pair_weight,
         "background_class": names[0],
         "positive_class": names[1],
         "negatives": seen[0] + clips.unreplaced,  # So that runs differ only in their seed.
@@ -262,6 +269,22 @@ def _batch_counts(
             f"use {fewest_repeats * sum(shares) * per_anchor} or more"
         )
     return {label: share * repeats for label, share in enumerate(shares) if share}
+
+
+def _printed_pair_weight(
+    method: Method,
+    batch_counts: dict[int, int] | None,
+    triplet_anchors: list[int] | None,
+    pair_anchors: list[int] | None,
+) -> float:
+    """The weight that sets two means in the proportion of the study's sums, 3.14 to 3.16."""
+    if method.objective != "triplets_and_pairs" or batch_counts is None:
+        return 1.0
+    pairs, triplets = (
+        sum(n * (n - 1) for label, n in batch_counts.items() if labels is None or label in labels)
+        for labels in (pair_anchors, triplet_anchors)
+    )
+    return pairs / max(triplets, 1)  # Each ordered pair of an anchor's class makes one triplet.
 
 
 def _augmentations(text: str, clips: Clips) -> tuple[str, ...]:

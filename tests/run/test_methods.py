@@ -1,3 +1,5 @@
+from itertools import permutations
+
 import numpy as np
 import pytest
 
@@ -43,8 +45,8 @@ def test_every_method_of_the_study_lowers_its_loss(clips_folder, tiny_backbone, 
         ("pp_pa", [], [1], 0.5),
         ("triplet", None, None, 0),
         ("triplet_pp", None, None, 1),
-        ("triplet_pa_pp", [1], None, 1),
-        ("triplet_pp_pa", None, [1], 1),
+        ("triplet_pa_pp", [1], None, 2),
+        ("triplet_pp_pa", None, [1], 0.5),
         ("triplet_pa_pp_pa", [1], [1], 1),
     ],
 )
@@ -55,6 +57,27 @@ def test_each_name_means_its_equation(clips_folder, loss, anchors, pairs, pair_w
     expected += pair_weight * equations.pair_distance(labels, points, pairs, "L2")
     objective = OBJECTIVES[plan.loss.objective](plan.loss)
     assert float(objective.loss(labels, points)) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("sampling", ["balanced", "oversample"])
+@pytest.mark.parametrize(
+    ("loss", "anchors", "pairs"), [("triplet_pa_pp", [1], None), ("triplet_pp_pa", None, [1])]
+)
+def test_the_two_terms_stand_in_the_proportion_of_the_printed_sums(
+    clips_folder, sampling, loss, anchors, pairs
+):
+    plan = plan_for(clips_folder, loss=loss, sampling=sampling)
+    labels = np.repeat(list(plan.batch_counts), list(plan.batch_counts.values()))
+    points = np.random.default_rng(0).normal(size=(len(labels), 3))
+    hinges = equations.semi_hard_hinges(labels, points, 0.5, anchors, "L2")
+    distances = [
+        np.linalg.norm(points[i] - points[j])
+        for i, j in permutations(range(len(labels)), 2)
+        if labels[i] == labels[j] and labels[i] in (pairs or [0, 1])
+    ]
+    value = OBJECTIVES[plan.loss.objective](plan.loss).loss(labels, points)
+    assert float(value) * len(hinges) == pytest.approx(sum(hinges) + sum(distances), rel=1e-4)
+    assert plan_for(clips_folder, loss=loss, pair_weight=0).settings["pair_weight"] == 0
 
 
 @pytest.mark.parametrize(("balanced", "counts"), [(False, [32, 16]), (True, [16, 16])])
