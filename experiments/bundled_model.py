@@ -5,7 +5,7 @@
 It learns from clips/train and the `CALL_FREE` recordings, of which a part is held out. Each of
 three rounds goes on from the last, and also sees the sounds that the last found most like upcalls,
 even when played slower and faster. The model is the mean of the last two rounds' weights. Its
-threshold is the lowest that is quiet in held-out recordings. Finished rounds are not repeated.
+threshold is about the one that 94% of held-out calls reach. Finished rounds are not repeated.
 """
 
 import argparse
@@ -38,8 +38,8 @@ PLAYBACK_RATES_HZ = (800, 1000, 1250)  # Song changes from year to year, and we 
 # All real calls come from one kind of buoy, so its sound must not be a cue.
 AUGMENT = "shift,speed,mix,mask,echo,colour,level,ocean"
 LAID_EVERY_SAMPLES, FADE_SAMPLES = 8000, 150
-# Under 0.75 the held-out recordings may still be quiet, but simulated machines are not.
-THRESHOLDS, MOST_FALSE_PER_HOUR = np.arange(15, 20) / 20, 5
+# The held-out recordings hold too few false alarms to choose a threshold by.
+HELD_OUT_RECALL, THRESHOLD_STEP = 0.94, 0.05
 
 
 def read_audio(path: Path) -> np.ndarray:
@@ -170,16 +170,17 @@ def main() -> None:
     model.notch, model.false_alarms = True, []  # Those were counted at another threshold.
     model.save(candidate := work_dir / "candidate.keras")
 
+    calls = laid_call_scores(candidate, work_dir)
+    steps = round(np.quantile(calls, 1 - HELD_OUT_RECALL) / THRESHOLD_STEP)
+    threshold = model.detection_threshold = round(steps * THRESHOLD_STEP, 2)
     others, hours = peaks(candidate, work_dir / "held_out")
-    counts = {float(level): int((others["score"] >= level).sum()) for level in THRESHOLDS}
-    threshold = min(level for level in counts if counts[level] <= MOST_FALSE_PER_HOUR * hours)
-    model.detection_threshold, false_alarms = threshold, counts[threshold]
+    false_alarms = int((others["score"] >= threshold).sum())
     # No false alarm in it cannot vouch for a rate below one in it.
     model.detection_false_per_hour = round(max(false_alarms, 1) / hours, 1)
     model.save(BUNDLED_FILE)
     print(f"Wrote {BUNDLED_FILE}, with a detection threshold of {model.detection_threshold}.")
     print(f"{false_alarms} false alarms in {hours:.2f} h of held-out recordings.")
-    found = np.mean(laid_call_scores(candidate, work_dir) >= threshold)
+    found = np.mean(calls >= threshold)
     print(f"{found:.0%} of the held-out calls are found, when laid into held-out background.")
 
 

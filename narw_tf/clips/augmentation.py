@@ -28,7 +28,7 @@ _OVERLAP_CHANCE = 0.3
 _UPCALL_BAND_HZ, _LEVEL_BAND_HZ = (26.0, 438.0), (80, 220)
 _MASK_WIDTH_HZ = (5, 30)
 _FAINTEST_PEAK_DB = 18  # Over its band's median. Noise alone peaks at about 12 dB.
-_NEAR_CHANCE, _NEAR_SNR_DB = 0.1, (24, 66)
+_NEAR_CHANCE, _NEAR_SNR_DB, _NEAR_SIMULATED_SHARE = 0.12, (20, 66), 0.5
 _MACHINERY_CHANCE, _MACHINERY_SNR_DB = 0.15, (-8, 14)
 # For background, and for calls. Calls get look-alikes too, or those would come to mean "no call",
 # but none so loud as to bury them.
@@ -37,6 +37,8 @@ _BANK_SAMPLES = 2**24  # For each of the two kinds.
 _MOST_MACHINES, _MOST_LOOK_ALIKES = 1024, 8192
 _SWEEP_SNR_DB = (1, 14)
 _SWEEP_JITTER_SAMPLES = 150
+# An early call's tail raises the clip's median, whereas a scan takes that from the sea before it.
+_LATEST_NEAR_SWEEP_SAMPLES = 500
 _CALL_BAND_SHARE = 0.38  # Of white noise's power, from 60 to 250 Hz.
 
 
@@ -136,10 +138,11 @@ class Augmenter:
         samples, spectrum = pair.shape[1], spectra[0]
         partner = partial(self._warped, spectra[1], *self._warp(rng))  # Often it is not needed.
         example: Waveform
-        kind = self._sweep_kind(rng, label)
         is_near = self._happens(rng, "level", _NEAR_CHANCE)
+        kind = self._sweep_kind(rng, label, is_near=is_near)
         if kind:
-            sweep = _centred_sweep(rng, kind, samples)
+            latest = _LATEST_NEAR_SWEEP_SAMPLES if is_near else _SWEEP_JITTER_SAMPLES
+            sweep = _centred_sweep(rng, kind, samples, latest)
             example = partner() + (self._near(rng, sweep) if is_near else sweep)
         else:
             if self._happens(rng, "colour", _COLOUR_CHANCE):
@@ -235,8 +238,13 @@ class Augmenter:
     def _happens(self, rng: np.random.Generator, augmentation: str, chance: float) -> bool:
         return augmentation in self.augmentations and rng.random() < chance
 
-    def _sweep_kind(self, rng: np.random.Generator, label: int) -> simulation.SweepKind | None:
-        if label == 1 and rng.random() < self.simulated_share:
+    def _sweep_kind(
+        self, rng: np.random.Generator, label: int, *, is_near: bool
+    ) -> simulation.SweepKind | None:
+        share = self.simulated_share
+        if is_near and share:  # A call lifted out of its noise is never as clean as a near one.
+            share = max(share, _NEAR_SIMULATED_SHARE)
+        if label == 1 and rng.random() < share:
             return simulation.FIELD_UPCALL
         # A further class may be just what a confuser imitates.
         has_confusers = self.simulated_share and len(self.clips.class_names) == 2
@@ -310,10 +318,13 @@ class Augmenter:
         return np.asarray(fft.irfft(spectrum, len(waveform)))
 
 
-def _centred_sweep(rng: np.random.Generator, kind: simulation.SweepKind, samples: int) -> Waveform:
+def _centred_sweep(
+    rng: np.random.Generator, kind: simulation.SweepKind, samples: int, latest_samples: int
+) -> Waveform:
     sweep = simulation.sweep(rng, kind, simulation.DISTANT)
-    jitter = rng.integers(-_SWEEP_JITTER_SAMPLES, _SWEEP_JITTER_SAMPLES + 1)
+    jitter = rng.integers(-latest_samples, _SWEEP_JITTER_SAMPLES + 1)
     sounding = len(sweep) - simulation.ECHO_SAMPLES
-    start = samples + (sounding - samples) // 2 + jitter
+    padding = samples + latest_samples
+    start = padding + (sounding - samples) // 2 + jitter
     gain = np.sqrt(_CALL_BAND_SHARE) * 10 ** (rng.uniform(*_SWEEP_SNR_DB) / 20)
-    return np.asarray(np.pad(sweep, samples)[start : start + samples] * gain)
+    return np.asarray(np.pad(sweep, padding)[start : start + samples] * gain)
