@@ -76,7 +76,7 @@ class RunConfig(ClipsConfig):
         None, "Batches to train on. Default: by the scenario.", int, minimum=1
     )
     steps_per_epoch: int | None = setting(
-        None, "Batches between validations. Default: 25, or more in a long run.", int, minimum=1
+        None, "Batches between validations. Default: by the scenario and the calls.", int, minimum=1
     )
     batch_size: int | None = setting(
         None,
@@ -141,7 +141,7 @@ class RunConfig(ClipsConfig):
     freeze_norm: bool | None = setting(
         None,
         "Keep the batch normalisation as --init has it; --nofreeze_norm trains it. Default: frozen "
-        "for pretrained weights and under 512 calls.",
+        "for pretrained weights and under 512 calls, or 64 for lmle and triplets with pairs.",
         bool,
     )
     patience: int | None = setting(

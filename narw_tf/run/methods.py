@@ -34,6 +34,10 @@ class Method:
 
 _ANY_MIX = ("balanced", "random", "oversample")
 _FIXED_MIX = ("balanced", "oversample")  # A random batch may hold no triplet at all.
+# Some losses gain by shrinking the whole embedding. A normalisation that is trained prevents that,
+# which outweighs its harm to pretrained features from this many calls on.
+_SHRINKING_CALLS = 64
+_TRIPLETS_AND_PAIRS = Method("triplets_and_pairs", _FIXED_MIX, frozen_under_calls=_SHRINKING_CALLS)
 
 METHODS = {
     "cross_entropy": Method("cross_entropy", _ANY_MIX),
@@ -41,12 +45,10 @@ METHODS = {
     "pp": Method("pairs", _ANY_MIX),
     "pp_pa": Method("pairs", ("positive_only",), positive_pairs=True),
     "triplet": Method("triplets", _FIXED_MIX),
-    "triplet_pp": Method("triplets_and_pairs", _FIXED_MIX),
-    "triplet_pa_pp": Method("triplets_and_pairs", _FIXED_MIX, positive_anchors=True),
-    "triplet_pp_pa": Method("triplets_and_pairs", _FIXED_MIX, positive_pairs=True),
-    "triplet_pa_pp_pa": Method(
-        "triplets_and_pairs", _FIXED_MIX, positive_anchors=True, positive_pairs=True
-    ),
+    "triplet_pp": _TRIPLETS_AND_PAIRS,
+    "triplet_pa_pp": replace(_TRIPLETS_AND_PAIRS, positive_anchors=True),
+    "triplet_pp_pa": replace(_TRIPLETS_AND_PAIRS, positive_pairs=True),
+    "triplet_pa_pp_pa": replace(_TRIPLETS_AND_PAIRS, positive_anchors=True, positive_pairs=True),
     "lmle": Method(
         "quintuplets",
         ("balanced",),
@@ -54,6 +56,7 @@ METHODS = {
         clips_per_anchor=5,
         mines_real_clips=True,
         fewest_epochs=4,
+        frozen_under_calls=_SHRINKING_CALLS,
     ),
     "supervised_contrastive": Method("supervised_contrastive", _FIXED_MIX),
     "multi_similarity": Method("multi_similarity", _FIXED_MIX),

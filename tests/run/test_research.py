@@ -187,6 +187,22 @@ def test_the_normalisation_is_frozen_for_imagenet_unless_told_otherwise(clips_fo
     assert settings(scenario="imbalanced_scratch") == [False, 3e-3, 25, None]
 
 
+@pytest.mark.parametrize(
+    ("loss", "calls", "expected"),
+    [
+        ("triplet", 16, (True, 5)),
+        ("triplet", 128, (True, 16)),
+        ("lmle", 16, (True, 5)),
+        ("lmle", 128, (False, 25)),
+        ("triplet_pp_pa", 128, (False, 25)),
+    ],
+)
+def test_the_pretrained_recipe_follows_the_loss_and_the_calls(loss, calls, expected):
+    flags = {"scenario": "imbalanced_pretrained", "positives": calls, "negatives": calls}
+    plan = make_plan(RunConfig(**flags, loss=loss))
+    assert (plan.freeze_norm, plan.steps_per_epoch) == expected
+
+
 def test_arcface_trains_its_head_past_a_frozen_norm_and_stops_when_nothing_improves(
     clips_folder, tiny_backbone, tmp_path
 ):
