@@ -8,8 +8,8 @@ from pathlib import Path
 
 from narw_tf.annotations.names import NameIndex
 from narw_tf.errors import InputError
-from narw_tf.scan.migrations import read_old_log
 from narw_tf.scan.review_log import BOX, LOG_FILE, Entry, Opinion, log_version, read_log
+from narw_tf.scan.review_migration import read_old_log
 from narw_tf.scan.reviewed_table import ID_PREFIX, REVIEWED_FILE, read_reviewed
 from narw_tf.scan.verdicts import Verdicts
 

@@ -42,9 +42,10 @@ from narw_tf.scan.database import (
     read_settings,
 )
 from narw_tf.scan.deployments import Sheet
-from narw_tf.scan.migrations import is_older, migrate_review, readable_database, upgrade_scan
+from narw_tf.scan.migrations import is_older, readable_database, upgrade_scan
 from narw_tf.scan.page import REPORT_FILE, write_report
 from narw_tf.scan.results import ScanResults, read_results, require_results, results_of
+from narw_tf.scan.review_migration import migrate_review
 
 log = logging.getLogger(__name__)
 

@@ -18,6 +18,7 @@ from narw_tf.recordings.recording import Recording
 
 LOG_FILE = "review.sqlite"
 FORMAT_VERSION = 3
+OLD_VERSIONS = (1, 2)
 UNREVIEWED = "unreviewed"
 STATES = (UNREVIEWED, *VERDICTS)
 DETECTION, BOX, AUDIT, ABSENCE_AUDIT = KINDS = ("detection", "box", "audit", "absence_audit")

@@ -22,7 +22,6 @@ from narw_tf.annotations.reviewed import CONFIRMED as CONFIRMED
 from narw_tf.annotations.reviewed import REJECTED as REJECTED
 from narw_tf.annotations.reviewed import UNSURE as UNSURE
 from narw_tf.scan import reviewed_table
-from narw_tf.scan.migrations import read_old_log
 from narw_tf.scan.results import KEY, ScanResults
 from narw_tf.scan.review_log import (
     BOX,
@@ -40,6 +39,7 @@ from narw_tf.scan.review_log import (
 )
 from narw_tf.scan.review_log import UNREVIEWED as UNREVIEWED
 from narw_tf.scan.review_log import read_settings as read_settings
+from narw_tf.scan.review_migration import read_old_log
 
 Key = tuple[str, int, int, int, str]  # The `KEY` of a call, in the names of the present scan.
 

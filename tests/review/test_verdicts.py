@@ -11,9 +11,9 @@ import pytest
 
 from narw_tf import DetectConfig, InputError, scan_recordings
 from narw_tf.outputs import as_text
-from narw_tf.scan.migrations import migrate_review
 from narw_tf.scan.results import read_results
 from narw_tf.scan.review_log import read_log, read_settings
+from narw_tf.scan.review_migration import migrate_review
 from narw_tf.scan.verdicts import read_verdicts
 from tests.release.examples import unpack
 from tests.review.folders import (
