@@ -23,12 +23,13 @@ _LOG_SPEED = 0.2
 _MIX_CHANCE, _MASK_CHANCE, _CONFUSER_CHANCE, _SILENCE_CHANCE = 0.85, 0.1, 0.1, 0.02
 _ECHO_CHANCE, _COLOUR_CHANCE = 0.4, 0.5
 _MOST_MIXED_GAIN = 0.8
-_OVERLAP_CHANCE = 0.3
+_OVERLAP_CHANCE, _BURYING_POWER_RATIO = 0.3, 300
 # The sizes in hertz, and `_LOG_SPEED`, are for this band. They are scaled to any other.
 _UPCALL_BAND_HZ, _LEVEL_BAND_HZ = (26.0, 438.0), (80, 220)
 _MASK_WIDTH_HZ = (5, 30)
 _FAINTEST_PEAK_DB = 18  # Over its band's median. Noise alone peaks at about 12 dB.
 _NEAR_CHANCE, _NEAR_SNR_DB, _NEAR_SIMULATED_SHARE = 0.12, (20, 66), 0.5
+_MOST_TRIED = 64  # Clips of a class, to see whether it can be brought close.
 _MACHINERY_CHANCE, _MACHINERY_SNR_DB = 0.15, (-8, 14)
 # For background, and for calls. Calls get look-alikes too, or those would come to mean "no call",
 # but none so loud as to bury them.
@@ -38,7 +39,7 @@ _MOST_MACHINES, _MOST_LOOK_ALIKES = 1024, 8192
 _SWEEP_SNR_DB = (1, 14)
 _SWEEP_JITTER_SAMPLES = 150
 # An early call's tail raises the clip's median, whereas a scan takes that from the sea before it.
-_LATEST_NEAR_SWEEP_SAMPLES = 500
+_LATEST_NEAR_SHARE = 0.25
 _CALL_BAND_SHARE = 0.38  # Of white noise's power, from 60 to 250 Hz.
 
 
@@ -124,7 +125,10 @@ class Augmenter:
             return waveforms, targets
         rng = np.random.default_rng([self.seed, step, 1])
         partners = rng.permutation(len(waveforms))
-        is_mixed = (rng.random(len(waveforms)) < _OVERLAP_CHANCE)[:, None]
+        power = waveforms.var(axis=1)
+        weaker, stronger = np.sort([power, power[partners]], axis=0)
+        are_both_heard = stronger <= _BURYING_POWER_RATIO * weaker
+        is_mixed = ((rng.random(len(waveforms)) < _OVERLAP_CHANCE) & are_both_heard)[:, None]
         pairs = np.stack([targets, targets[partners]])
         union = np.where(pairs.max(axis=0) > 0, pairs.max(axis=0), pairs.min(axis=0))
         return waveforms + is_mixed * waveforms[partners], np.where(is_mixed, union, targets)
@@ -138,10 +142,10 @@ class Augmenter:
         samples, spectrum = pair.shape[1], spectra[0]
         partner = partial(self._warped, spectra[1], *self._warp(rng))  # Often it is not needed.
         example: Waveform
-        is_near = self._happens(rng, "level", _NEAR_CHANCE)
+        is_near = self._happens(rng, "level", self._near_chance)
         kind = self._sweep_kind(rng, label, is_near=is_near)
         if kind:
-            latest = _LATEST_NEAR_SWEEP_SAMPLES if is_near else _SWEEP_JITTER_SAMPLES
+            latest = max(_SWEEP_JITTER_SAMPLES, int(is_near * _LATEST_NEAR_SHARE * samples))
             sweep = _centred_sweep(rng, kind, samples, latest)
             example = partner() + (self._near(rng, sweep) if is_near else sweep)
         else:
@@ -167,7 +171,7 @@ class Augmenter:
         if has_look_alikes and self._happens(rng, "ocean", _LOOK_ALIKE_CHANCES[is_call]):
             snr_db = _LOOK_ALIKE_SNR_DB[is_call]
             look_alike = self._interference(rng, snr_db, is_look_alike=True)
-            if not is_call and self._happens(rng, "level", _NEAR_CHANCE):
+            if not is_call and self._happens(rng, "level", self._near_chance):
                 look_alike = self._near(rng, look_alike)
             example = example + look_alike
         if self._happens(rng, "mask", _MASK_CHANCE):
@@ -213,11 +217,28 @@ class Augmenter:
         self, rng: np.random.Generator, waveform: Waveform, *, is_call: bool
     ) -> Waveform:
         """A clip whose sounds come from close by. The background's do too, so that is no cue."""
-        low, high = (hz / self.clips.rate_hz for hz in self.band_hz)
-        sound, peak_db = nearness.foreground(waveform, self._window_samples, (low, high))
+        sound, peak_db = self._foreground(waveform)
         if is_call and peak_db < nearness.CLEAR_PEAK_DB:
             return waveform  # Only a scrap of this call could be told from the noise.
         return waveform + self._near(rng, sound)
+
+    def _foreground(self, waveform: Waveform) -> tuple[Waveform, float]:
+        low, high = (hz / self.clips.rate_hz for hz in self.band_hz)
+        return nearness.foreground(
+            waveform, self._window_samples, (low, high), with_tones=not self.upcalls
+        )
+
+    @cached_property
+    def _near_chance(self) -> float:
+        """0 if a class is mostly too faint to bring close, as loud would then mean another."""
+        if "level" not in self.augmentations:
+            return 0
+        for label in range(1 + bool(self.simulated_share), len(self.clips.class_names)):
+            calls = self.clips.waveforms[np.flatnonzero(self.clips.labels == label)[:_MOST_TRIED]]
+            peaks_db = [self._foreground(call)[1] for call in calls]
+            if peaks_db and np.median(peaks_db) < nearness.CLEAR_PEAK_DB:
+                return 0
+        return _NEAR_CHANCE
 
     @cached_property
     def _window_samples(self) -> int:

@@ -14,28 +14,33 @@ Waveform = NDArray[np.floating]
 # Levels over a band's median, in the mean of 3 × 3 cells. There noise alone peaks at about 7 dB.
 CLEAR_PEAK_DB = 10.0
 _EDGE_DB = 5.0
-_OVERLAPS = 4
+_OVERLAPS, _AROUND_BANDS = 4, 21
+_PADDING_SHARE = 1e-4  # A frame so far below the others pads the clip, and is not its background.
 _DECAY_S, _MOST_ECHO = (0.03, 1.0), 2.0
 _USUAL_CLIP_S = 2  # In a shorter clip the tail is shorter too, or it would be all that is heard.
 
 
 def foreground(
-    waveform: Waveform, window_samples: int, band: tuple[float, float]
+    waveform: Waveform, window_samples: int, band: tuple[float, float], *, with_tones: bool = False
 ) -> tuple[Waveform, float]:
-    """The passing sounds of a clip without its background, and their peak over it in decibels.
+    """The sounds of a clip without its background, and their peak over it in decibels.
 
     These are the patches of its spectrogram that reach `CLEAR_PEAK_DB`, or else its highest patch.
 
     Args:
         band: Where to look, in cycles per sample.
+        with_tones: Whether a sound may last for most of the clip, if the bands around are quieter.
     """
     hop = max(window_samples // _OVERLAPS, 1)
     window = periodic_hann(_OVERLAPS * hop)
     frames = np.lib.stride_tricks.sliding_window_view(waveform, len(window))[::hop]
     spectra = fft.rfft(frames * window)
     power = np.abs(spectra) ** 2
-    # Beside digital silence, all the rest of a clip would stand out.
-    background = np.maximum(np.median(power, axis=0), 1e-6 * power.mean(axis=0)) + POWER_FLOOR
+    loudness = np.median(power, axis=1)
+    is_heard = loudness >= _PADDING_SHARE * np.quantile(loudness, 0.9)
+    background = np.median(power[is_heard], axis=0) + POWER_FLOOR
+    if with_tones:
+        background = np.minimum(background, ndimage.median_filter(background, _AROUND_BANDS))
     ratios = ndimage.uniform_filter(power / background, 3)
     frequencies = fft.rfftfreq(len(window))
     ratios[:, (frequencies < band[0]) | (frequencies > band[1])] = 0

@@ -48,7 +48,32 @@ def test_every_class_is_at_times_50_db_over_the_sea(rate_hz, settings, simulated
     assert min(loudest_db[clips.labels == label].max() for label in (0, 1)) > 45
 
 
-def test_noise_in_the_clip_of_a_faint_call_is_not_brought_close_as_a_call():
+def test_no_class_is_brought_close_if_one_is_too_faint_for_it():
     clips = noise_clips(count=512)
-    batch = Augmenter(clips, ("level",), 0, 0).batch(0, clips.waveforms, clips.labels)
-    assert level_db(batch[clips.labels == 1]).max() < 3 < level_db(batch[clips.labels == 0]).max()
+    assert (
+        level_db(Augmenter(clips, ("level",), 0, 0).batch(0, clips.waveforms, clips.labels)).max()
+        < 3
+    )
+
+
+def test_a_call_that_fills_its_clip_is_brought_close_and_not_a_knock_beside_it():
+    clips, tone = noise_clips(count=512), np.sin(2 * np.pi * 0.15 * np.arange(2000))
+    clips.waveforms[clips.labels == 1] += 2 * tone
+    clips.waveforms[clips.labels == 1, 1000:1020] *= 5
+    augmenter = Augmenter(clips, ("level",), 0, 0, upcalls=False)
+    calls = augmenter.batch(0, clips.waveforms, clips.labels)[clips.labels == 1]
+    hz, power = signal.welch(calls[level_db(calls) > 20], 1000)
+    assert len(power) > 15
+    assert np.median(power[:, abs(hz - 150) < 15].sum(axis=1) / power.sum(axis=1)) > 0.5
+
+
+def test_noise_in_a_padded_clip_is_no_foreground():
+    padded = np.pad(np.random.default_rng(0).normal(size=800), 600)
+    assert nearness.foreground(padded, 192, (0.026, 0.438))[1] < nearness.CLEAR_PEAK_DB
+
+
+def test_a_near_sound_is_not_laid_over_a_call_that_it_would_bury():
+    waveforms, targets = noise_clips().waveforms, np.eye(2)[np.arange(96) % 2]
+    waveforms[::2] *= 100
+    mixed, united = Augmenter(noise_clips(), ("mix",), 0, 0).overlap(0, waveforms, targets)
+    assert (mixed != waveforms).any() and (united == targets).all()
