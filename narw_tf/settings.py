@@ -122,7 +122,7 @@ _SHARED = {
         "The start time in recordings' names, such as %d%m%y-%H%M%S. Default: found by form."
     ),
     "output_dir": Setting("Where the results go. Default: a folder under runs/.", is_path=True),
-    "overwrite": Setting("Replace earlier results in --output_dir.", bool),
+    "overwrite": Setting("Replace earlier results in --output_dir, and no other file.", bool),
 }
 
 

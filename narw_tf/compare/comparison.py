@@ -33,10 +33,10 @@ from narw_tf.outputs import (
 PRODUCTS = ("comparison.csv", "report.html")
 SEED_FOLDER = "seed_{}"
 
-# Every other entry of a config.json is a setting, as is `init_fingerprint`.
+# Every other entry of a config.json is a setting, as are `init_fingerprint` and `recipe_version`.
 _NOT_SETTINGS = re.compile(
     r"seeds?|output_dir|overwrite|metrics_only|final_model|min_roc_auc|command|class_names|clips"
-    r"|simulated|init_path|\w+_version|(?!init_)\w+_fingerprint"
+    r"|simulated|init_path|(?!recipe_)\w+_version|(?!init_)\w+_fingerprint"
 )
 
 Rows = Sequence[Mapping[str, Any]]

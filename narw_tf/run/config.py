@@ -67,7 +67,10 @@ class RunConfig(ClipsConfig):
     positive_class: str | None = setting(None, "The class of interest. Default: found by name.")
     background_class: str | None = setting(None, "The negative class. Default: found by name.")
     positives: int | None = setting(
-        None, "Calls to use, validation included. Default: by the scenario.", int, minimum=2
+        None,
+        "Calls to use, validation included. Default: by the scenario, or all if there are fewer.",
+        int,
+        minimum=2,
     )
     negatives: int | None = setting(
         None, "Background clips to use, likewise. Default: by the scenario.", int, minimum=2
@@ -104,7 +107,7 @@ class RunConfig(ClipsConfig):
     pair_weight: float | None = setting(
         None,
         "The weight of the mean over pairs beside the mean over triplets. Default: as in the "
-        "study's sums, which is 0.5 for triplet_pp_pa in balanced batches.",
+        "study's sums, but at most 1. That is 0.5 for triplet_pp_pa in balanced batches.",
         float,
         minimum=0,
     )
@@ -141,13 +144,14 @@ class RunConfig(ClipsConfig):
     freeze_norm: bool | None = setting(
         None,
         "Keep the batch normalisation as --init has it; --nofreeze_norm trains it. Default: frozen "
-        "for pretrained weights and under 512 calls, or 64 for lmle and triplets with pairs.",
+        "for pretrained weights and under 512 calls, but from ImageNet only under 64 for lmle and "
+        "the triplet losses with a pair term.",
         bool,
     )
     patience: int | None = setting(
         None,
-        "Stop after this many validations that bring nothing better. Default: 4 for ImageNet "
-        "weights with a frozen normalisation, and else never.",
+        "Stop after this many validations that bring nothing better. Default: 4 in the study's "
+        "scenarios from ImageNet weights with a frozen normalisation, and else never.",
         int,
         minimum=1,
     )
@@ -169,8 +173,8 @@ class RunConfig(ClipsConfig):
     )
     final_model: bool = setting(
         False,
-        "After the test, repeat the training on all the clips, those held out too, into "
-        "final_model.keras. It can be added to a finished run.",
+        "After the test, repeat the training up to the step that was kept on all the clips, those "
+        "held out too, into final_model.keras. It can be added to a finished run.",
         bool,
         decides_result=False,
     )

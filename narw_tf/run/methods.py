@@ -17,7 +17,7 @@ class Method:
         clips_per_anchor: How much of `--batch_size` each sampled clip takes up.
         mines_real_clips: Whether batches are mined beforehand, which rules out simulated calls.
         fewest_epochs: Epochs are shortened until a run has this many.
-        frozen_under_calls: With fewer calls, a pretrained normalisation is frozen.
+        frozen_under_calls: With fewer calls, ImageNet's normalisation is frozen.
     """
 
     objective: str

@@ -109,7 +109,8 @@ def make_plan(config: RunConfig, *, full_band: bool = False) -> Plan:
         raise InputError("--freeze_norm keeps what --init has learnt; add --init, or drop it")
     freeze_norm = config.freeze_norm
     if freeze_norm is None:
-        freeze_norm = is_pretrained and calls < method.frozen_under_calls
+        enough_calls = method.frozen_under_calls if init.name == "imagenet" else _PLENTY_OF_CALLS
+        freeze_norm = is_pretrained and calls < enough_calls
     if freeze_norm and init.name == "imagenet" and not scenario.anneals:
         scenario = frozen_imagenet(scenario, calls)
     if config.patience and scenario.anneals:
@@ -277,14 +278,18 @@ def _printed_pair_weight(
     triplet_anchors: list[int] | None,
     pair_anchors: list[int] | None,
 ) -> float:
-    """The weight that sets two means in the proportion of the study's sums, 3.14 to 3.16."""
+    """The weight that sets two means in the proportion of the study's sums, 3.14 to 3.16.
+
+    It is at most 1, as the 2 of equation 3.14 did worse on validation clips.
+    """
     if method.objective != "triplets_and_pairs" or batch_counts is None:
         return 1.0
     pairs, triplets = (
         sum(n * (n - 1) for label, n in batch_counts.items() if labels is None or label in labels)
         for labels in (pair_anchors, triplet_anchors)
     )
-    return pairs / max(triplets, 1)  # Each ordered pair of an anchor's class makes one triplet.
+    # Each ordered pair of an anchor's class makes one triplet.
+    return pairs / triplets if pairs < triplets else 1.0
 
 
 def _augmentations(text: str, clips: Clips) -> tuple[str, ...]:

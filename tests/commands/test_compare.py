@@ -54,6 +54,15 @@ def test_runs_that_differ_in_more_than_their_seed_keep_their_own_rows(tmp_path, 
 
 
 @pytest.mark.quick
+def test_a_run_of_another_recipe_is_no_further_seed(tmp_path):
+    for seed, change in enumerate([{}, {"recipe_version": 1}]):
+        file = shutil.copytree(STORED / "softmax", tmp_path / f"a/seed_{seed}") / "config.json"
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"seed": seed, **change}))
+    assert compare.main(["", str(tmp_path), f"--output_dir={tmp_path / 'out'}"]) == 0
+    assert pd.read_csv(tmp_path / "out/comparison.csv")["runs"].tolist() == [1, 1]
+
+
+@pytest.mark.quick
 def test_an_interval_covers_both_the_clips_and_the_seeds():
     assert mean_with_interval([0.8], [[0.7, 0.85]]) == pytest.approx((0.8, 0.7, 0.85))
     values = [0.5, 0.6, 0.7]

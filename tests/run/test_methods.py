@@ -45,7 +45,7 @@ def test_every_method_of_the_study_lowers_its_loss(clips_folder, tiny_backbone, 
         ("pp_pa", [], [1], 0.5),
         ("triplet", None, None, 0),
         ("triplet_pp", None, None, 1),
-        ("triplet_pa_pp", [1], None, 2),
+        ("triplet_pa_pp", [1], None, 1),
         ("triplet_pp_pa", None, [1], 0.5),
         ("triplet_pa_pp_pa", [1], [1], 1),
     ],
@@ -61,7 +61,7 @@ def test_each_name_means_its_equation(clips_folder, loss, anchors, pairs, pair_w
 
 @pytest.mark.parametrize("sampling", ["balanced", "oversample"])
 @pytest.mark.parametrize(
-    ("loss", "anchors", "pairs"), [("triplet_pa_pp", [1], None), ("triplet_pp_pa", None, [1])]
+    ("loss", "anchors", "pairs"), [("triplet_pp_pa", None, [1]), ("triplet_pa_pp_pa", [1], [1])]
 )
 def test_the_two_terms_stand_in_the_proportion_of_the_printed_sums(
     clips_folder, sampling, loss, anchors, pairs
