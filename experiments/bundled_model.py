@@ -5,7 +5,7 @@
 It learns from clips/train and the `CALL_FREE` recordings, of which a part is held out. Each of
 three rounds goes on from the last, and also sees the sounds that the last found most like upcalls,
 even when played slower and faster. The model is the mean of the last two rounds' weights. Its
-threshold is about the one that 94% of held-out calls reach. Finished rounds are not repeated.
+threshold is the one that 94% of held-out calls reach. Finished rounds are not repeated.
 """
 
 import argparse
@@ -39,7 +39,7 @@ PLAYBACK_RATES_HZ = (800, 1000, 1250)  # Song changes from year to year, and we 
 AUGMENT = "shift,speed,mix,mask,echo,colour,level,ocean"
 LAID_EVERY_SAMPLES, FADE_SAMPLES = 8000, 150
 # The held-out recordings hold too few false alarms to choose a threshold by.
-HELD_OUT_RECALL, THRESHOLD_STEP = 0.94, 0.05
+HELD_OUT_RECALL = 0.94
 
 
 def read_audio(path: Path) -> np.ndarray:
@@ -171,8 +171,7 @@ def main() -> None:
     model.save(candidate := work_dir / "candidate.keras")
 
     calls = laid_call_scores(candidate, work_dir)
-    steps = round(np.quantile(calls, 1 - HELD_OUT_RECALL) / THRESHOLD_STEP)
-    threshold = model.detection_threshold = round(steps * THRESHOLD_STEP, 2)
+    threshold = model.detection_threshold = round(float(np.quantile(calls, 1 - HELD_OUT_RECALL)), 2)
     others, hours = peaks(candidate, work_dir / "held_out")
     false_alarms = int((others["score"] >= threshold).sum())
     # No false alarm in it cannot vouch for a rate below one in it.

@@ -16,7 +16,7 @@ from narw_tf.presence.daily import renew_presence
 from narw_tf.recordings import storage
 from narw_tf.recordings.selection import Selection, require_channels
 from narw_tf.scan import folder, inventory
-from narw_tf.scan.database import Scan
+from narw_tf.scan.database import Scan, ScanModel
 from narw_tf.scan.deployments import read_sheet
 from narw_tf.scan.exports import counted
 from narw_tf.scan.results import results_of
@@ -152,12 +152,20 @@ def _models(config: DetectConfig, earlier: Scan | None) -> list[ModelMetadata]:
         file, source = model.find(earlier.folder), model.classes[0]["model"]
         if file is None and not (config.overwrite and source.startswith(BUNDLED)):
             raise InputError(
-                f"{earlier.folder} was scanned by {source}, which is gone or has changed since; "
-                "its results still open for review and report, and to scan more, give that "
-                f"--model, or {_WAY_OUT} with another"
+                f"{earlier.folder} was scanned by {_name_of(model)}, which is gone or has changed "
+                "since; its results still open for review and report, and to scan more, give that "
+                f"--model, or {_WAY_OUT}"
             )
         models[model.sha256] = read_metadata(file or BUNDLED)
     return list(models.values())
+
+
+def _name_of(model: ScanModel) -> str:
+    """Where a folder's model came from. Each release has a bundled model of its own."""
+    source = str(model.classes[0]["model"])
+    if source.startswith(BUNDLED) and model.sha256 != read_metadata(BUNDLED).sha256:
+        return f"the bundled model of an earlier release (its narw_tf/models/{source}.keras)"
+    return source
 
 
 def _thresholds(
@@ -207,8 +215,10 @@ def _refuse_losses(earlier: Scan, plan: _Plan, files: Sequence[Path], *, overwri
         return
     known = earlier.scanned_by()
     if not {model.sha256 for model in known} & {model.sha256 for model in plan.models}:
-        source = known[0].classes[0]["model"]
-        raise InputError(f"{earlier.folder} holds a scan by {source}; give that too, {_WAY_OUT}")
+        name = _name_of(known[0])
+        raise InputError(
+            f"{earlier.folder} holds a scan by {name}; give it as a --model, {_WAY_OUT}"
+        )
     if plan.settings["channels"] != earlier.settings.get("channels"):
         channels = earlier.settings.get("channels") or "all"
         raise InputError(f"{earlier.folder} holds a scan of the channels {channels}; {_WAY_OUT}")

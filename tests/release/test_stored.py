@@ -165,10 +165,25 @@ def test_a_scans_tables_come_from_its_stored_scores(release, root, repeat, job, 
     stored = RELEASES / release / job
     for _ in range(2):  # From the stored format, and then from whatever that has become.
         (root / job / "detections.csv").unlink()
-        repeat(job)
+        repeat(job, *[f"--model={root}/bundled.keras"] * (job == "bundled_scan"))
         for table in ("detections.csv", "effort.csv", "conditions.csv"):
             if (stored / table).exists():
                 assert_same_table(root / job / table, stored / table, ignored=JUDGEMENTS)
+
+
+@second_release
+@pytest.mark.parametrize("flags", [[], ["--model=bundled"]])
+def test_a_scan_by_an_earlier_bundled_model_is_not_mixed_with_todays(root, repeat, capsys, flags):
+    folder = root / "bundled_scan"
+    before = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+    repeat("bundled_scan", *flags, allowed=(2,))
+    assert "the bundled model of an earlier release" in capsys.readouterr().err
+    assert before == {name: (folder / name).read_bytes() for name in before}
+
+    repeat("bundled_scan", *flags, "--overwrite")
+    scan = narw_tf.open_scan(folder)
+    assert sorted(scan.verdicts["verdict"]) == ["confirmed", "rejected"]
+    assert scan.presence["detection_n_validated"].sum() == 1
 
 
 @second_release
