@@ -150,7 +150,8 @@ def _new_verdicts(
     """The verdicts to learn from, in the order of file and time, and why others are left out."""
     judged = calls[calls["verdict"].isin([CONFIRMED, REJECTED])]
     judged = judged.assign(is_call=judged["verdict"] == CONFIRMED)
-    judged = judged.assign(verdict_id=embeddings.verdict_ids(judged["id"], judged["is_call"]))
+    verdict_ids = embeddings.verdict_ids(judged["judged_id"], judged["is_call"])
+    judged = judged.assign(verdict_id=verdict_ids)
     is_learnt = judged["verdict_id"].isin(embeddings.learnt_verdicts(model))
     reasons, usable = [], []
     for column, name in enumerate(model.class_names[1:], 1):

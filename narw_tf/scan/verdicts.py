@@ -60,7 +60,8 @@ class Verdicts:
     Attributes:
         calls: The scan's detections, and then the calls that only reviewers know: boxes, and
             detections that are gone. It adds the columns `id`, `is_added`, `verdict`,
-            `other_label`, `votes` and `is_disputed`, and has a box's `low_hz` and `high_hz`. It
+            `other_label`, `votes` and `is_disputed`, and has a box's `low_hz` and `high_hz`.
+            `judged_id` is the id that a call had when it was judged, as a rescan can move it. It
             changes in place, and is a new frame only when it has gained or lost a row.
         rows: The position in `calls` of each id.
         standing: The entries that nothing has replaced, by the id of their call.
@@ -260,7 +261,7 @@ class Verdicts:
             self._own_calls = own_calls
 
     def _count(self, ids: Collection[str]) -> None:
-        results = {}
+        results, moved = {}, {}
         for call in ids:
             standing = self.standing[call]
             self.said[call] = said = opinions(standing)
@@ -270,6 +271,11 @@ class Verdicts:
             if call in self.rows:
                 is_split = len(standing) > 1 and is_disputed(standing)
                 results[self.rows[call]] = result.verdict, result.other_label, len(voters), is_split
+                places = [call_id(key) for key in map(self.key_of, standing) if key]
+                if call not in places:
+                    moved[self.rows[call]] = min(places)
+        if moved:
+            self.calls.loc[list(moved), "judged_id"] = list(moved.values())
         rows = np.array(list(results))
         columns = ("verdict", "other_label", "votes", "is_disputed")
         for name, values in zip(columns, zip(*results.values(), strict=True), strict=False):
@@ -365,6 +371,7 @@ def call_id(key: Key) -> str:
 def _unjudged(calls: pd.DataFrame, ids: Sequence[str]) -> pd.DataFrame:
     return calls.reset_index(drop=True).assign(
         id=pd.Series(ids, dtype=object),
+        judged_id=pd.Series(ids, dtype=object, copy=True),
         verdict=pd.Categorical.from_codes(np.zeros(len(calls), np.int8), STATES),
         other_label=pd.Series([""] * len(calls), dtype=object),
         votes=0,

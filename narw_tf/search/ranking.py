@@ -104,7 +104,7 @@ class _ClassRanker:
     def __init__(self, folder: Path, scan: ScanResults, label: str, calls: pd.DataFrame) -> None:
         self._folder, self.rows = folder, calls.index.to_numpy()
         self._calls = calls = calls.reset_index(drop=True)
-        self._ids = calls["id"].to_numpy()
+        self._ids = calls["judged_id"].to_numpy()
         self._values = np.empty((len(calls), 0), np.float32)
         self._is_embedded, self._is_judged, self.is_waiting = np.zeros((3, len(calls)), bool)
         self._last: tuple[bytes, Floats] = b"", np.empty(0)

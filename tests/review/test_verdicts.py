@@ -117,6 +117,15 @@ def test_verdicts_from_many_threads_all_arrive(tmp_path):
     assert list(verdicts_in(folder).values()) == ["rejected"] * 16
 
 
+def test_a_call_that_a_rescan_moves_keeps_the_id_under_which_it_was_judged(folder):
+    """Or a model that has learnt its verdict would take that for a new one."""
+    before = read_verdicts(folder, read_results(folder)).calls
+    write_folder(folder.parent, [detection(FIRST, s) for s in (0.75, 11, 21, 31)])
+    after = read_verdicts(folder, read_results(folder)).calls
+    assert after["id"][0] != before["id"][0]
+    assert after["judged_id"].tolist() == before["id"].tolist()
+
+
 def test_verdicts_outlast_another_model_and_threshold(folder):
     rows = [detection(FIRST, 0.75, 0.5), detection(FIRST, 12.5), detection(FIRST, 21, channel=2)]
     items = Tab(write_folder(folder.parent, rows)).items()

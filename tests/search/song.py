@@ -18,7 +18,7 @@ def write_recordings(folder, seed=0):
     for day in (1, 2):
         slots = rng.normal(0, 0.02, (SLOTS, SLOT_S * RATE_HZ))
         for number, slot in enumerate(slots):
-            low_hz, rise_hz, level = (90, 100, 0.03) if number % 2 else (140, 80, 0.012)
+            low_hz, rise_hz, level = (90, 100, 0.03) if number % 2 else (150, 70, 0.012)
             cycles = (low_hz + rng.uniform(-4, 4)) * time_s + rise_hz * time_s**3 / 3
             sweep = level * rng.uniform(0.9, 1.2) * np.sin(2 * np.pi * cycles)
             slot[SLOT_S * RATE_HZ // 2 :][:RATE_HZ] += sweep
