@@ -45,7 +45,7 @@ _CALL_BAND_SHARE = 0.38  # Of white noise's power, from 60 to 250 Hz.
 
 @dataclass(frozen=True)
 class Augmenter:
-    """Augments batches of waveforms. Every class gets every change, so that none is a cue.
+    """Augments batches of waveforms. Classes get the same changes, so that none is a cue.
 
     Attributes:
         clips: The training clips, whose background is mixed in and lies under simulated sweeps.
@@ -216,7 +216,9 @@ class Augmenter:
     def _with_near_foreground(
         self, rng: np.random.Generator, waveform: Waveform, *, is_call: bool
     ) -> Waveform:
-        """A clip whose sounds come from close by. The background's do too, so that is no cue."""
+        """A clip whose sounds come from close by. Beside upcalls, the background's do too."""
+        if not (is_call or self.upcalls):
+            return waveform  # A loud patch of noise may be just what a plain pulse or tone is.
         sound, peak_db = self._foreground(waveform)
         if is_call and peak_db < nearness.CLEAR_PEAK_DB:
             return waveform  # Only a scrap of this call could be told from the noise.

@@ -32,20 +32,25 @@ def test_a_tail_follows_its_sound_and_never_wraps_round():
     assert level_db(heard[:, 1700:]).min() < -40 and level_db(heard[:, 1700:]).max() > -15
 
 
-@pytest.mark.parametrize(
-    ("rate_hz", "settings", "simulated_share"),
-    [(1000, {}, 0), (1000, {}, 1), (32_000, WHISTLES, 0)],
-)
-def test_every_class_is_at_times_50_db_over_the_sea(rate_hz, settings, simulated_share):
-    clips = noise_clips(rate_hz, count=1024)
-    carrier = np.cos(2 * np.pi * 0.2 * np.arange(len(UPCALL))) if settings else 1
-    clips.waveforms[clips.labels == 1, 600:1300] += 4 * UPCALL * carrier
-    augmenter = Augmenter(clips, ("level",), simulated_share, 0, **settings)
+@pytest.mark.parametrize("simulated_share", [0, 1])
+def test_upcalls_and_background_alike_are_at_times_50_db_over_the_sea(simulated_share):
+    clips = noise_clips(count=1024)
+    clips.waveforms[clips.labels == 1, 600:1300] += 4 * UPCALL
+    augmenter = Augmenter(clips, ("level",), simulated_share, 0)
     batch = augmenter.batch(0, clips.waveforms, clips.labels)
     loudest_db = level_db(batch.reshape(len(batch), 10, -1)).max(axis=1)
     shares = [np.mean(loudest_db[clips.labels == label] > 25) for label in (0, 1)]
     assert min(shares) > 0.04 and max(shares) < 2 * min(shares)
     assert min(loudest_db[clips.labels == label].max() for label in (0, 1)) > 45
+
+
+def test_other_calls_are_brought_close_but_no_noise_that_could_pass_for_them():
+    clips = noise_clips(32_000, count=512)
+    pulse = np.cos(2 * np.pi * 0.35 * np.arange(300)) * np.hanning(300)
+    clips.waveforms[clips.labels == 1, 900:1200] += 6 * pulse
+    batch = Augmenter(clips, ("level",), 0, 0, **WHISTLES).batch(0, clips.waveforms, clips.labels)
+    assert level_db(batch[clips.labels == 0]).max() < 3
+    assert level_db(batch[clips.labels == 1]).max() > 40
 
 
 def test_no_class_is_brought_close_if_one_is_too_faint_for_it():
