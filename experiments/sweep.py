@@ -3,9 +3,10 @@
   python -m experiments.sweep manual --data=../shared/data/clips
 
 findings   The cells that the study's findings are judged on
-future     Acoustic pretraining, augmentation, and trained normalisation
-manual     Those two and triplet_pp_pa, from which `experiments.study_page` makes docs/study.md
-few_calls  From ImageNet weights: five losses at 16 calls, and cross-entropy at 64
+future     Acoustic pretraining and augmentation
+controls   ImageNet's features with no training, and with trained normalisation
+manual     Those three, from which `experiments.study_page` makes docs/study.md
+few_calls  From ImageNet weights: five losses at 16 calls
 sizes      Table 4.3: cross-entropy and triplet loss, from scratch and pretrained, at seven sizes
 methods    All 15 methods, lmle and three newer ones at 64 : 1,024, from scratch and pretrained
 balanced   Three losses in the balanced scenarios, at three sizes

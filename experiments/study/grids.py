@@ -23,6 +23,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "plain": {},
     "lenet": {"backbone": "lenet", "steps_per_epoch": 100},
     "trained_norm": {"freeze_norm": False},
+    "untrained": {"steps": 1, "learning_rate": 1e-12},  # Too little to move a float32 weight.
     "augmented": {"augment": "shift,speed,mix,mask"},
     "acoustic": {},
 }
@@ -76,10 +77,7 @@ GRIDS: dict[str, list[Cell]] = {
         ),
         *_cells([*_LOSSES, "contrastive"], BALANCED, SMALL_SIZES),
     ],
-    "few_calls": [
-        *_cells([*_LOSSES, *NEWER_LOSSES], [_PRETRAINED], [FEW]),
-        cell("cross_entropy", "balanced", _PRETRAINED, SOME),
-    ],
+    "few_calls": _cells([*_LOSSES, *NEWER_LOSSES], [_PRETRAINED], [FEW]),
     "sizes": _cells(_LOSSES, IMBALANCED, SIZES),
     "methods": [
         cell(*method, scenario, SOME)
@@ -90,12 +88,13 @@ GRIDS: dict[str, list[Cell]] = {
     "future": [
         *_cells(["triplet"], [_PRETRAINED], [FEW], "acoustic"),
         *_cells(["triplet"], [_PRETRAINED], [FEW], "augmented"),
+    ],
+    "controls": [
+        *_cells(["triplet"], [_PRETRAINED], SMALL_SIZES, "untrained"),
         *_cells(_LOSSES, [_PRETRAINED], [FEW], "trained_norm"),
     ],
 }
-GRIDS["manual"] = (
-    GRIDS["findings"] + GRIDS["future"] + _cells(["triplet_pp_pa"], IMBALANCED, [SOME])
-)
+GRIDS["manual"] = GRIDS["findings"] + GRIDS["future"] + GRIDS["controls"]
 GRIDS["full"] = [
     cell(loss, sampling, scenario, size)
     for size, scenario, (loss, sampling) in product(SIZES, BALANCED + IMBALANCED, STUDY_METHODS)

@@ -73,9 +73,8 @@ def protocol_flags(point: Cell, protocol: str) -> dict[str, Any]:
     flags["steps"] = (TRIAL_STEPS if protocol == TRIAL else MOST_STEPS)[backbone]
     if start_of(point) == "pretrained":
         flags["freeze_norm"] = True
-        is_quick = point.sampling != "random" and point.variant != "trained_norm"
         # These learn a few calls by heart within some 25 steps.
-        if is_quick and protocol != TRIAL and point.positives <= MANY:
+        if point.sampling != "random" and protocol != TRIAL and point.positives <= MANY:
             is_few = point.positives < MANY // 2 and point.variant != "augmented"
             flags["steps_per_epoch"] = 5 if is_few else 10
     elif backbone == "resnet18" and point.positives > MANY:
@@ -97,13 +96,13 @@ def run_cell(
 
     def run(protocol: str, point: Cell, seed: int, rate: float | None) -> Row:
         flags = {name: value for name, value in point._asdict().items() if name != "variant"}
-        flags |= protocol_flags(point, protocol) | VARIANTS[point.variant]
+        flags |= {"learning_rate": rate} | protocol_flags(point, protocol) | VARIANTS[point.variant]
         if point.variant == "acoustic":
             # The bundled model has heard all of the calls, so this one hears simulated audio alone.
             config = narw_tf.RunConfig(**PRETRAINING, output_dir=work_dir / "pretraining")
             flags["init"] = narw_tf.train(config).output_dir
         folder = work_dir / "-".join(map(str, (protocol, *point))) / f"seed_{seed}_rate_{rate}"
-        flags |= {"seed": seed, "learning_rate": rate, "output_dir": folder}
+        flags |= {"seed": seed, "output_dir": folder}
         return {"protocol": protocol, **point._asdict(), **_train(flags | settings, commit)}
 
     missing = [seed for seed in seeds if seed not in set(results.rows(wanted, protocol)["seed"])]

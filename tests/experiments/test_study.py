@@ -53,7 +53,7 @@ def rows(cell, wrong_clips_by_seed, protocol=SEARCHED):
 
 
 def test_the_grids_hold_every_run_that_a_finding_needs():
-    assert [len(set(grid)) for grid in GRIDS.values()] == [57, 6, 28, 38, 18, 8, 4, 63, 420]
+    assert [len(set(grid)) for grid in GRIDS.values()] == [57, 5, 28, 38, 18, 8, 2, 4, 63, 420]
     needed = {cell for each in findings() for cell in each.better + each.worse}
     assert needed == set(GRIDS["findings"])
 
@@ -63,10 +63,23 @@ def test_the_manuals_cells_have_three_seeds_that_trained_until_validation_stoppe
     for cell in GRIDS["manual"]:
         runs, trials = results.rows(cell, SEARCHED), results.rows(searched_cell(cell), TRIAL)
         assert runs["seed"].tolist() == [1, 2, 3]
+        if cell.variant == "untrained":
+            assert (runs["last_step"] * runs["learning_rate"]).max() < 1e-11
+            continue
         waited = (runs["last_step"] - runs["best_step"]) / runs["steps_per_epoch"]
         assert (waited >= runs["patience"]).all()
         best_rate = trials.set_index("learning_rate")["validation_loss"].idxmin()
         assert len(trials) == 3 and set(runs["learning_rate"]) == {best_rate}
+
+
+def test_trained_normalisation_has_the_frozen_ones_rate_and_length():
+    results, same = Results(STUDY_CSV), ["learning_rate", "steps", "steps_per_epoch", "patience"]
+    for cell in (cell for cell in GRIDS["controls"] if cell.variant == "trained_norm"):
+        trained, frozen = (
+            results.rows(c, SEARCHED) for c in (cell, cell._replace(variant="plain"))
+        )
+        assert trained[same].to_numpy().tolist() == frozen[same].to_numpy().tolist()
+        assert frozen["freeze_norm"].all() and not trained["freeze_norm"].any()
 
 
 @pytest.mark.parametrize(
@@ -183,7 +196,7 @@ def test_a_sweep_survives_a_failed_cell_and_its_rows_can_be_rerun(
 
 def test_one_search_serves_every_size_sampling_and_variant_of_a_loss_and_start():
     searched = {searched_cell(cell) for cell in GRIDS["manual"] if cell.variant != "lenet"}
-    losses = ("cross_entropy", "triplet", "contrastive", "triplet_pp", "triplet_pp_pa")
+    losses = ("cross_entropy", "triplet", "contrastive", "triplet_pp")
     assert searched == {
         Cell(loss, "balanced", f"imbalanced_{start}", 128, 1024)
         for loss, start in product(losses, ("scratch", "pretrained"))
