@@ -73,12 +73,13 @@ def test_the_manuals_cells_have_three_seeds_that_trained_until_validation_stoppe
 
 
 def test_trained_normalisation_has_the_frozen_ones_rate_and_length():
-    results, same = Results(STUDY_CSV), ["learning_rate", "steps", "steps_per_epoch", "patience"]
+    results, same = Results(STUDY_CSV), ["learning_rate", "steps_per_epoch", "patience"]
     for cell in (cell for cell in GRIDS["controls"] if cell.variant == "trained_norm"):
         trained, frozen = (
             results.rows(c, SEARCHED) for c in (cell, cell._replace(variant="plain"))
         )
         assert trained[same].to_numpy().tolist() == frozen[same].to_numpy().tolist()
+        assert all((runs["last_step"] < runs["steps"]).all() for runs in (trained, frozen))
         assert frozen["freeze_norm"].all() and not trained["freeze_norm"].any()
 
 
